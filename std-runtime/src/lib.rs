@@ -47,36 +47,48 @@
 
 #![warn(missing_debug_implementations)]
 
-pub mod algorithm;
-mod bounded;
-mod checkpoint;
-pub mod data;
-mod error;
-pub mod experiment;
-pub mod export;
-pub mod fleet;
-pub mod learner;
-mod memory;
-mod network;
-mod options;
-pub mod output;
-pub mod partition;
-pub mod pipeline;
-pub mod plan;
-mod setup;
-pub mod shim;
-pub mod simulation;
-mod sync;
-pub mod tensor;
-pub mod trainers;
-pub mod weights;
+// The layers, from the lowest up. Each uses only those before it, which `tests/across/layers.rs` holds it to.
+mod base;
 
-pub use error::{Error, Result};
-pub use fedkern;
-pub use memory::Size;
-pub use ndarray;
-pub use network::{Network, SavedModel};
-pub use options::{Device, Options};
-pub use output::Run;
-pub use setup::Setup;
-pub use simulation::Simulation;
+pub mod data;
+
+mod model;
+
+mod round;
+
+pub mod experiment;
+
+mod folder;
+
+mod report;
+
+mod run;
+
+#[cfg(feature = "mpi")]
+mod cluster;
+
+pub mod fleet;
+
+// The public paths, which do not change when a file moves.
+pub use base::{Device, Error, Options, Result, Size};
+pub use data::partition;
+pub use experiment::setup::Setup;
+pub use model::{Network, SavedModel, learner, pipeline, shim, tensor, trainers, weights};
+pub use round::{Simulation, algorithm};
+pub use run::{Run, export, plan};
+pub use {fedkern, ndarray};
+
+/// Runs an experiment to its end, writes its folder, and reads such folders.
+pub mod output {
+    pub use crate::folder::{Metrics, Summary};
+    pub use crate::report::{Comparison, Target, report_html};
+    pub use crate::run::{Predictions, Replay, Run};
+}
+
+/// The round loop: choose clients, train them, aggregate, evaluate.
+pub mod simulation {
+    pub use crate::base::{Outcome, RoundReport, Verdict};
+    #[cfg(feature = "mpi")]
+    pub use crate::cluster::Cluster;
+    pub use crate::round::{NodeScore, Simulation, SimulationBuilder};
+}

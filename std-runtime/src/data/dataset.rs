@@ -9,7 +9,7 @@ use ndarray::{ArrayRef, ArrayRef1, Dimension};
 use super::categories::Categories;
 use super::features::pick;
 use super::{DataError, Element, Features, Result};
-use crate::checkpoint::little_endian;
+use crate::base::little_endian;
 
 /// A class index travels as an f32, which holds every whole number below this.
 pub(super) const MAX_CLASSES: u32 = 1 << 24;

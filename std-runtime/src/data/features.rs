@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use fedkern::backend::prefetch;
 
 use super::{DataError, Result};
-use crate::checkpoint::little_endian;
+use crate::base::little_endian;
 use sealed::Sealed;
 pub(super) use sealed::Stored;
 

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::categories::{Categories, canonical};
 use super::dataset::{MAX_CLASSES, Targets};
-use super::error::{clipped, listed};
 use super::samples::{Field, Labels, Samples};
 use super::{DataError, Result};
+use crate::base::{clipped, listed};
 
 /// A model's loss and the width of its output, which decide what the labels mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

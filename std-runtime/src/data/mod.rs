@@ -18,17 +18,16 @@
 mod categories;
 mod dataset;
 mod described;
-mod error;
 mod features;
 mod formats;
 mod labels;
 mod load;
+pub mod partition;
 mod samples;
 mod scaling;
 mod source;
 
 pub use dataset::Dataset;
-pub use error::DataError;
 pub use features::{Element, Features};
 pub use formats::read_matrix;
 pub(crate) use formats::{declared_separator, decode_text};
@@ -38,3 +37,5 @@ pub use scaling::Scaling;
 pub use source::{Column, Missing, Normalize, Source};
 
 type Result<T> = std::result::Result<T, DataError>;
+
+pub use crate::base::error::data::DataError;

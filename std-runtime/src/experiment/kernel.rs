@@ -2,18 +2,8 @@
 
 use fedkern::{Optimizer, Quantizer, Training};
 
-use super::{Experiment, LossName, OptimizerName};
-use crate::Result;
-
-impl From<LossName> for fedkern::Loss {
-    fn from(loss: LossName) -> Self {
-        match loss {
-            LossName::CrossEntropy => Self::CrossEntropy,
-            LossName::Mse => Self::Mse,
-            LossName::BceWithLogits => Self::BceWithLogits,
-        }
-    }
-}
+use super::{Experiment, OptimizerName};
+use crate::base::Result;
 
 impl Experiment {
     /// The kernel's settings for a client of this experiment, as a device takes them.

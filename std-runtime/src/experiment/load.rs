@@ -8,10 +8,10 @@ use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Table};
 
 use super::decode::decode;
-use super::layer::too_deep;
 use super::overrides::{self, Override};
 use super::{Experiment, ExperimentError, Location, Problem, TopologyName};
-use crate::bounded;
+use crate::base::bounded;
+use crate::model::layer::too_deep;
 
 /// The commented experiment that `fedkern init` writes. It is also the [built-in](Experiment::builtin) one.
 pub const TEMPLATE: &str = include_str!("template.toml");

@@ -10,29 +10,30 @@
 //! ```
 
 // A new key is a field in `sections` or `federation`, a check in `validate` and, if some runs ignore it, a row in `unused`.
+mod algorithm;
 mod decode;
-mod error;
 mod federation;
 mod kernel;
-mod layer;
 mod load;
 mod overrides;
 mod sections;
+pub(crate) mod setup;
 #[cfg(test)]
 mod tests;
 mod unused;
 mod validate;
 mod write;
 
-pub use error::{ExperimentError, Location, Problem};
 pub use federation::{
-    AggregateName, AlgorithmName, AlgorithmSection, Cost, ServerOptimizerName, ServerSection, TopologyName,
+    AggregateName, AlgorithmName, AlgorithmSection, ServerOptimizerName, ServerSection, TopologyName,
     UploadSection,
 };
-pub(crate) use layer::check_extent;
-pub use layer::{LayerKind, LayerSpec};
 pub use load::TEMPLATE;
 pub use sections::{
-    ClientsSection, Experiment, LocalSection, LossName, ModelSection, OptimizerName, PartitionName,
-    PipelineSection,
+    ClientsSection, Experiment, LocalSection, ModelSection, OptimizerName, PartitionName, PipelineSection,
 };
+pub(crate) use setup::Setup;
+
+pub use crate::base::error::experiment::{ExperimentError, Location, Problem};
+pub use crate::model::{LayerKind, LayerSpec, LossName};
+pub use crate::round::Cost;

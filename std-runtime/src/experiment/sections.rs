@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{AlgorithmSection, Cost, LayerSpec, ServerSection, UploadSection};
 use crate::data::Source;
-use crate::partition::Partition;
-use crate::pipeline::ScheduleKind;
+use crate::data::partition::Partition;
+use crate::model::LossName;
+use crate::model::pipeline::ScheduleKind;
 
 /// Everything that decides a run's result.
 ///
@@ -144,20 +145,6 @@ pub struct ModelSection {
     pub init: Option<PathBuf>,
     /// The layers, from input to output.
     pub layers: Vec<LayerSpec>,
-}
-
-/// A loss, as PyTorch defines it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum LossName {
-    /// Softmax and negative log-likelihood.
-    #[default]
-    CrossEntropy,
-    /// Mean squared error.
-    Mse,
-    /// Sigmoid and binary cross-entropy.
-    BceWithLogits,
 }
 
 /// `[local]`: what a chosen client does in a round.

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::partition::Partition;
+use crate::data::partition::Partition;
 
 const EVERY_LAYER: &str = r#"model.layers=[
   { type = "parallel", name = "towers", frozen = true, splits = [0, 3, 6], branches = [

@@ -10,7 +10,7 @@ use super::{
     Problem,
 };
 use crate::data::DataError;
-use crate::pipeline::{PipelineError, Schedule};
+use crate::model::pipeline::{PipelineError, Schedule};
 
 type Checked = Result<(), Problem>;
 
@@ -36,7 +36,8 @@ impl Experiment {
             !self.model.layers.is_empty(),
             "a list of one or more layers",
         )?;
-        super::check_extent(&self.model.layers).map_err(|reason| invalid("model.layers", reason))?;
+        crate::model::layer::check_extent(&self.model.layers)
+            .map_err(|reason| invalid("model.layers", reason))?;
         check_layers("model.layers", &self.model.layers)?;
         check_local(&self.local)?;
         if self.uses("local.momentum") {

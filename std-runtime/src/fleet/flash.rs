@@ -5,8 +5,7 @@ use std::path::Path;
 
 use fedkern::link::{Flash, Geometry};
 
-use crate::checkpoint::disk;
-use crate::{Error, Result};
+use crate::base::{Error, Result, disk};
 
 pub(super) const GEOMETRY: Geometry = Geometry::new(4, 4096);
 const ERASED: u8 = 0xff;

@@ -9,9 +9,9 @@ use fedkern::link::wire::{Field, Fields};
 
 use super::coordinator::{Coordinator, Ledger};
 use super::{Call, DeviceList, Mirror, Notes, Transport, Upload};
-use crate::checkpoint::{Manifest, disk};
-use crate::simulation::{Outcome, Verdict};
-use crate::{Error, Result};
+use crate::base::{Error, Result, disk};
+use crate::round::checkpoint::Manifest;
+use crate::round::{Outcome, Verdict};
 
 pub(super) const DEVICES_FILE: &str = "devices.csv";
 const SECTION: &str = "fleet";

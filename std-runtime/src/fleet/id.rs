@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
-use crate::Error;
+use crate::base::Error;
 
 /// A device's opaque id, written as 32 hexadecimal digits. A UUID's hyphens are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,9 +8,10 @@ use fedkern::{Simd, Training};
 
 use super::flash::{GEOMETRY, HostFlash};
 use super::{DeviceId, MAX_FRAME_LEN, Notes, Transport};
-use crate::checkpoint::disk;
-use crate::learner::{Learner, NetworkLearner, Rows};
-use crate::{Error, Result, SavedModel, Setup};
+use crate::base::{Error, Result, disk};
+use crate::experiment::Setup;
+use crate::model::SavedModel;
+use crate::model::learner::{Learner, NetworkLearner, Rows};
 
 const ID_FILE: &str = "id";
 const STATE_FILE: &str = "state.bin";

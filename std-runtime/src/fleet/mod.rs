@@ -3,6 +3,7 @@
 //! [`Serve`] runs the simulator's round loop over a [`Transport`]. [`Join`] is a device's side, on a host. The Cargo
 //! features `serial`, `mqtt` and `tls` add the transports of those names.
 
+mod backend;
 mod coordinator;
 mod flash;
 mod hub;
@@ -11,6 +12,7 @@ mod join;
 mod roster;
 mod rules;
 mod serve;
+mod setup;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -24,7 +26,6 @@ pub use join::Join;
 pub use roster::DeviceList;
 pub use rules::Rules;
 pub use serve::Serve;
-pub(crate) use serve::{check_clients, check_model};
 #[cfg(feature = "serial")]
 pub use transport::Serial;
 #[cfg(feature = "mqtt")]

@@ -6,9 +6,8 @@ use std::path::Path;
 use fedkern::link::Status;
 
 use super::DeviceId;
+use crate::base::{Error, Result, bounded, inert};
 use crate::data::{declared_separator, decode_text};
-use crate::output::inert;
-use crate::{Error, Result, bounded};
 
 /// Room for the largest fleet, with long names for its gateways.
 const MAX_BYTES: u64 = 512 << 20;

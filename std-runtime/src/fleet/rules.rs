@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::DeviceList;
-use crate::Size;
+use crate::base::Size;
 
 /// Who may take part in a fleet, and when a round closes. None of it is part of the experiment, so any of it may
 /// change on a resume.

@@ -5,21 +5,21 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fedkern::Model;
-use fedkern::link::wire::{Field, Fields, MAX_CLIENT, StateSource};
+use fedkern::link::wire::{Field, Fields, StateSource};
 
+use super::backend::{Devices, Remote};
 use super::coordinator::Coordinator;
 use super::id::unique_number;
 use super::roster::Roster;
+use super::setup::{check_clients, check_model};
 use super::{Hub, Notes, Rules, Transport};
-use crate::experiment::{AlgorithmName, Experiment};
-use crate::output::{Metrics, Summary};
-use crate::simulation::{Remote, RoundReport};
-use crate::sync::lock;
-use crate::{Error, Options, Result, Run, SavedModel, Setup};
-
-/// θ must fit in a message, with its fields.
-const MAX_PARAMETERS: usize = 60_000_000;
+use crate::base::sync::lock;
+use crate::base::{Error, Options, Result};
+use crate::experiment::{AlgorithmName, Experiment, Setup};
+use crate::folder::{Metrics, Summary};
+use crate::model::SavedModel;
+use crate::round::RoundReport;
+use crate::run::Run;
 
 /// A [`Run`] whose clients are devices: what `fedkern serve` does.
 ///
@@ -100,7 +100,7 @@ impl<'a> Serve<'a> {
         transport: Box<dyn Transport>,
         notes: Notes,
         run_id: u64,
-        open: impl FnOnce(crate::Simulation) -> Result<Run<'a>>,
+        open: impl FnOnce(crate::round::Simulation) -> Result<Run<'a>>,
     ) -> Result<Self> {
         Self::check(setup, &rules)?;
         let (experiment, seats) = (setup.experiment(), seats(setup));
@@ -118,8 +118,12 @@ impl<'a> Serve<'a> {
             .with(Field::Levels, quantizer.map_or(0, |quantizer| quantizer.levels()))
             .with(Field::Bucket, quantizer.map_or(0, |quantizer| quantizer.bucket() as u64));
         let remote = Remote { hub: hub.clone(), settings, source, training: experiment.training()? };
-        let simulation =
-            setup.simulation()?.options(options).build_remote(remote, seats, experiment.clients.per_round)?;
+        let devices = Box::new(Devices { remote, cpu: crate::round::Cpu::new(&options)? });
+        let simulation = setup.simulation()?.options(options).build_remote(
+            devices,
+            seats,
+            experiment.clients.per_round,
+        )?;
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })
@@ -157,25 +161,6 @@ impl std::fmt::Debug for Serve<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Serve").field("run", &self.run).finish_non_exhaustive()
     }
-}
-
-pub(crate) fn check_model(model: &Model) -> Result<()> {
-    if let parameters @ MAX_PARAMETERS.. = model.trained_len() {
-        let reason = format!("a fleet trains fewer than {MAX_PARAMETERS} parameters, not {parameters}");
-        return Err(Error::setting("model.layers", reason));
-    }
-    Ok(())
-}
-
-pub(crate) fn check_clients(count: usize) -> Result<()> {
-    let most = MAX_CLIENT as usize + 1;
-    if count > most {
-        return Err(Error::setting(
-            "clients.count",
-            format!("a fleet has at most {most} clients, not {count}"),
-        ));
-    }
-    Ok(())
 }
 
 /// The numbers that devices can get: those of the simulator's clients.

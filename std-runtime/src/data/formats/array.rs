@@ -5,12 +5,12 @@ use std::io::Read;
 use ndarray::{ArrayView, ShapeBuilder};
 
 use super::input::Input;
+use crate::base::{Machine, Size};
 use crate::data::categories::Categories;
 use crate::data::dataset::check_length;
 use crate::data::features::{Stored, check_rows};
 use crate::data::samples::Labels;
 use crate::data::{DataError, Features, Result};
-use crate::memory::{Machine, Size};
 
 const MAX_BYTES: u64 = 64 << 30;
 

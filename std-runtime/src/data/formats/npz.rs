@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::array::{Array, Header, Kind};
 use super::input::{Input, MAX_DEFLATE_RATIO};
 use super::{DEFAULT_LABEL, Request};
-use crate::data::error::{clipped, listed};
+use crate::base::{clipped, listed};
 use crate::data::samples::{Labels, Origin, Samples};
 use crate::data::{Column, DataError, Result};
 

@@ -17,8 +17,8 @@ use transfer::{Download, Replies};
 use super::roster::{Roster, check_gateway};
 use super::rules::milliseconds;
 use super::{DeviceId, Rules};
-use crate::Result;
-use crate::simulation::Outcome;
+use crate::base::Result;
+use crate::round::Outcome;
 
 /// Handshakes are kept in two generations of at most this many, so that strangers cannot fill the memory.
 const HANDSHAKES: usize = 4096;

@@ -7,8 +7,8 @@ use fedkern::link::wire::{Body, Field, Fields, Message};
 
 use super::Receipt;
 use super::transfer::{Download, Replies, Upload};
-use crate::Result;
-use crate::simulation::{Outcome, Verdict};
+use crate::base::Result;
+use crate::round::{Outcome, Verdict};
 
 /// No device trains on more rows in a round, and sums of such numbers cannot overflow.
 const MAX_TRAINED: u64 = 1 << 42;

@@ -5,7 +5,7 @@ use fedkern::link::wire::{
     Body, Fields, Frame, Head, Incoming, MIN_FRAME_LEN, Outgoing, Progress, float_bytes,
 };
 
-use crate::Result;
+use crate::base::Result;
 use crate::fleet::MAX_FRAME_LEN;
 
 /// The longest burst, in either direction.

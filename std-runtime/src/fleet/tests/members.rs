@@ -140,7 +140,7 @@ fn an_update_through_another_gateway_does_not_count() {
             last = report.outcomes.iter().map(|outcome| outcome.verdict.clone()).collect()
         })
         .unwrap();
-    use crate::simulation::Verdict::{Accepted, Lost};
+    use crate::round::Verdict::{Accepted, Lost};
     assert_eq!(last, [Lost, Lost, Accepted]);
     assert!(fleet.noted("refused client 0 through \"elsewhere\""));
 }

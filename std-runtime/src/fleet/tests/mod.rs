@@ -15,13 +15,14 @@ use world::{Air, Board, World};
 
 use super::coordinator::Ledger;
 use super::{Rules, Serve};
-use crate::checkpoint::faults::{Fault, Faults};
-use crate::checkpoint::{self, Manifest};
-use crate::experiment::Experiment;
-use crate::learner::NetworkLearner;
-use crate::output::{Replay, Summary};
-use crate::simulation::RoundReport;
-use crate::{Result, Run, Setup, Simulation, Size};
+use crate::base::faults::{Fault, Faults};
+use crate::base::{Result, Size};
+use crate::experiment::{Experiment, Setup};
+use crate::folder::Summary;
+use crate::model::learner::NetworkLearner;
+use crate::round::checkpoint::{self, Manifest};
+use crate::round::{RoundReport, Simulation};
+use crate::run::{Replay, Run};
 
 const SMALL: &str = r#"
 rounds = 3

@@ -4,7 +4,7 @@ use fedkern::link::wire::{Body, Field, Fields, Frame, Head, Message, Outgoing};
 use fedkern::link::{Action, Status};
 
 use super::*;
-use crate::simulation::Verdict;
+use crate::round::Verdict;
 
 #[test]
 fn every_served_algorithm_ends_on_the_simulators_weights() {

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fedkern::link::{Action, Client, Device, Flash, Geometry, Part, Store};
 use fedkern::{Purpose, Simd, Stream, Trainer, Vector};
 
+use crate::base::{Error, Result};
+use crate::experiment::Setup;
 use crate::fleet::{DeviceId, Packet, Transport};
-use crate::learner::Rows;
-use crate::{Error, Result, Setup};
+use crate::model::learner::Rows;
 
 const GEOMETRY: Geometry = Geometry::new(8, 1024);
 /// No test needs a day, so one that takes it is stuck.

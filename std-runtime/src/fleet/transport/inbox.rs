@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use crate::base::{Error, Result};
 use crate::fleet::rules::milliseconds;
-use crate::{Error, Result};
 
 /// How long to wait before a lost connection is tried again.
 pub(super) const RETRY: Duration = Duration::from_millis(250);

@@ -12,7 +12,7 @@ pub use mqtt::{Broker, Mqtt};
 #[cfg(feature = "serial")]
 pub use serial::Serial;
 
-use crate::Result;
+use crate::base::Result;
 
 /// The longest frame that a host sends or asks for, in bytes.
 pub const MAX_FRAME_LEN: u16 = 4096;

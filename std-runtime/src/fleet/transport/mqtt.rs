@@ -13,10 +13,10 @@ use rumqttc::v5::{Client, Connection, ConnectionError, Event, Incoming, MqttOpti
 
 use super::inbox::{Inbox, RETRY, spawn};
 use super::{Packet, Transport};
+use crate::base::{Error, Result};
 use crate::fleet::Notes;
 use crate::fleet::id::unique_number;
 use crate::fleet::roster::check_gateway;
-use crate::{Error, Result};
 
 /// The most that MQTT allows. With a lower limit, one long message from anyone would end the connection.
 const MAX_PACKET_LEN: u32 = 268_435_455;

@@ -10,9 +10,9 @@ use serialport::SerialPort;
 
 use super::inbox::{Inbox, RETRY, spawn};
 use super::{MAX_FRAME_LEN, Packet, Transport};
+use crate::base::sync::lock;
+use crate::base::{Error, Result};
 use crate::fleet::Notes;
-use crate::sync::lock;
-use crate::{Error, Result};
 
 /// All ports are one gateway: a cable is trusted, and a port's name may change when it is plugged in again.
 const GATEWAY: &str = "serial";

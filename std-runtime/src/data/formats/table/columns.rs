@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
 use super::layout::Layout;
-use crate::data::error::listed;
+use crate::base::listed;
 use crate::data::formats::{DEFAULT_LABEL, Request};
 use crate::data::{Column, DataError, Result};
 

@@ -11,8 +11,8 @@ use std::path::Path;
 
 use super::input::Input;
 use super::{DEFAULT_LABEL, Request};
+use crate::base::clipped;
 use crate::data::categories::{Categories, is_missing};
-use crate::data::error::clipped;
 use crate::data::features::Stored;
 use crate::data::samples::{Labels, Origin, Samples, cell_place};
 use crate::data::{Column, DataError, Features, Result};

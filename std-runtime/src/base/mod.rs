@@ -1,0 +1,24 @@
+//! What every other layer stands on: errors, sizes, the machine's memory, and files that outlast a power cut.
+
+pub(crate) mod bounded;
+pub(crate) mod budget;
+mod bytes;
+pub(crate) mod disk;
+pub(crate) mod error;
+#[cfg(test)]
+pub(crate) mod faults;
+pub(crate) mod machine;
+mod options;
+mod outcome;
+mod size;
+pub(crate) mod sync;
+mod text;
+
+pub(crate) use budget::floats;
+pub(crate) use bytes::{little_endian, read_floats};
+pub use error::{Error, Result};
+pub(crate) use machine::Machine;
+pub use options::{Device, Options};
+pub use outcome::{Outcome, RoundReport, Verdict};
+pub use size::Size;
+pub(crate) use text::{clipped, inert, listed};

@@ -1,0 +1,66 @@
+//! The algorithm that an experiment names.
+
+use std::sync::Arc;
+
+use fedkern::{Optimizer, TrimmedMean};
+
+use crate::base::{Error, Result};
+use crate::data;
+use crate::experiment::{AggregateName, AlgorithmName, Experiment, ServerOptimizerName, TopologyName};
+use crate::round::algorithm::{
+    Algorithm, Central, FedAvg, FedDyn, FedPaq, FedProx, Gossip, Scaffold, Server, Topology,
+};
+
+impl Experiment {
+    /// The algorithm that it names, among that many clients, whose `names` the data may give. This reads gossip's
+    /// matrix, if there is one.
+    pub(crate) fn algorithm(&self, clients: usize, names: &[String]) -> Result<Arc<dyn Algorithm>> {
+        Ok(match self.algorithm.name {
+            AlgorithmName::FedDyn => Arc::new(FedDyn::new(self.algorithm.alpha)?),
+            AlgorithmName::FedAvg => Arc::new(self.served(FedAvg)?),
+            AlgorithmName::FedProx => Arc::new(self.served(FedProx::new(self.algorithm.mu)?)?),
+            AlgorithmName::Scaffold => Arc::new(Scaffold),
+            AlgorithmName::FedPaq => Arc::new(self.served(FedPaq)?),
+            AlgorithmName::Gossip => Arc::new(self.gossip(clients, names)?),
+            AlgorithmName::Central => Arc::new(Central),
+        })
+    }
+
+    /// Whether its clients add a correction to their gradients.
+    pub(crate) fn is_corrected(&self) -> Result<bool> {
+        // Only gossip needs to know its clients.
+        Ok(self.algorithm.name != AlgorithmName::Gossip
+            && self.algorithm(0, &[])?.correction_scale().is_some())
+    }
+
+    fn served<A: Algorithm>(&self, algorithm: A) -> Result<Server<A>> {
+        let server = &self.server;
+        let aggregate = match server.aggregate {
+            AggregateName::Mean => None,
+            AggregateName::Median => Some(TrimmedMean::MEDIAN),
+            AggregateName::TrimmedMean => Some(TrimmedMean::new(server.trim)?),
+        };
+        Ok(Server::new(algorithm).aggregate(aggregate).optimizer(match server.optimizer {
+            ServerOptimizerName::Sgd => Optimizer::sgd(server.lr).momentum(server.momentum),
+            ServerOptimizerName::Adam => Optimizer::adam(server.lr),
+        }))
+    }
+
+    fn gossip(&self, clients: usize, names: &[String]) -> Result<Gossip> {
+        let group = self.algorithm.group;
+        let path = match &self.algorithm.topology {
+            TopologyName::Complete => return Gossip::new(group, Topology::Complete),
+            TopologyName::Ring => return Gossip::new(group, Topology::Ring),
+            TopologyName::File(path) => path,
+        };
+        if !path.exists() {
+            let reason = format!("must be complete, ring or a CSV file, but there is no {}", path.display());
+            return Err(Error::setting("algorithm.topology", reason));
+        }
+        let matrix = data::read_matrix(path, clients, names)?;
+        Gossip::new(group, Topology::Matrix(matrix)).map_err(|error| match error {
+            Error::Setting { key, reason } => Error::setting(key, format!("{}: {reason}", path.display())),
+            other => other,
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! `summary.json`.
+
+use serde::{Deserialize, Serialize};
+
+use super::Metrics;
+use crate::base::{Error, Result};
+use crate::experiment::Setup;
+use crate::round::{RoundReport, Simulation};
+
+/// A whole run in a few figures.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The kernel's digest of the final weights, in hex.
+    pub digest: String,
+    /// The rounds that were completed.
+    pub rounds: u32,
+    /// The model's parameters, frozen ones too.
+    pub parameters: usize,
+    /// The final model's mean loss on the test set.
+    pub test_loss: Option<f64>,
+    /// Its accuracy there, from 0 to 1.
+    pub test_accuracy: Option<f64>,
+    /// The rows that all clients trained on.
+    pub samples_trained: u64,
+    /// Wall time, without evaluation and file output.
+    pub train_seconds: f64,
+    /// The updates that were bad.
+    pub rejected: usize,
+    /// The bytes of the uploads that arrived.
+    pub bytes_up: u64,
+    /// The bytes sent to clients.
+    pub bytes_down: u64,
+    /// The instruction set that ran.
+    pub simd: String,
+    /// The threads that ran.
+    pub threads: usize,
+    /// The processor that ran.
+    pub device: String,
+    /// The MPI ranks that ran, each with those threads, if there were any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<u32>,
+    /// Why training diverged, if it did.
+    #[serde(default)]
+    pub diverged: Option<String>,
+}
+
+impl Summary {
+    pub(crate) const FILE: &str = "summary.json";
+
+    pub(crate) fn new(setup: &Setup, simulation: &Simulation) -> Self {
+        let (network, options) = (setup.network(), simulation.options());
+        Self {
+            parameters: network.weights().len() + network.frozen().len(),
+            simd: options.simd.to_string(),
+            threads: setup
+                .experiment()
+                .pipeline
+                .as_ref()
+                .map_or(options.threads.get(), |pipeline| pipeline.ranks),
+            device: options.device.to_string(),
+            ranks: simulation.ranks(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn add(&mut self, report: &RoundReport, metrics: &Metrics) {
+        (self.rounds, self.test_loss, self.test_accuracy) =
+            (metrics.round, metrics.test_loss, metrics.test_accuracy);
+        // The totals so far may come from a file.
+        self.samples_trained = self.samples_trained.saturating_add(report.samples_trained());
+        self.train_seconds += metrics.train_seconds;
+        self.rejected = self.rejected.saturating_add(metrics.rejected);
+        self.bytes_up = self.bytes_up.saturating_add(metrics.bytes_up);
+        self.bytes_down = self.bytes_down.saturating_add(metrics.bytes_down);
+    }
+
+    pub(crate) fn note_end<T>(&mut self, trained: &Result<T>) {
+        self.diverged = trained
+            .as_ref()
+            .err()
+            .filter(|error| matches!(error, Error::Diverged { .. }))
+            .map(Error::to_string);
+    }
+
+    /// The file's text.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", serde_json::json!(self))
+    }
+}

@@ -1,0 +1,15 @@
+//! Networks, their files, and the ways to train one on a host.
+
+pub(crate) mod layer;
+pub mod learner;
+mod loss;
+pub(crate) mod network;
+pub mod pipeline;
+pub mod shim;
+pub mod tensor;
+pub mod trainers;
+pub mod weights;
+
+pub use layer::{LayerKind, LayerSpec};
+pub use loss::LossName;
+pub use network::{Network, SavedModel};

@@ -1,0 +1,128 @@
+//! `model.safetensors`: the weights, with all else that prediction needs in the metadata.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Network;
+use crate::base::{Error, Result};
+use crate::data::Scaling;
+use crate::model::weights::Tensors;
+use crate::model::{LayerSpec, LossName};
+
+const FORMAT_KEY: &str = "fedkern_format";
+const FORMAT: u32 = 1;
+
+/// A trained network, with what its inputs and outputs mean.
+///
+/// ```
+/// use fedkern_runtime::{SavedModel, Setup, experiment::Experiment, ndarray::Array2};
+///
+/// let setup = Setup::new(Experiment::builtin(&[])?)?;
+/// let folder = tempfile::tempdir()?;
+/// std::fs::write(folder.path().join(SavedModel::FILE), setup.saved_model(setup.network().weights())?.to_bytes()?)?;
+///
+/// let model = SavedModel::open(folder.path())?;
+/// let logits = model.network.predict(&Array2::zeros((3, 64)))?;
+/// assert_eq!(logits.shape(), [3, model.classes.len()]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SavedModel {
+    /// The layers, weights and scaling.
+    pub network: Network,
+    /// What it was trained to minimise.
+    pub loss: LossName,
+    /// The label of each class. Empty if the targets were values.
+    pub classes: Vec<String>,
+    /// The features' names, if they came from a table.
+    pub columns: Vec<String>,
+}
+
+impl SavedModel {
+    /// The file's name in a run's folder.
+    pub const FILE: &str = "model.safetensors";
+
+    /// A model without labels or column names.
+    pub fn new(network: Network, loss: LossName) -> Self {
+        Self { network, loss, classes: Vec::new(), columns: Vec::new() }
+    }
+
+    /// Opens a model file, or the one in a run's folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let path = if path.is_dir() { path.join(Self::FILE) } else { path.into() };
+        let tensors = Tensors::read(&path)?;
+        let metadata = Metadata { entries: tensors.metadata(), path: &path };
+        let format: u32 = metadata.get(FORMAT_KEY)?;
+        if format != FORMAT {
+            return Err(metadata.refusal(format!(
+                "it has version {format} of the model format, and this fedkern has version {FORMAT}"
+            )));
+        }
+        let (inputs, layers): (Vec<Vec<usize>>, Vec<LayerSpec>) =
+            (metadata.get("inputs")?, metadata.get("layers")?);
+        let scaling = Scaling { mean: metadata.get("mean")?, std: metadata.get("std")? };
+        let inputs = Vec::from_iter(inputs.iter().map(Vec::as_slice));
+        let stored: usize = tensors.iter().map(|(_, tensor)| tensor.len()).sum();
+        let mut network = Network::unset(&inputs, &layers, |model| {
+            let parameters = model.trained_len() + model.frozen_len();
+            // Before the allocation: the metadata may claim any size.
+            let reason = format!("its layers have {parameters} parameters, but it holds {stored}");
+            if parameters > stored.saturating_mul(2) { Err(metadata.refusal(reason)) } else { Ok(()) }
+        })?
+        .with_scaling(scaling)?;
+        network.load(&tensors)?;
+        let (loss, classes, columns) =
+            (metadata.get("loss")?, metadata.get("classes")?, metadata.get("columns")?);
+        Ok(Self { network, loss, classes, columns })
+    }
+
+    /// The kernel's [`fingerprint`](fedkern::Model::fingerprint) of the network and its classes.
+    pub fn fingerprint(&self) -> u64 {
+        self.network.model().fingerprint(&self.classes)
+    }
+
+    /// The file's bytes. Each value of the metadata is JSON.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let Self { network, loss, classes, columns } = self;
+        let inputs = Vec::from_iter(network.model().input_shapes().map(|shape| shape.dims().to_vec()));
+        let mut tensors = network.to_tensors()?;
+        tensors.metadata_mut().extend([
+            entry(FORMAT_KEY, FORMAT)?,
+            entry("inputs", inputs)?,
+            entry("layers", network.layers())?,
+            entry("mean", &network.scaling.mean)?,
+            entry("std", &network.scaling.std)?,
+            entry("loss", loss)?,
+            entry("classes", classes)?,
+            entry("columns", columns)?,
+        ]);
+        Ok(tensors.to_safetensors())
+    }
+}
+
+fn entry(key: &str, value: impl Serialize) -> Result<(String, String)> {
+    Ok((key.into(), serde_json::to_string(&value).map_err(Error::custom)?))
+}
+
+struct Metadata<'a> {
+    entries: &'a BTreeMap<String, String>,
+    path: &'a Path,
+}
+
+impl Metadata<'_> {
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        let text =
+            self.entries.get(key).ok_or_else(|| self.refusal(format!("its metadata has no `{key}`")))?;
+        serde_json::from_str(text)
+            .map_err(|error| self.refusal(format!("its `{key}` cannot be read: {error}")))
+    }
+
+    fn refusal(&self, reason: String) -> Error {
+        Error::NotAModel { path: self.path.into(), reason }
+    }
+}

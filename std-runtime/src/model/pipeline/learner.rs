@@ -1,0 +1,176 @@
+//! Trains a network with a thread for each rank, to the bits of plain training.
+
+use std::ops::Range;
+use std::sync::mpsc::channel;
+use std::thread;
+
+use fedkern::backend::GradientTask;
+use fedkern::{LossSum, Samples, Simd, Trainer, Training};
+
+use super::Schedule;
+use super::balance::balance;
+use super::rank::{Chunks, Halt, Link, Rank, Stage, StageMemory};
+use crate::base::{Error, Result};
+use crate::model::learner::{
+    Learner, LocalUpdate, NetworkLearner, Worker, finish_update, read_batch, start_update,
+};
+
+/// A [`Learner`] that cuts its network into stages of even cost, and each batch into chunks.
+///
+/// Give it to [`Simulation::builder`](crate::Simulation::builder), or set an experiment's `[pipeline]`.
+///
+/// ```
+/// use fedkern_runtime::fedkern::{Loss, Optimizer, Training};
+/// use fedkern_runtime::pipeline::{PipelineLearner, Schedule, ScheduleKind};
+/// use fedkern_runtime::{Network, experiment::LayerSpec, learner::NetworkLearner};
+///
+/// let network = Network::new(&[16], &vec![LayerSpec::linear(16); 4], 0)?;
+/// let plain = NetworkLearner::new(network, Training::new(Loss::Mse, Optimizer::sgd(0.1)))?;
+/// let learner = PipelineLearner::new(plain, Schedule::new(ScheduleKind::DualPipeV, 2, 4)?)?;
+/// assert_eq!(learner.stages(), [0..1, 1..2, 2..3, 3..4]);
+/// # Ok::<(), fedkern_runtime::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct PipelineLearner {
+    plain: NetworkLearner,
+    schedule: Schedule,
+    stages: Vec<Range<usize>>,
+}
+
+impl PipelineLearner {
+    /// The network needs at least as many top-level layers as the schedule has stages.
+    pub fn new(plain: NetworkLearner, schedule: Schedule) -> Result<Self> {
+        let stages = balance(&Vec::from_iter(plain.network().model().layer_costs()), schedule.stages())?;
+        Ok(Self { plain, schedule, stages })
+    }
+
+    /// The top-level layers of each stage.
+    pub fn stages(&self) -> &[Range<usize>] {
+        &self.stages
+    }
+}
+
+impl Learner for PipelineLearner {
+    fn training(&self) -> &Training {
+        self.plain.training()
+    }
+
+    fn parameters(&self) -> usize {
+        self.plain.parameters()
+    }
+
+    fn outputs(&self) -> usize {
+        self.plain.outputs()
+    }
+
+    fn worker<'a>(
+        &'a self,
+        simd: Simd,
+        corrected: bool,
+        memory: &'a mut Vec<f32>,
+    ) -> Result<Box<dyn Worker + 'a>> {
+        // The ranks hold the activations, so the trainer needs room for none to speak of.
+        let training = self.training().corrected(corrected).buffered(true).micro_batch(1);
+        let memories = self.stages.iter().map(|_| StageMemory::default()).collect();
+        let ranks = Ranks { learner: self, simd, memories, features: Vec::new(), targets: Vec::new() };
+        Ok(Box::new(PipelineWorker { trainer: self.plain.trainer(simd, training, memory)?, ranks }))
+    }
+
+    fn predict(
+        &self,
+        simd: Simd,
+        weights: &[f32],
+        inputs: &[f32],
+        outputs: &mut [f32],
+        memory: &mut Vec<f32>,
+    ) -> Result<()> {
+        self.plain.predict(simd, weights, inputs, outputs, memory)
+    }
+}
+
+struct PipelineWorker<'a> {
+    trainer: Trainer<'a>,
+    ranks: Ranks<'a>,
+}
+
+impl Worker for PipelineWorker<'_> {
+    fn train(&mut self, update: LocalUpdate) -> Result<LossSum> {
+        start_update(&mut self.trainer, &update)?;
+        while self.trainer.step_with(|task| self.ranks.gradient(task, update.samples))? {}
+        finish_update(&self.trainer, update)
+    }
+}
+
+struct Ranks<'a> {
+    learner: &'a PipelineLearner,
+    simd: Simd,
+    memories: Vec<StageMemory>,
+    features: Vec<f32>,
+    targets: Vec<f32>,
+}
+
+impl Ranks<'_> {
+    /// One batch's gradient. Each stage adds to its own part of it.
+    fn gradient(&mut self, task: GradientTask, samples: &mut dyn Samples) -> Result<()> {
+        let GradientTask { model, mut weights, mut gradient, batch, losses, .. } = task;
+        let (PipelineLearner { schedule, stages, .. }, loss) = (self.learner, self.learner.training().loss());
+        let widths = [model.input_shape().len(), loss.target_len(model.output_shape().len())];
+        read_batch(samples, batch.rows(), widths, &mut self.features, &mut self.targets)?;
+        let chunks = &Chunks {
+            simd: self.simd,
+            loss,
+            count: schedule.chunks(),
+            rows: batch.rows().len(),
+            features: &self.features,
+            targets: &self.targets,
+            dropout: batch.dropout_key(),
+        };
+
+        let mut ranks = Vec::from_iter(schedule.actions().iter().map(|actions| Rank::new(actions, chunks)));
+        let (mut before, mut losses) = (None, Some(losses));
+        for (index, (layers, memory)) in stages.iter().zip(&mut self.memories).enumerate() {
+            let model = model.stage(layers.clone())?;
+            let (own_weights, own_gradient);
+            (own_weights, weights) = weights.split_at(model.trained_len());
+            (own_gradient, gradient) = std::mem::take(&mut gradient).split_at_mut(model.trained_len());
+            let ((send_on, from_before), (send_back, from_after)) = (channel(), channel());
+            let is_last = index + 1 == stages.len();
+            let stage = Stage {
+                index,
+                model,
+                weights: own_weights,
+                gradient: own_gradient,
+                memory,
+                before: before.replace(Link { send: send_back, receive: from_before }),
+                after: (!is_last).then_some(Link { send: send_on, receive: from_after }),
+                losses: losses.take_if(|_| is_last),
+            };
+            ranks[schedule.rank_of(index).unwrap_or(0)].stages.push(stage);
+        }
+        run_side_by_side(ranks)
+    }
+}
+
+/// A rank that ends drops its links, which ends any neighbour that waits for it. So an error cannot hang the rest.
+fn run_side_by_side(ranks: Vec<Rank>) -> Result<()> {
+    let mut ranks = ranks.into_iter();
+    let first = ranks.next();
+    let outcomes = thread::scope(|scope| {
+        let others =
+            Vec::from_iter(ranks.map(|rank| thread::Builder::new().spawn_scoped(scope, || rank.run())));
+        let own = first.map(Rank::run);
+        let joined = others.into_iter().map(|spawned| match spawned {
+            Ok(handle) => handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(cause) => Err(Halt::Failed(Error::threads(cause))),
+        });
+        Vec::from_iter(own.into_iter().chain(joined))
+    });
+    match outcomes.into_iter().filter_map(Result::err).min_by_key(|halt| matches!(halt, Halt::NeighbourGone))
+    {
+        None => Ok(()),
+        Some(Halt::Failed(error)) => Err(error),
+        Some(Halt::NeighbourGone) => {
+            Err(Error::threads("a pipeline rank ended before its neighbour was done"))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! An HTML page that needs no other file and runs no script. All text enters it here, and is escaped.
+
+use super::plot::Plot;
+use crate::base::Result;
+
+pub(super) struct Figure {
+    /// The name of its file, if it is saved.
+    pub name: String,
+    pub caption: String,
+    pub plot: Plot,
+}
+
+/// A table's column.
+pub(super) struct Column {
+    pub title: String,
+    pub cells: Vec<String>,
+    pub is_numeric: bool,
+}
+
+pub(super) struct Page(String);
+
+impl Page {
+    pub fn new(title: &str) -> Self {
+        let (title, style) = (escaped(title), include_str!("page.css"));
+        Self(format!(
+            "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <title>{title}</title>\n<style>\n{style}</style>\n</head>\n<body>\n<h1>{title}</h1>\n"
+        ))
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.element("h2", "", text);
+    }
+
+    pub fn paragraph(&mut self, text: &str) {
+        self.element("p", "", text);
+    }
+
+    pub fn warning(&mut self, text: &str) {
+        self.element("p", " class=\"warning\"", text);
+    }
+
+    pub fn code(&mut self, text: &str) {
+        self.element("pre", "", text);
+    }
+
+    pub fn facts<'a>(&mut self, facts: impl IntoIterator<Item = (&'a str, String)>) {
+        self.0 += "<dl>\n";
+        for (name, value) in facts {
+            self.0 += &format!("<div><dt>{}</dt><dd>{}</dd></div>\n", escaped(name), escaped(&value));
+        }
+        self.0 += "</dl>\n";
+    }
+
+    pub fn table(&mut self, columns: &[Column]) {
+        let class = |column: &Column| if column.is_numeric { " class=\"number\"" } else { "" };
+        self.0 += "<div class=\"table\"><table>\n<tr>\n";
+        columns.iter().for_each(|column| self.element("th", class(column), &column.title));
+        for row in 0..columns.first().map_or(0, |column| column.cells.len()) {
+            self.0 += "</tr>\n<tr>\n";
+            columns.iter().for_each(|column| self.element("td", class(column), &column.cells[row]));
+        }
+        self.0 += "</tr>\n</table></div>\n";
+    }
+
+    /// A heading and its figures, or nothing if there are none.
+    pub fn section(&mut self, heading: &str, figures: &[Figure]) -> Result<()> {
+        if figures.is_empty() {
+            return Ok(());
+        }
+        self.heading(heading);
+        self.0 += "<div class=\"figures\">\n";
+        for Figure { name, caption, plot } in figures {
+            let (svg, name, caption) = (plot.to_svg()?, escaped(name), escaped(caption));
+            let link = format!("<a download=\"{name}.svg\" href=\"{}\">Save&nbsp;SVG</a>", data_url(&svg));
+            self.0 += &format!("<figure>\n{svg}<figcaption>{caption} {link}</figcaption>\n</figure>\n");
+        }
+        self.0 += "</div>\n";
+        Ok(())
+    }
+
+    pub fn finish(self) -> String {
+        self.0 + "</body>\n</html>\n"
+    }
+
+    fn element(&mut self, tag: &str, attributes: &str, text: &str) {
+        self.0 += &format!("<{tag}{attributes}>{}</{tag}>\n", escaped(text));
+    }
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn data_url(svg: &str) -> String {
+    let mut url = String::from("data:image/svg+xml,");
+    for c in svg.chars() {
+        match c {
+            // Quotes in text are entities, so these can only be around attributes.
+            '"' => url.push('\''),
+            '\n' => {}
+            '%' => url += "%25",
+            '#' => url += "%23",
+            '&' => url += "%26",
+            '<' => url += "%3C",
+            '>' => url += "%3E",
+            c => url.push(c),
+        }
+    }
+    url
+}

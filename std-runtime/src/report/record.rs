@@ -1,0 +1,108 @@
+//! A run, as its folder tells it. Neither its data nor its model is read.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use toml::{Table, Value};
+
+use crate::base::{Error, Result};
+use crate::experiment::Experiment;
+use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary};
+
+/// Dotted keys, and their values as `--set` takes them.
+pub(super) type Settings = IndexMap<String, String>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Record {
+    pub folder: PathBuf,
+    /// The text of `experiment.toml`.
+    pub experiment: String,
+    pub settings: Settings,
+    pub metrics: Vec<Metrics>,
+    /// A run that is under way, or was killed, has none.
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Finished,
+    Unfinished,
+    Diverged,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Unfinished => "unfinished",
+            Self::Diverged => "diverged",
+        }
+    }
+}
+
+impl Record {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(EXPERIMENT_FILE);
+        if folder.exists() && !path.exists() {
+            return Err(Error::run_file(
+                folder,
+                format!("it is not a run's folder, which has {EXPERIMENT_FILE}"),
+            ));
+        }
+        let experiment = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
+        let settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
+        let metrics = MetricsFile::read(&folder.join(MetricsFile::NAME))?;
+        // A run that was resumed keeps its old summary until it ends again.
+        let summary = read_summary(folder)?.filter(|summary| summary.rounds as usize == metrics.len());
+        Ok(Self { folder: folder.into(), experiment, settings, metrics, summary })
+    }
+
+    pub fn setting(&self, key: &str) -> &str {
+        self.settings.get(key).map_or("", String::as_str)
+    }
+
+    /// Why the run diverged, if it did.
+    pub fn divergence(&self) -> Option<&str> {
+        self.summary.as_ref()?.diverged.as_deref()
+    }
+
+    pub fn state(&self) -> State {
+        match self.divergence() {
+            Some(_) => State::Diverged,
+            None if self.setting("rounds") == self.metrics.len().to_string() => State::Finished,
+            None => State::Unfinished,
+        }
+    }
+}
+
+fn read_summary(folder: &Path) -> Result<Option<Summary>> {
+    let path = folder.join(Summary::FILE);
+    match fs::read(&path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|cause| Error::run_file(&path, cause)),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::file("read", &path)(cause)),
+    }
+}
+
+pub(super) fn default_settings() -> Result<Settings> {
+    settings(&toml::to_string(&Experiment::default()).map_err(Error::custom)?).map_err(Error::custom)
+}
+
+/// The file is not read as an experiment, so that one from another version serves too.
+fn settings(experiment: &str) -> Result<Settings, toml::de::Error> {
+    let mut settings = Settings::new();
+    flatten("", experiment.parse()?, &mut settings);
+    Ok(settings)
+}
+
+fn flatten(prefix: &str, table: Table, settings: &mut Settings) {
+    for (key, value) in table {
+        match value {
+            Value::Table(section) => flatten(&format!("{prefix}{key}."), section, settings),
+            Value::String(text) => settings.extend([(format!("{prefix}{key}"), text)]),
+            value => settings.extend([(format!("{prefix}{key}"), value.to_string())]),
+        }
+    }
+}

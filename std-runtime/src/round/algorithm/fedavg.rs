@@ -1,0 +1,21 @@
+use super::{Algorithm, Broadcast, Update, Updates};
+use crate::base::Result;
+
+/// The mean of the clients' models, weighted by their rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FedAvg;
+
+impl Algorithm for FedAvg {
+    fn name(&self) -> &str {
+        "fedavg"
+    }
+
+    #[cfg(feature = "cuda")]
+    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
+        Ok(fedkern_cuda::Rule::FedAvg)
+    }
+
+    fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
+        Ok(updates.sum(0)?.add_update(server.model, update.weights, update.rows)?)
+    }
+}

@@ -1,0 +1,219 @@
+//! Federated algorithms, as the round loop sees them. Their arithmetic is the kernel's.
+//!
+//! An algorithm holds only its settings. The loop keeps the server's and each client's state for it, as flat
+//! vectors that start at zero. That is what lets any algorithm run on any number of threads.
+
+mod central;
+mod fedavg;
+mod feddyn;
+mod fedpaq;
+mod fedprox;
+mod gossip;
+mod scaffold;
+mod server;
+mod updates;
+
+pub use central::Central;
+pub use fedavg::FedAvg;
+pub use fedkern::{FedDyn, FedProx};
+use fedkern::{Quantizer, Simd, Training};
+pub use fedpaq::FedPaq;
+pub use gossip::{Gossip, Topology};
+pub use scaffold::Scaffold;
+pub use server::Server;
+pub use updates::Updates;
+
+use crate::base::Result;
+
+/// A client rule and a server rule. Implement it to add an algorithm of your own.
+///
+/// `examples/own_algorithm.rs` has one with a server step of its own.
+///
+/// ```
+/// use fedkern_runtime::algorithm::{Algorithm, Broadcast, Update, Updates};
+/// use fedkern_runtime::{Result, Setup, experiment::Experiment};
+///
+/// /// FedAvg, with every client counting the same.
+/// struct OneVoteEach;
+///
+/// impl Algorithm for OneVoteEach {
+///     fn name(&self) -> &str {
+///         "one vote each"
+///     }
+///
+///     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
+///         Ok(updates.sum(0)?.add_update(server.model, update.weights, 1)?)
+///     }
+/// }
+///
+/// let setup = Setup::new(Experiment::builtin(&[])?)?;
+/// let mut simulation = setup.simulation()?.algorithm(OneVoteEach).build()?;
+/// simulation.step()?;
+/// assert_ne!(simulation.weights(), setup.network().weights());
+/// # Ok::<(), fedkern_runtime::Error>(())
+/// ```
+pub trait Algorithm: Send + Sync {
+    /// Its name in reports and errors.
+    fn name(&self) -> &str;
+
+    /// Refuses, before the first round, what it cannot work with.
+    fn check(&self, _run: &Conditions) -> Result<()> {
+        Ok(())
+    }
+
+    /// The length of the server's state, besides the model.
+    fn server_state_len(&self, _parameters: usize) -> usize {
+        0
+    }
+
+    /// The length of each client's state.
+    fn client_state_len(&self, _parameters: usize) -> usize {
+        0
+    }
+
+    /// The `a` of the correction `a·w − c` that clients add to each gradient, if they add one.
+    fn correction_scale(&self) -> Option<f32> {
+        None
+    }
+
+    /// Writes a client's `c`. It is called only if there is a [scale](Self::correction_scale).
+    fn correction(&self, _server: &Broadcast, _client_state: &[f32], offset: &mut [f32]) -> Result<()> {
+        offset.fill(0.0);
+        Ok(())
+    }
+
+    /// The server's side of an update: adds it to the round's `updates`. Clients come in any order, on any thread.
+    ///
+    /// If it fails with the kernel's `BadUpdate`, as adding to a sum does, the update is rejected, and it must
+    /// have changed nothing.
+    fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()>;
+
+    /// The client's side, once its update is accepted: brings its state up to date.
+    fn next_state(&self, _server: &Broadcast, _update: &Update, _client_state: &mut [f32]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Moves the model and the server's state, if the round has at least one accepted update.
+    /// There are `clients` that hold data. By default it adds the mean of sum 0.
+    ///
+    /// If it leaves a value that is not finite, the loop undoes it and ends the run.
+    fn server_step(
+        &self,
+        model: &mut [f32],
+        _state: &mut [f32],
+        updates: &mut Updates,
+        _clients: usize,
+    ) -> Result<()> {
+        Ok(fedkern::fedavg(model, updates.sum(0)?)?)
+    }
+
+    /// The bytes that one client receives and sends in a round, without a quantiser.
+    fn traffic(&self, parameters: usize) -> Traffic {
+        Traffic::of_model(parameters)
+    }
+
+    /// The GPU's twin of its correction, [`accept`](Self::accept) and [`next_state`](Self::next_state), or else
+    /// the name of what has none.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)] // Only the algorithms of this crate have one.
+    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
+        Err(format!("the algorithm `{}`", self.name()))
+    }
+
+    /// Itself, if it is gossip, whose clients start from models of their own.
+    #[doc(hidden)] // Only `Gossip` is.
+    fn as_gossip(&self) -> Option<&Gossip> {
+        None
+    }
+}
+
+impl std::fmt::Debug for dyn Algorithm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What an algorithm is asked to run with.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Conditions {
+    /// The settings of a local update.
+    pub training: Training,
+    /// What uploads go through.
+    pub quantizer: Option<Quantizer>,
+    /// The number of trained parameters.
+    pub parameters: usize,
+    /// The number of clients, those without rows too.
+    pub clients: usize,
+}
+
+impl Conditions {
+    /// Why the quantiser is too coarse for an algorithm with client state, if it is.
+    pub(crate) fn coarse_quantizer(&self) -> Option<String> {
+        let quantizer = self.quantizer?;
+        let (levels, needed) = (quantizer.levels(), quantizer.stable_levels(self.parameters));
+        let bucket = if quantizer.bucket() == 0 { self.parameters } else { quantizer.bucket() };
+        (levels < needed).then(|| {
+            format!(
+                "the error of {levels} levels in a bucket of {bucket} feeds back through client state; use at least \
+                 {needed} levels, or an `upload.bucket` of at most {}",
+                4 * u64::from(levels).pow(2)
+            )
+        })
+    }
+}
+
+/// The server's side of a round, which stays fixed while its clients train.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Broadcast<'a> {
+    /// The round, from 1.
+    pub round: u32,
+    /// The clients' learning rate in this round.
+    pub lr: f32,
+    /// θ.
+    pub model: &'a [f32],
+    /// The algorithm's state on the server.
+    pub state: &'a [f32],
+    /// The instruction set to compute with.
+    pub simd: Simd,
+}
+
+/// What a client made of a round.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Update<'a> {
+    /// Its number.
+    pub client: u32,
+    /// The rows that it holds.
+    pub rows: u32,
+    /// The batches that it trained on.
+    pub steps: u64,
+    /// Its weights after the local update, as the server decodes them.
+    pub weights: &'a [f32],
+}
+
+/// Bytes between the server and one client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// To the client.
+    pub down: u64,
+    /// To the server.
+    pub up: u64,
+}
+
+impl Traffic {
+    /// One plain model each way.
+    pub fn of_model(parameters: usize) -> Self {
+        Self { down: 4 * parameters as u64, up: 4 * parameters as u64 }
+    }
+
+    /// The same, but with the model that goes up packed by `quantizer`, if there is one.
+    pub(crate) fn packed(self, quantizer: Option<Quantizer>, parameters: usize) -> Self {
+        let besides = self.up.saturating_sub(Self::of_model(parameters).up);
+        Self {
+            up: quantizer.map_or(self.up, |quantizer| besides + quantizer.packed_len(parameters) as u64),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Puts a simulation together, and refuses parts that do not fit.
+
+use std::sync::Arc;
+
+use fedkern::Quantizer;
+
+use super::backend::Backend;
+use super::cpu::Cpu;
+use super::prefix::KeptPrefix;
+use super::{ClientStore, Federation, Simulation};
+use crate::base::{Device, Error, Options, Result};
+use crate::data::Dataset;
+use crate::data::partition::Clients;
+use crate::model::learner::Learner;
+use crate::round::Cost;
+use crate::round::algorithm::{Algorithm, Conditions, FedAvg, Updates};
+use crate::round::memory::budget_outside_a_run;
+
+/// The parts of a [`Simulation`]. Until they are set it runs FedAvg, with seed 0 and every client in each round.
+///
+/// ```
+/// use fedkern_runtime::algorithm::FedDyn;
+/// use fedkern_runtime::fedkern::{Loss, Optimizer, Training};
+/// use fedkern_runtime::ndarray::Array2;
+/// use fedkern_runtime::{Network, Simulation};
+/// use fedkern_runtime::{data::Dataset, experiment::LayerSpec, learner::NetworkLearner, partition::Partition};
+///
+/// let x = Array2::from_shape_fn((40, 1), |(row, _)| row as f32 / 20.0 - 1.0);
+/// let data = Dataset::regression(&x, &(&x * 2.0 + 1.0))?;
+/// let clients = Partition::Iid.assign(&data, 4, 0)?;
+///
+/// let network = Network::new(&[1], &[LayerSpec::linear(1)], 0)?;
+/// let learner = NetworkLearner::new(network.clone(), Training::new(Loss::Mse, Optimizer::sgd(0.2)).epochs(5))?;
+/// let builder = Simulation::builder(learner, network.weights(), data.clone(), clients);
+/// let mut simulation = builder.algorithm(FedDyn::new(0.1)?).per_round(2).build()?;
+/// for _ in 0..50 {
+///     simulation.step()?;
+/// }
+/// assert!(simulation.evaluate(&data)?.loss() < 1e-4);
+/// # Ok::<(), fedkern_runtime::Error>(())
+/// ```
+pub struct SimulationBuilder {
+    federation: Federation,
+    start: Vec<f32>,
+    options: Options,
+}
+
+impl SimulationBuilder {
+    pub(crate) fn new(
+        learner: Arc<dyn Learner>,
+        start: &[f32],
+        data: Dataset,
+        clients: Arc<Clients>,
+    ) -> Self {
+        let holders = Vec::from_iter(clients.holders().map(|client| client as u32));
+        let (algorithm, per_round) = (Arc::new(FedAvg), holders.len());
+        let federation = Federation {
+            learner,
+            algorithm,
+            data,
+            clients,
+            holders,
+            per_round,
+            seed: 0,
+            quantizer: None,
+            dropout: 0.0,
+            cost: Cost::default(),
+            node_start: None,
+        };
+        Self { federation, start: start.into(), options: Options::default() }
+    }
+
+    /// The algorithm: one of [`algorithm`](crate::algorithm)'s, or your own.
+    pub fn algorithm(self, algorithm: impl Algorithm + 'static) -> Self {
+        self.shared_algorithm(Arc::new(algorithm))
+    }
+
+    pub(crate) fn shared_algorithm(mut self, algorithm: Arc<dyn Algorithm>) -> Self {
+        self.federation.algorithm = algorithm;
+        self
+    }
+
+    /// The seed of the cohorts, shuffles and dropout masks.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.federation.seed = seed;
+        self
+    }
+
+    /// How many clients each round draws.
+    pub fn per_round(mut self, clients: usize) -> Self {
+        self.federation.per_round = clients;
+        self
+    }
+
+    /// Packs each upload. The algorithm then sees only the weights that the server decodes.
+    pub fn quantizer(mut self, quantizer: impl Into<Option<Quantizer>>) -> Self {
+        self.federation.quantizer = quantizer.into();
+        self
+    }
+
+    /// The chance that a chosen client's update is lost.
+    pub fn dropout(mut self, chance: f64) -> Self {
+        self.federation.dropout = chance;
+        self
+    }
+
+    /// Gives each round a simulated time.
+    pub fn cost(mut self, cost: Cost) -> Self {
+        self.federation.cost = cost;
+        self
+    }
+
+    /// For gossip: writes the starting weights of the node with that number. By default all start alike.
+    pub fn node_start(
+        mut self,
+        start: impl Fn(u32, &mut [f32]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.federation.node_start = Some(Box::new(start));
+        self
+    }
+
+    /// The hardware to run on.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// The same round loop, for devices that can take the numbers `seats`.
+    pub(crate) fn build_remote(
+        mut self,
+        backend: Box<dyn Backend>,
+        seats: Vec<u32>,
+        per_round: Option<usize>,
+    ) -> Result<Simulation> {
+        // As in a simulation, a partition may leave fewer clients than a round asks for.
+        let fits = |count: &usize| *count <= self.federation.clients.len();
+        self.federation.per_round =
+            per_round.filter(|count| *count <= seats.len() || !fits(count)).unwrap_or(seats.len());
+        self.federation.holders = seats;
+        let mut simulation = self.build()?;
+        // Devices never send their optimisers' state, so a record has no room for it.
+        let Federation { algorithm, clients, .. } = &simulation.federation;
+        simulation.store =
+            ClientStore::new(algorithm.client_state_len(simulation.model.len()), clients.len());
+        simulation.backend = backend;
+        Ok(simulation)
+    }
+
+    /// The simulation, before its first round.
+    pub fn build(self) -> Result<Simulation> {
+        let Self { federation, start: model, options } = self;
+        let Federation { learner, algorithm, holders, per_round, dropout, .. } = &federation;
+        let parameters = learner.parameters();
+        Error::check_shape("the starting weights", &[parameters], &[model.len()])?;
+        if !(1..=holders.len()).contains(per_round) {
+            let reason =
+                format!("must be from 1 to the {} clients that hold rows, not {per_round}", holders.len());
+            return Err(Error::setting("clients.per_round", reason));
+        }
+        if !(0.0..=1.0).contains(dropout) {
+            return Err(Error::setting("clients.dropout", format!("must be from 0 to 1, not {dropout}")));
+        }
+        let (training, clients) = (*learner.training(), federation.clients.len());
+        algorithm.check(&Conditions { training, quantizer: federation.quantizer, parameters, clients })?;
+        let backend: Box<dyn Backend> = match options.device {
+            Device::Cpu => Box::new(Cpu::new(&options)?.with_prefix(KeptPrefix::new(&federation)?)),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(ordinal) => Box::new(super::cuda::Cuda::new(&federation, ordinal)?),
+            #[cfg(not(feature = "cuda"))]
+            Device::Cuda(ordinal) => return Err(Error::without_cuda(ordinal)),
+        };
+        let mut simulation = Simulation {
+            server_state: vec![0.0; algorithm.server_state_len(parameters)],
+            store: ClientStore::new(federation.record_len(), clients),
+            updates: Updates::new(&options, parameters),
+            next: Default::default(),
+            federation,
+            options,
+            backend,
+            round: 0,
+            model,
+            failed_rounds: 0,
+        };
+        if simulation.prefix_width() > 0 {
+            simulation.set_prefix_budget(budget_outside_a_run(&simulation.options));
+        }
+        if simulation.is_gossip() && simulation.federation.node_start.is_some() {
+            simulation.model = simulation.mean_of(&simulation.federation.holders.clone())?;
+        }
+        Ok(simulation)
+    }
+}
+
+impl std::fmt::Debug for SimulationBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SimulationBuilder")
+            .field("algorithm", &self.federation.algorithm)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,276 @@
+//! The back end for the host's cores.
+
+use std::cmp::Reverse;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use fedkern::{Samples, Simd};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::ahead::ReadAhead;
+use super::backend::Backend;
+use super::prefix::{KeptPrefix, Sets};
+use super::turn::Candidate;
+use super::{Federation, Outcome, Round};
+use crate::base::sync::lock;
+use crate::base::{Error, Options, Result};
+use crate::model::Network;
+use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score, Scorer};
+use crate::round::algorithm::Updates;
+
+/// The lists of rows and jobs for a million clients at once would set a run's peak memory.
+const CLIENTS_SCORED_AT_ONCE: usize = 16 * 1024;
+
+pub(crate) struct Cpu {
+    cores: Cores,
+    kept: Option<KeptPrefix>,
+}
+
+struct Cores {
+    pool: ThreadPool,
+    simd: Simd,
+    lanes: Vec<Lane>,
+}
+
+/// One thread's memory. It is empty until that thread has work.
+#[derive(Default)]
+struct Lane {
+    memory: Vec<f32>,
+    candidate: Candidate,
+    updates: Option<Updates>,
+    scorer: Scorer,
+}
+
+/// Hands out `0..len`, each number once, to whichever thread is free.
+struct Queue {
+    next: AtomicUsize,
+    len: usize,
+}
+
+impl Queue {
+    fn take(&self) -> Option<usize> {
+        Some(self.next.fetch_add(1, Ordering::Relaxed)).filter(|&job| job < self.len)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(|| self.take())
+    }
+
+    /// Each job, and the one that this thread will do next, if it may `take_early` at that job.
+    fn with_next(&self, take_early: impl Fn(usize) -> bool) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let mut next = None;
+        std::iter::from_fn(move || {
+            let job = next.or_else(|| self.take())?;
+            next = if take_early(job) { self.take() } else { None };
+            Some((job, next))
+        })
+    }
+}
+
+impl Cpu {
+    pub fn new(options: &Options) -> Result<Self> {
+        // Idle threads look for work at each other, so many thousands on a few cores never get going.
+        let most = Options::default().threads.get().max(1024);
+        if options.threads.get() > most {
+            return Err(Error::setting(
+                "threads",
+                format!("must be at most {most}, not {}", options.threads),
+            ));
+        }
+        let pool =
+            ThreadPoolBuilder::new().num_threads(options.threads.get()).build().map_err(Error::threads)?;
+        let lanes = (0..pool.current_num_threads()).map(|_| Lane::default()).collect();
+        Ok(Self { cores: Cores { pool, simd: options.simd, lanes }, kept: None })
+    }
+
+    /// Has it run only the head on the rows that are `kept`.
+    pub(super) fn with_prefix(self, kept: Option<KeptPrefix>) -> Self {
+        Self { kept, ..self }
+    }
+}
+
+impl Cores {
+    /// Has lanes work through a queue of `jobs`, and joins what they give.
+    fn share<T: Send>(
+        &mut self,
+        jobs: usize,
+        work: impl Fn(&mut Lane, &Queue) -> Result<Vec<T>> + Sync,
+    ) -> Result<Vec<T>> {
+        let (queue, busy) = (Queue { next: AtomicUsize::new(0), len: jobs }, jobs.min(self.lanes.len()));
+        match &mut self.lanes[..busy] {
+            [] => Ok(Vec::new()),
+            [only] => work(only, &queue),
+            lanes => {
+                let parts: Result<Vec<_>> = self.pool.install(|| {
+                    lanes.par_iter_mut().with_max_len(1).map(|lane| work(lane, &queue)).collect()
+                });
+                Ok(parts?.into_iter().flatten().collect())
+            }
+        }
+    }
+
+    /// Trains the cohort with that learner, on the `rows` that each client has for it.
+    fn train<'a>(
+        &mut self,
+        round: &Round,
+        learner: &dyn Learner,
+        cohort: &[u32],
+        rows: impl Fn(u32) -> Rows<'a> + Sync,
+        updates: &mut Updates,
+    ) -> Result<Vec<Outcome>> {
+        // The largest clients go first, so that no core is left with a long one at the end.
+        let mut order = cohort.to_vec();
+        order.sort_by_key(|&client| Reverse(round.federation.rows(client).len()));
+        let simd = self.simd;
+        let rows = |job: usize| rows(order[job]);
+        let others = self.lanes.len() - 1;
+        let take_early = |job| {
+            ReadAhead::fits(&rows(job)) && has_work_for(others, job, order.len(), |job| rows(job).len())
+        };
+        let outcomes = self.share(order.len(), |lane, queue| {
+            let mut worker = learner.worker(simd, round.is_corrected(), &mut lane.memory)?;
+            let updates = lane.updates.get_or_insert_with(|| updates.for_thread());
+            let mut train = |job: usize, samples: &mut dyn Samples| {
+                round.take_part(order[job], samples, &mut *worker, &mut lane.candidate, updates)
+            };
+            let outcomes = queue.with_next(take_early).map(|(job, next)| match next {
+                None => train(job, &mut ReadAhead::at_once(rows(job))),
+                Some(next) => round.store.peek(order[next], |record| {
+                    train(job, &mut ReadAhead::new(rows(job), rows(next), record))
+                }),
+            });
+            outcomes.collect()
+        });
+        self.lanes
+            .iter_mut()
+            .flat_map(|lane| &mut lane.updates)
+            .try_for_each(|own| updates.take_from(own))?;
+        outcomes
+    }
+
+    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
+        let (loss, simd) = (learner.training().loss(), self.simd);
+        let blocks = |set: usize| 0..sets[set].len().div_ceil(SCORE_ROWS);
+        let jobs = Vec::from_iter((0..sets.len()).flat_map(|set| blocks(set).map(move |block| (set, block))));
+        let mut scores = self.share(jobs.len(), |lane, queue| {
+            let score = |job: usize| {
+                let (set, block) = jobs[job];
+                Ok((job, lane.scorer.block(learner, loss, simd, weights, sets[set], block)?))
+            };
+            queue.iter().map(score).collect()
+        })?;
+        scores.sort_by_key(|&(job, _)| job);
+        let mut scores = scores.into_iter().map(|(_, score)| score);
+        Ok((0..sets.len()).map(|set| scores.by_ref().take(blocks(set).len()).sum()).collect())
+    }
+
+    /// Writes the outputs of a frozen prefix for each set of rows. Threads share even a single set.
+    fn run_prefix(&mut self, prefix: &Network, sets: Sets) -> Result<()> {
+        let simd = self.simd;
+        let block_len = SCORE_ROWS * prefix.model().output_shape().len();
+        let mut jobs = Vec::new();
+        for (rows, outputs) in sets {
+            let blocks = outputs.chunks_mut(block_len).enumerate();
+            jobs.extend(blocks.map(|(block, outputs)| (rows, block, Mutex::new(outputs))));
+        }
+        let run = |lane: &mut Lane, job: usize| {
+            let (rows, block, outputs) = &jobs[job];
+            lane.scorer.frozen_outputs(prefix, simd, *rows, *block, &mut lock(outputs))
+        };
+        self.share(jobs.len(), |lane, queue| queue.iter().map(|job| run(lane, job)).collect())?;
+        Ok(())
+    }
+}
+
+/// Whether the `others` threads still have work, if the one at `job` takes its next one early: whether several jobs
+/// of at least half that `size` wait for each. The jobs are in descending order of size.
+fn has_work_for(others: usize, job: usize, jobs: usize, size: impl Fn(usize) -> usize) -> bool {
+    let later = job + 8 * others;
+    later < jobs && 2 * size(later) >= size(job)
+}
+
+impl Backend for Cpu {
+    fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
+        let Self { cores, kept } = self;
+        let federation = round.federation;
+        let mut outcomes = Vec::new();
+        let mut others = cohort.to_vec();
+        if let Some(kept) = kept {
+            kept.keep_clients(federation, cohort, |prefix, sets| cores.run_prefix(prefix, sets))?;
+            let clients = Vec::from_iter(others.extract_if(.., |client| kept.has(*client)));
+            let rows = |client| kept.client_rows(federation, client);
+            outcomes = cores.train(round, kept.head(), &clients, rows, updates)?;
+        }
+        let rows = |client| federation.rows(client);
+        outcomes.extend(cores.train(round, &*federation.learner, &others, rows, updates)?);
+        Ok(outcomes)
+    }
+
+    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
+        let Self { cores, kept } = self;
+        if let (Some(kept), Some(dataset)) = (kept, rows.as_whole()) {
+            kept.keep_test(dataset, |prefix, sets| cores.run_prefix(prefix, sets))?;
+            if let Some(rows) = kept.test_rows(dataset) {
+                return Ok(cores.evaluate_each(kept.head(), weights, &[rows])?[0]);
+            }
+        }
+        Ok(cores.evaluate_each(learner, weights, &[rows])?[0])
+    }
+
+    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
+        self.cores.evaluate_each(learner, weights, sets)
+    }
+
+    fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {
+        let Self { cores, kept } = self;
+        let mut scores = vec![Score::default(); federation.clients.len()];
+        let mut score = |learner: &dyn Learner, clients: &[u32], sets: Vec<Rows>| -> Result<()> {
+            for (&client, score) in clients.iter().zip(cores.evaluate_each(learner, weights, &sets)?) {
+                scores[client as usize] = score;
+            }
+            Ok(())
+        };
+        for clients in federation.holders.chunks(CLIENTS_SCORED_AT_ONCE) {
+            let mut others = clients.to_vec();
+            if let Some(kept) = kept {
+                let clients = Vec::from_iter(others.extract_if(.., |client| kept.has(*client)));
+                let sets = clients.iter().map(|&client| kept.client_rows(federation, client));
+                score(kept.head(), &clients, sets.collect())?;
+            }
+            let sets = others.iter().map(|&client| federation.rows(client));
+            score(&*federation.learner, &others, sets.collect())?;
+        }
+        Ok(scores)
+    }
+
+    fn prefix_width(&self) -> usize {
+        self.kept.as_ref().map_or(0, KeptPrefix::width)
+    }
+
+    fn set_prefix_budget(&mut self, bytes: u64) {
+        if let Some(kept) = &mut self.kept {
+            kept.set_budget(bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_is_taken_early_is_done_once_by_its_taker() {
+        let queue = Queue { next: 0.into(), len: 4 };
+        let (mut eager, mut other) = (queue.with_next(|_| true), queue.with_next(|_| false));
+        assert_eq!((eager.next(), other.next()), (Some((0, Some(1))), Some((2, None))));
+        assert!(eager.eq([(1, Some(3)), (3, None)]) && other.next().is_none());
+    }
+
+    #[test]
+    fn no_job_is_taken_early_that_another_thread_would_miss() {
+        assert!(has_work_for(1, 0, 100, |_| 32));
+        assert!(!has_work_for(1, 95, 100, |_| 32));
+        assert!(!has_work_for(1, 0, 100, |job| if job < 2 { 1000 } else { 1 }));
+    }
+}

@@ -1,0 +1,163 @@
+//! The back end for an NVIDIA GPU, which trains a cohort side by side.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use fedkern::{LossSum, Samples};
+use fedkern_cuda::{Clients, Data, Gpu};
+
+use super::backend::Backend;
+use super::{ClientStore, Federation, Outcome, Round, Verdict};
+use crate::base::{Error, Result};
+use crate::data::Dataset;
+use crate::model::Network;
+use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score};
+use crate::round::algorithm::Updates;
+
+pub(super) struct Cuda {
+    gpu: Gpu,
+    ordinal: usize,
+    network: Network,
+    clients: Clients,
+    sums: usize,
+    /// What the clients' data is a copy of.
+    train: Dataset,
+    /// The last other data that was evaluated on, and its copy.
+    other: Option<(Dataset, Data)>,
+    /// The clients whose state has been fetched from the store, and those of them for whom it has changed since.
+    fetched: BTreeSet<u32>,
+    changed: BTreeSet<u32>,
+}
+
+impl Cuda {
+    /// Refuses what does not run on a GPU before it looks for one.
+    pub fn new(federation: &Federation, ordinal: usize) -> Result<Self> {
+        let Federation { learner, algorithm, data, clients, per_round, .. } = federation;
+        let fail = Error::gpu(ordinal);
+        let refuse = |what: &str| fail(fedkern_cuda::Error::Unsupported { what: what.into() });
+        let rule = algorithm.gpu_rule().map_err(|what| refuse(&what))?;
+        if federation.quantizer.is_some() {
+            return Err(refuse("the quantiser of `upload.levels`"));
+        }
+        let network =
+            learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?.clone();
+
+        let (gpu, model, training) =
+            (Gpu::open(ordinal).map_err(fail)?, network.model(), *learner.training());
+        let copy = Data::upload(&gpu, &model, training.loss(), &mut Rows::all(data)).map_err(fail)?;
+        let rows = (0..clients.len()).map(|client| clients.rows(client).to_vec()).collect();
+        let clients = Clients::new(&model, training, rule, copy, rows, *per_round).map_err(fail)?;
+        let (train, [fetched, changed]) = (data.clone(), Default::default());
+        Ok(Self { gpu, ordinal, network, clients, sums: rule.sums(), train, other: None, fetched, changed })
+    }
+
+    /// The copy of a dataset on the GPU.
+    fn copy_of(&mut self, dataset: &Dataset, learner: &dyn Learner) -> fedkern_cuda::Result<&Data> {
+        if dataset.is_clone_of(&self.train) {
+            return Ok(self.clients.data());
+        }
+        let copy = match self.other.take().filter(|(source, _)| source.is_clone_of(dataset)) {
+            Some((_, copy)) => copy,
+            None => {
+                // A wave can be shorter, and a dataset cannot.
+                self.clients.free_wave()?;
+                let (model, loss) = (self.network.model(), learner.training().loss());
+                Data::upload(&self.gpu, &model, loss, &mut Rows::all(dataset))?
+            }
+        };
+        Ok(&self.other.insert((dataset.clone(), copy)).1)
+    }
+}
+
+impl Backend for Cuda {
+    fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
+        let (Round { federation, server, store, .. }, fail) = (round, Error::gpu(self.ordinal));
+        for &client in cohort {
+            if !self.fetched.contains(&client) {
+                if let Some(record) = store.get(client)? {
+                    self.clients.set_state(client, &record).map_err(fail)?;
+                }
+                self.fetched.insert(client);
+            }
+        }
+        let lost = Vec::from_iter(cohort.iter().copied().filter(|&client| round.is_lost(client)));
+        let broadcast = fedkern_cuda::Round::new(federation.seed, server.round, server.model);
+        let broadcast = broadcast.with_control(server.state).with_lost(&lost);
+        let sums: &mut [_] = if self.sums == 1 { updates.sums::<1>()? } else { updates.sums::<2>()? };
+        let outcomes = self.clients.train(&broadcast, cohort, sums).map_err(fail)?;
+
+        let outcome = |fedkern_cuda::Outcome { client, losses, verdict, .. }| {
+            let verdict = match verdict {
+                fedkern_cuda::Verdict::Accepted => Verdict::Accepted,
+                fedkern_cuda::Verdict::Lost => Verdict::Lost,
+                fedkern_cuda::Verdict::Rejected(fault) => Verdict::of(Err(fault.into()))?,
+                other => {
+                    return Err(Error::setting(
+                        "device",
+                        format!("the GPU gave the unknown verdict {other:?}"),
+                    ));
+                }
+            };
+            if verdict == Verdict::Accepted && federation.record_len() > 0 {
+                self.changed.insert(client);
+            }
+            let rows = federation.rows(client).len() as u32;
+            Ok(Outcome { client, rows, trained: losses.rows(), loss: losses.total(), verdict })
+        };
+        outcomes.into_iter().map(outcome).collect()
+    }
+
+    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
+        Ok(self.evaluate_each(learner, weights, &[rows])?.into_iter().sum())
+    }
+
+    /// Sets of one dataset go through the GPU together.
+    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
+        let (mut scores, network, fail) = (Vec::new(), self.network.clone(), Error::gpu(self.ordinal));
+        for sets in sets.chunk_by(|left, right| left.dataset().is_clone_of(right.dataset())) {
+            let places = sets.iter().flat_map(|rows| (0..rows.len()).map(|row| Ok(rows.place(row)? as u32)));
+            let places: Vec<u32> = places.collect::<Result<_>>()?;
+            let copy = self.copy_of(sets[0].dataset(), learner).map_err(fail)?;
+            let evaluation = copy.evaluate(&network.model(), weights, &places).map_err(fail)?;
+            let mut results =
+                evaluation.outputs.chunks(learner.outputs()).zip(evaluation.losses.iter().copied());
+            for rows in sets {
+                let blocks = (0..rows.len())
+                    .step_by(SCORE_ROWS)
+                    .map(|first| first..rows.len().min(first + SCORE_ROWS));
+                scores
+                    .push(blocks.map(|block| score(learner, rows, block, &mut results)).sum::<Result<_>>()?);
+            }
+        }
+        Ok(scores)
+    }
+
+    fn write_back(&mut self, store: &ClientStore) -> Result<()> {
+        while let Some(&client) = self.changed.first() {
+            let state = self.clients.state(client).map_err(Error::gpu(self.ordinal))?;
+            store.update(client, |record| {
+                record.copy_from_slice(&state);
+                Ok(())
+            })?;
+            self.changed.pop_first();
+        }
+        Ok(())
+    }
+}
+
+/// The score of one block, from the next rows' outputs and losses.
+fn score<'a>(
+    learner: &dyn Learner,
+    rows: &Rows,
+    block: Range<usize>,
+    results: impl Iterator<Item = (&'a [f32], f32)>,
+) -> Result<Score> {
+    let (width, mut outputs, mut losses) = (rows.dataset().target_width(), Vec::new(), LossSum::default());
+    let mut targets = vec![0.0; block.len() * width];
+    for ((row, target), (output, loss)) in block.clone().zip(targets.chunks_mut(width)).zip(results) {
+        rows.dataset().target(rows.place(row)?, target);
+        outputs.extend_from_slice(output);
+        losses.add(loss);
+    }
+    Score::of_block(rows, block, learner.training().loss(), &outputs, &targets, losses.total())
+}

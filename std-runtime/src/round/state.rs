@@ -1,0 +1,81 @@
+//! A simulation's part of a checkpoint.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Simulation;
+use crate::base::Result;
+use crate::round::checkpoint::{Manifest, Record};
+
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    round: u32,
+    failed_rounds: u32,
+    algorithm: String,
+    record_floats: usize,
+}
+
+impl Simulation {
+    /// Has it keep client records in a checkpoint's folder, and go on from that folder's manifest, if given.
+    /// `budget` bytes of them stay in memory. After a failure it is of no further use.
+    pub(crate) fn open(&mut self, folder: &Path, budget: u64, manifest: Option<&mut Manifest>) -> Result<()> {
+        let saved = manifest.map(|manifest| self.restore(manifest)).transpose()?.unwrap_or_default();
+        self.backend.open_store(&mut self.store, folder, budget, &saved)
+    }
+
+    /// Adds its sections to `manifest`, and makes that the checkpoint.
+    pub(crate) fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
+        let records = self.backend.save(&mut self.store, &mut manifest)?;
+        manifest.put_json("simulation", &self.progress())?;
+        manifest.put_floats("model", &self.model);
+        manifest.put_floats("server", &self.server_state);
+        manifest.put("clients", Record::encode(&records));
+        manifest.commit()?;
+        self.backend.committed(&mut self.store, &records)
+    }
+
+    /// About what [`commit`](Self::commit) would write.
+    pub(crate) fn unsaved_bytes(&self) -> u64 {
+        self.store.unsaved_bytes() + 4 * (self.model.len() + self.server_state.len()) as u64
+    }
+
+    /// The floats in each client's record.
+    pub(crate) fn record_len(&self) -> usize {
+        self.store.record_len()
+    }
+
+    /// The number of clients that can train. A coordinator may hold none of their rows.
+    pub(crate) fn holders(&self) -> usize {
+        self.federation.holders.len()
+    }
+
+    pub(crate) fn ranks(&self) -> Option<u32> {
+        self.backend.ranks()
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            round: self.round,
+            failed_rounds: self.failed_rounds,
+            algorithm: self.federation.algorithm.name().into(),
+            record_floats: self.record_len(),
+        }
+    }
+
+    fn restore(&mut self, manifest: &mut Manifest) -> Result<Vec<Record>> {
+        let (then, now) = (manifest.take_json::<Progress>("simulation")?, self.progress());
+        if (&then.algorithm, then.record_floats) != (&now.algorithm, now.record_floats) {
+            return Err(manifest.refusal(format_args!(
+                "it ran {} with {} floats for each client, and this is {} with {}",
+                then.algorithm, then.record_floats, now.algorithm, now.record_floats
+            )));
+        }
+        (self.round, self.failed_rounds) = (then.round, then.failed_rounds);
+        manifest.take_floats("model", &mut self.model)?;
+        manifest.take_floats("server", &mut self.server_state)?;
+        self.backend.restore(manifest)?;
+        Record::decode(&manifest.take("clients")?)
+            .ok_or_else(|| manifest.damaged("its list of clients is cut"))
+    }
+}

@@ -1,0 +1,178 @@
+//! The export for C: a header of macros and `static const` data, which also compiles as C++20.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::literal::{c_float, c_string};
+use super::{Facts, write_items};
+use crate::base::{Error, Result};
+use crate::experiment::OptimizerName;
+use crate::model::LossName;
+
+pub(super) struct Header<'a>(Facts<'a>);
+
+impl<'a> Header<'a> {
+    pub fn new(facts: Facts<'a>) -> Result<Self> {
+        if let Some(text) =
+            facts.saved.classes.iter().chain(&facts.saved.columns).find(|text| text.contains('\0'))
+        {
+            return Err(Error::setting("data", format!("a C string cannot hold the zero byte in {text:?}")));
+        }
+        Ok(Self(facts))
+    }
+
+    fn macros(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { saved, experiment, model, training, digest, slot_len, .. } = &self.0;
+        let size = |len: usize| len.to_string();
+        let macros = [
+            ("NODES_LEN", size(model.description().len()), "Nodes for fedkern_model_init."),
+            ("INPUT_LEN", size(model.input_shape().len()), "One sample's features."),
+            ("OUTPUT_LEN", size(model.output_shape().len()), "One sample's outputs."),
+            ("WEIGHTS_LEN", size(model.trained_len()), "The trained parameters."),
+            ("ARENA_LEN", size(training.arena_len(model)), "A trainer's arena, in floats."),
+            ("SCRATCH_LEN", size(model.predict_len(1)), "The scratch to predict in, in floats."),
+            ("SLOT_BYTES", slot_len.to_string(), "A store's slot, before rounding up to pages."),
+            ("SEED", format!("UINT64_C({})", experiment.seed), "The experiment's seed."),
+            ("FINGERPRINT", format!("UINT64_C({:#018x})", saved.fingerprint()), "Of model_spec."),
+            ("DIGEST", format!("UINT64_C({digest:#018x})"), "Of model_weights and the frozen ones."),
+        ];
+        for (name, value, about) in macros {
+            writeln!(f, "#define MODEL_{name:<12} {value:<28} // {about}")?;
+        }
+        Ok(())
+    }
+
+    fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { alpha, corrected, quantizer, .. } = &self.0;
+        if quantizer.is_none() && alpha.is_some() == *corrected {
+            write_struct(f, "FedkernTraining model_training", &self.settings(*alpha))?;
+            return writeln!(f, "\n// For a fleet's client.\n#define model_client_training model_training");
+        }
+        // Firmware whose own rounds would train to other bits than the run's does not compile.
+        let lacks = if quantizer.is_some() { "quantiser" } else { "correction but FedDyn's" };
+        writeln!(f, "\n// There is no model_training, because fedkern_round_begin has no {lacks}.")?;
+        write!(
+            f,
+            "// These settings only lay out the arena of a fleet's client, which is sent each round's own."
+        )?;
+        let room_for_a_correction = corrected.then_some(alpha.unwrap_or(1.0));
+        write_struct(f, "FedkernTraining model_client_training", &self.settings(room_for_a_correction))
+    }
+
+    /// The fields of a `FedkernTraining`.
+    fn settings(&self, alpha: Option<f32>) -> Vec<String> {
+        let experiment = self.0.experiment;
+        let local = &experiment.local;
+        let loss = match experiment.model.loss {
+            LossName::CrossEntropy => "CROSS_ENTROPY",
+            LossName::Mse => "MSE",
+            LossName::BceWithLogits => "BCE_WITH_LOGITS",
+        };
+        let (optimizer, momentum) = match local.optimizer {
+            OptimizerName::Sgd => ("SGD", local.momentum),
+            OptimizerName::Adam => ("ADAM", 0.0),
+            OptimizerName::AdamW => ("ADAMW", 0.0),
+        };
+        let float = |name: &str, value: f32| format!("{name} = {}, // {value:?}", c_float(value));
+        vec![
+            format!("algorithm = FEDKERN_{},", if alpha.is_some() { "FEDDYN" } else { "FEDAVG" }),
+            float("alpha", alpha.unwrap_or(0.0)),
+            format!("loss = FEDKERN_{loss},"),
+            format!("optimizer = FEDKERN_{optimizer},"),
+            float("lr", local.lr),
+            float("lr_decay", local.lr_decay),
+            float("momentum", momentum),
+            float("weight_decay", local.weight_decay),
+            float("clip", local.clip.unwrap_or(0.0)),
+            format!("epochs = {},", local.passes().unwrap_or(0)),
+            format!("steps = {},", local.steps.unwrap_or(0)),
+            format!("batch = {},", local.batch),
+            format!("micro_batch = {},", self.0.micro_batch().unwrap_or(0)),
+            format!("shuffle = {},", local.shuffle),
+            format!("drop_last = {},", local.drop_last),
+            format!("keep_state = {},", local.keep_state),
+        ]
+    }
+
+    fn spec(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { saved, model, .. } = &self.0;
+        let (scaling, frozen, labels) = (model.scaling().0.len(), model.frozen_len(), saved.classes.len());
+        let array = |name: &str, len: usize| match len {
+            0 => format!("{name} = NULL,"),
+            _ => format!("{name} = model_{name},"),
+        };
+        let fields = [
+            "description = model_description,".into(),
+            "description_len = sizeof model_description,".into(),
+            array("frozen", frozen),
+            format!("frozen_len = {frozen},"),
+            array("mean", scaling),
+            array("std", scaling),
+            format!("scaling_len = {scaling},"),
+            array("labels", labels),
+            format!("labels_len = {labels},"),
+        ];
+        write_struct(f, "FedkernModelSpec model_spec", &fields)
+    }
+}
+
+impl Display for Header<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let model = &self.0.model;
+        writeln!(
+            f,
+            "// Written by `fedkern export`. Its data is static, so include it in one source file.\n"
+        )?;
+        writeln!(f, "#ifndef FEDKERN_MODEL_H\n#define FEDKERN_MODEL_H\n\n#include \"fedkern.h\"\n")?;
+        self.macros(f)?;
+        self.training(f)?;
+
+        let mut description = Vec::new();
+        model.encode(|bytes| description.extend(bytes.iter().map(u8::to_string)));
+        let layers: String = model.description().map(|layer| format!("\n//     {layer}")).collect();
+        write_array(
+            f,
+            &format!("The layers:{layers}"),
+            "uint8_t model_description",
+            description.into_iter(),
+        )?;
+        for (about, name, texts) in self.0.texts() {
+            write_array(
+                f,
+                about,
+                &format!("char *const model_{name}"),
+                texts.iter().map(|text| c_string(text)),
+            )?;
+        }
+        for (about, name, values) in self.0.vectors() {
+            write_array(
+                f,
+                about,
+                &format!("float model_{name}"),
+                values.iter().map(|&value| c_float(value)),
+            )?;
+        }
+        self.spec(f)?;
+        writeln!(f, "\n#endif")
+    }
+}
+
+/// C has no empty arrays, so one is left out.
+fn write_array(
+    f: &mut Formatter<'_>,
+    about: &str,
+    declaration: &str,
+    items: impl ExactSizeIterator<Item = String>,
+) -> fmt::Result {
+    if items.len() == 0 {
+        return Ok(());
+    }
+    write!(f, "\n// {about}\nstatic const {declaration}[{}] = {{", items.len())?;
+    write_items(f, items)?;
+    writeln!(f, "}};")
+}
+
+fn write_struct(f: &mut Formatter<'_>, declaration: &str, fields: &[String]) -> fmt::Result {
+    writeln!(f, "\nstatic const {declaration} = {{")?;
+    fields.iter().try_for_each(|field| writeln!(f, "    .{field}"))?;
+    writeln!(f, "}};")
+}

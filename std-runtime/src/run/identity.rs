@@ -1,0 +1,124 @@
+//! What decides a run's result, so that a resume can refuse any other.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use crate::base::{Error, Result};
+use crate::experiment::{Experiment, Setup};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// The text of `experiment.toml`.
+    pub experiment: String,
+    /// A checksum of each input, by the key that names it.
+    inputs: BTreeMap<String, u32>,
+}
+
+impl Identity {
+    pub fn of(setup: &Setup) -> Result<Self> {
+        let (experiment, data) = (setup.experiment(), setup.data());
+        let mut inputs = BTreeMap::new();
+        for (key, value) in keys(experiment)? {
+            if let Some(path) = file(&value).filter(|_| !key.starts_with("data.")) {
+                inputs.insert(key, crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?));
+            }
+        }
+        // The rows count, not the files: they may come from memory, and a column may be ignored.
+        let test_key = if experiment.data.test.is_some() { "data.test" } else { "data.train" };
+        for (key, set) in [("data.train", Some(&data.train)), (test_key, data.test.as_ref())] {
+            let Some(set) = set else { continue };
+            let checksum = inputs.entry(key.into()).or_default();
+            let mut hasher = crc32fast::Hasher::new_with_initial(*checksum);
+            set.feed(&mut |bytes| hasher.update(bytes));
+            for name in data.classes.iter().chain(&data.columns) {
+                hasher.update(name.as_bytes());
+                hasher.update(b"\n");
+            }
+            *checksum = hasher.finalize();
+        }
+        Ok(Self { experiment: experiment.to_toml()?, inputs })
+    }
+
+    /// Why a run that was started as `then` cannot go on as this one, if it cannot.
+    pub fn objection(&self, then: &Self) -> Result<Option<String>> {
+        let differs = |key: &&String| self.inputs.get(*key) != then.inputs.get(*key);
+        let input = self.inputs.keys().chain(then.inputs.keys()).find(differs);
+        let changed_input = input.map(|key| format!("the contents of `{key}` have changed"));
+        Ok(self.objection_to_experiment(&then.experiment)?.or(changed_input))
+    }
+
+    /// The same, where only the experiment is known.
+    pub fn objection_to_experiment(&self, then: &str) -> Result<Option<String>> {
+        // Reading it again gives it the defaults of keys that are newer than it.
+        let then = match Experiment::parse(then, ".", &[]) {
+            Ok(experiment) => keys(&experiment)?,
+            Err(error) => {
+                return Ok(Some(format!("a later release may have written it: {}", error.problem())));
+            }
+        };
+        let now = keys(&Experiment::parse(&self.experiment, ".", &[])?)?;
+        let mut changes = Vec::new();
+        for key in now.keys().chain(then.keys().filter(|key| !now.contains_key(*key))) {
+            let (old, new) = (then.get(key), now.get(key));
+            let is_allowed = match (old, new) {
+                (Some(Value::Integer(old)), Some(Value::Integer(new))) if key == "rounds" => old <= new,
+                // A file may move. What it holds is checked apart.
+                (Some(old), Some(new)) if file(old).and(file(new)).is_some() => true,
+                _ => old == new,
+            };
+            if !is_allowed {
+                changes.push(change(key, old, new));
+            }
+        }
+        Ok((!changes.is_empty()).then(|| format!("{}; only `rounds` may be raised", changes.join(", and "))))
+    }
+}
+
+/// Each key that the run uses, by its dotted name.
+fn keys(experiment: &Experiment) -> Result<Table> {
+    let mut keys = Table::new();
+    for (name, value) in experiment.canonical()? {
+        match value {
+            Value::Table(section) => {
+                keys.extend(section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+            }
+            value => drop(keys.insert(name, value)),
+        }
+    }
+    Ok(keys)
+}
+
+/// An experiment's paths are absolute, and none of its other words is.
+fn file(value: &Value) -> Option<&Path> {
+    value.as_str().map(Path::new).filter(|path| path.is_absolute())
+}
+
+fn change(key: &str, old: Option<&Value>, new: Option<&Value>) -> String {
+    let [old, new] = [old, new].map(|value| value.map_or_else(|| "not set".into(), Value::to_string));
+    if old.len().max(new.len()) > 60 {
+        format!("`{key}` has changed")
+    } else {
+        format!("`{key}` was {old} but is {new}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_only_one_release_has_is_its_default_or_is_named() {
+        let experiment = Experiment::builtin(&[]).unwrap().to_toml().unwrap();
+        let now = Identity { experiment: experiment.clone(), inputs: BTreeMap::new() };
+        let objection =
+            |line| now.objection_to_experiment(&experiment.replace("shuffle = true\n", line)).unwrap();
+        assert_eq!(objection(""), None);
+        assert!(objection("shuffle = false\n").unwrap().contains("`local.shuffle` was false but is true"));
+        let later = objection("warm_up = 0\n").unwrap();
+        assert!(later.contains("a later release") && later.contains("warm_up"), "{later}");
+    }
+}

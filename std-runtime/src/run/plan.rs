@@ -1,0 +1,183 @@
+//! What an experiment takes on a device, on the wire and on the host. Nothing is trained.
+
+use std::fmt;
+
+use fedkern::Model;
+use fedkern::link::Geometry;
+use serde::Serialize;
+
+use crate::base::{Device, Machine, Options, Result, floats};
+use crate::experiment::{Experiment, Setup};
+use crate::round::algorithm::Traffic;
+use crate::run::Need;
+
+/// What `fedkern plan` prints. Its `Display` is the table.
+///
+/// ```
+/// use fedkern_runtime::fedkern::link::Geometry;
+/// use fedkern_runtime::{Options, Setup, experiment::Experiment, plan::Plan};
+///
+/// let setup = Setup::new(Experiment::builtin(&[])?)?;
+/// let plan = Plan::new(&setup, Geometry::new(4, 4096), &Options::default())?;
+/// assert!(plan.device.ram_bytes < 32 * 1024);
+/// # Ok::<(), fedkern_runtime::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// All parameters, frozen ones too.
+    pub parameters: u64,
+    /// Those that train.
+    pub trained_parameters: u64,
+    /// One device's memory.
+    pub device: DevicePlan,
+    /// One round's traffic.
+    pub round: RoundPlan,
+    /// The simulator's memory.
+    pub host: HostPlan,
+}
+
+/// One device's memory. The figures are exact, and the same on every chip.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DevicePlan {
+    /// The trainer's arena: weights, correction, optimiser state, any gradient buffer, and one batch's targets,
+    /// activations and scratch. Besides it, training takes only the `Trainer` value and stack.
+    pub ram_bytes: u64,
+    /// The scratch to predict one sample from weights that lie elsewhere.
+    pub predict_ram_bytes: u64,
+    /// The floats that `export` writes: weights, frozen weights and scaling. Code and samples are not counted.
+    pub flash_bytes: u64,
+    /// The two slots of a store that holds the weights, the client's state and any kept optimiser state.
+    pub store_bytes: u64,
+    /// What one save of those writes.
+    pub flash_written_per_round: u64,
+    /// What it erases. The slots take turns, so a page is erased in every second round.
+    pub flash_erased_per_round: u64,
+}
+
+/// One round's traffic, without framing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RoundPlan {
+    /// The clients that take part.
+    pub clients: u64,
+    /// To each of them.
+    pub client_bytes_down: u64,
+    /// From each of them.
+    pub client_bytes_up: u64,
+    /// To all of them.
+    pub bytes_down: u64,
+    /// From all of them.
+    pub bytes_up: u64,
+}
+
+/// The simulator's memory and disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HostPlan {
+    /// An estimate of the peak on this machine: the least, and the client state and prefix outputs that stay in memory.
+    pub ram_bytes: u64,
+    /// The same with all client state on the disk, and no prefix outputs: the data, the server and the threads.
+    pub least_ram_bytes: u64,
+    /// The state of every client that can have trained by the last round.
+    pub state_bytes: u64,
+    /// A frozen prefix's outputs for those clients' rows and the test rows. What is not in memory is computed again.
+    pub prefix_bytes: u64,
+    /// The checkpoint at its largest, which covers the state that is not in memory.
+    pub disk_bytes: u64,
+    /// The threads that it counts.
+    pub threads: u64,
+}
+
+impl Plan {
+    /// The plan for a device with that `flash`, and for a host with those `options`.
+    pub fn new(setup: &Setup, flash: Geometry, options: &Options) -> Result<Self> {
+        flash.check()?;
+        // A plan is refused for whatever a run would be.
+        let simulation =
+            setup.simulation()?.options(Options { device: Device::Cpu, ..options.clone() }).build()?;
+        let (experiment, model) = (setup.experiment(), setup.network().model());
+        let (trained, parameters) = (model.trained_len(), model.trained_len() + model.frozen_len());
+        let parts = stored_parts(&model, experiment)?;
+        let device = DevicePlan {
+            ram_bytes: floats(experiment.training()?.arena_len(&model)),
+            predict_ram_bytes: floats(model.predict_len(1)),
+            flash_bytes: floats(parameters + 2 * model.scaling().0.len()),
+            store_bytes: flash.region_len(&parts),
+            flash_written_per_round: flash.written_len(&parts),
+            flash_erased_per_round: flash.erased_len(&parts),
+        };
+
+        let clients = simulation.next_cohort().len() as u64;
+        // In gossip, only the neighbours that are drawn send a model and get one.
+        let (senders, traffic) = match simulation.is_gossip() {
+            true => (simulation.next_meeting().len() as u64 - 1, Traffic::of_model(trained)),
+            false => (clients, setup.traffic()?),
+        };
+        let round = RoundPlan {
+            clients,
+            client_bytes_down: traffic.down,
+            client_bytes_up: traffic.up,
+            bytes_down: senders.saturating_mul(traffic.down),
+            bytes_up: senders.saturating_mul(traffic.up),
+        };
+
+        let need = Need::of(setup, &simulation)?;
+        let machine = Machine::read();
+        let kept = need.budget(machine).saturating_add(need.prefix_budget(machine));
+        let host = HostPlan {
+            ram_bytes: need.fixed.saturating_add(kept),
+            least_ram_bytes: need.fixed,
+            state_bytes: need.state,
+            prefix_bytes: need.prefix,
+            disk_bytes: need.disk,
+            threads: need.threads,
+        };
+        Ok(Self { parameters: parameters as u64, trained_parameters: trained as u64, device, round, host })
+    }
+
+    /// The plan as a JSON object.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a plan holds only numbers") + "\n"
+    }
+}
+
+/// The floats that a device saves after a round: its weights, its correction vector and its kept optimiser state.
+pub(crate) fn stored_parts(model: &Model, experiment: &Experiment) -> Result<[usize; 3]> {
+    let (trained, training) = (model.trained_len(), experiment.training()?);
+    let correction = if experiment.is_corrected()? { trained } else { 0 };
+    let kept = if training.keeps_state() { training.optimizer_in(1).state_len(trained) } else { 0 };
+    Ok([trained, correction, kept])
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { parameters, trained_parameters, device, round, host } = self;
+        let all_clients = |bytes| format!("{bytes} in a round, with {} training", round.clients);
+        let host_note = format!("an estimate, with threads: {}", host.threads);
+        let lines = [
+            ("device RAM to train", device.ram_bytes, "the arena; stack is apart"),
+            ("device RAM to predict", device.predict_ram_bytes, "scratch, with the weights in flash"),
+            (
+                "device flash, constants",
+                device.flash_bytes,
+                "weights and scaling; code and samples are apart",
+            ),
+            ("device flash, store", device.store_bytes, "two slots"),
+            ("  written per round", device.flash_written_per_round, "one save"),
+            ("  erased per round", device.flash_erased_per_round, "each page in every second round"),
+            ("down per client and round", round.client_bytes_down, &all_clients(round.bytes_down)),
+            ("up per client and round", round.client_bytes_up, &all_clients(round.bytes_up)),
+            ("host RAM", host.ram_bytes, &host_note),
+            ("  at least", host.least_ram_bytes, "with --state-memory 0"),
+            ("host client state", host.state_bytes, "in RAM up to --state-memory, and past that on disk"),
+            ("host disk", host.disk_bytes, "the checkpoint at its largest"),
+        ];
+        writeln!(f, "{:<26} {parameters:>11}        of which {trained_parameters} train", "parameters")?;
+        let prefix =
+            ("host frozen prefix", host.prefix_bytes, "in RAM as far as --state-memory has room left");
+        let mut lines = lines.into_iter().chain((host.prefix_bytes > 0).then_some(prefix));
+        lines.try_for_each(|(name, bytes, note)| writeln!(f, "{name:<26} {bytes:>11} bytes  {note}"))
+    }
+}

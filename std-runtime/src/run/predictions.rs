@@ -1,0 +1,85 @@
+//! A saved model, applied to a file.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::path::Path;
+
+use fedkern::Simd;
+
+use crate::base::Result;
+use crate::base::inert;
+use crate::data::read_features;
+use crate::model::SavedModel;
+use crate::model::learner::{SCORE_ROWS, predicted_class};
+
+/// A model's outputs for each row of a file: what `fedkern predict` prints.
+#[derive(Clone, Debug)]
+pub struct Predictions<'a> {
+    model: &'a SavedModel,
+    width: usize,
+    outputs: Vec<f32>,
+    notes: Vec<String>,
+}
+
+impl<'a> Predictions<'a> {
+    /// Reads the file's features, which a table may have in any order and among other columns, and runs them.
+    pub fn of_file(model: &'a SavedModel, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (network, shape) = (&model.network, model.network.model().input_shape());
+        let mut notes = Vec::new();
+        let features = read_features(path, &model.columns, shape.dims(), &mut notes)?;
+        let width = network.model().output_shape().len();
+        let (mut outputs, mut inputs, mut scratch) =
+            (vec![0.0; features.len() * width], Vec::new(), Vec::new());
+        for (block, outputs) in outputs.chunks_mut(SCORE_ROWS * width).enumerate() {
+            inputs.resize(outputs.len() / width * shape.len(), 0.0);
+            for (row, sample) in inputs.chunks_mut(shape.len()).enumerate() {
+                features.features(block * SCORE_ROWS + row, sample);
+            }
+            network.predict_flat(Simd::best(), network.weights(), &inputs, outputs, &mut scratch)?;
+        }
+        Ok(Self { model, width, outputs, notes })
+    }
+
+    /// What the user should know of how the file was read, such as lines that got no prediction.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Each row's label, if the model has classes, and its raw outputs.
+    pub fn rows(&self) -> impl Iterator<Item = (Option<Cow<'a, str>>, &[f32])> {
+        let SavedModel { loss, classes, .. } = self.model;
+        self.outputs.chunks(self.width).map(|outputs| {
+            let class = predicted_class((*loss).into(), outputs);
+            let label = || classes.get(class).map_or_else(|| class.to_string().into(), Cow::from);
+            ((!classes.is_empty()).then(label), outputs)
+        })
+    }
+
+    /// Writes a header and a line for each row: `prediction`, if the model has classes or one output, and then
+    /// `output_0`, `output_1` and so on.
+    pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
+        let (mut writer, has_classes) = (csv::Writer::from_writer(out), !self.model.classes.is_empty());
+        let outputs = (0..self.width).map(|index| format!("output_{index}"));
+        let header = match (has_classes, self.width) {
+            (true, _) => Vec::from_iter(["prediction".into()].into_iter().chain(outputs)),
+            (false, 1) => vec!["prediction".into()],
+            (false, _) => outputs.collect(),
+        };
+        writer.write_record(header).map_err(io_error)?;
+        for (label, outputs) in self.rows() {
+            let cells =
+                label.map(|label| inert(&label)).into_iter().chain(outputs.iter().map(f32::to_string));
+            writer.write_record(cells).map_err(io_error)?;
+        }
+        writer.flush()
+    }
+}
+
+/// Keeps the kind of the cause, so that a closed pipe can be told from a full disk.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
+    }
+}
