@@ -3,7 +3,7 @@
 //! This module, and every other item that is `#[doc(hidden)]`, may change in any release. The crates that use them
 //! depend on one exact version of the kernel.
 
-pub use crate::federation::{SortKeys, check_kept_state, check_model};
+pub use crate::federation::{Distance, RuleKind, SortKeys, check_kept_state, check_model, upload_len};
 pub use crate::layer::Window;
 pub use crate::math::prefetch::prefetch;
 pub use crate::model::{LayerInfo, Operation};

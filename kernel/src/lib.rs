@@ -35,7 +35,8 @@
 //! | describe a network | [`model!`], [`Layer`] |
 //! | run it | [`Model::predict`] |
 //! | train it, a batch at a time | [`Trainer`], [`Training`], [`Samples`] |
-//! | federate | [`FedDyn`], [`fedavg`], [`FedProx`], [`Scaffold`], [`ExactSum`] |
+//! | take a client's turn, under any algorithm | [`ClientRule`] |
+//! | be the server | [`FedDyn`], [`fedavg`], [`Scaffold`], [`ExactSum`] |
 //! | send smaller updates | [`Quantizer`] |
 //! | take part in a fleet | [`link::Client`] |
 //! | keep a state through power loss | [`link::Store`] |
@@ -96,7 +97,8 @@ mod train;
 
 pub use error::{Error, Misfit, Result};
 pub use federation::{
-    ExactSum, FedDyn, FedProx, Packer, Quantizer, ReadUpdate, Scaffold, TrimmedMean, change_members, fedavg,
+    ClientRule, ExactSum, FedDyn, FedProx, Packer, Quantizer, ReadUpdate, RoundStart, Scaffold, StartSlices,
+    StartVector, TrimmedMean, Upload, change_members, fedavg,
 };
 pub use layer::{DropoutKey, Layer};
 pub use math::ARITHMETIC_VERSION;

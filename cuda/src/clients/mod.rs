@@ -7,7 +7,7 @@ mod schedule;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use fedkern::{Batches, ExactSum, LossSum, Model, Training, Turn};
+use fedkern::{Batches, ClientRule, ExactSum, LossSum, Model, Training, Turn};
 use optimizer::Stepper;
 pub use rule::Rule;
 use rule::Seats;
@@ -180,15 +180,15 @@ impl Clients {
         let (owned, rows) = (Owned::of(&rows), gpu.upload("the clients' rows", &all_rows)?);
 
         let if_any = |present: bool, len: usize| if present { len } else { 0 };
-        let record_len =
-            if_any(rule.keeps_state(), parameters) + if_any(training.keeps_state(), stepper.state_len);
+        let record_len = if_any(ClientRule::from(rule).keeps_state(), parameters)
+            + if_any(training.keeps_state(), stepper.state_len);
         let records = gpu.allocate("the state of all clients", owned.len() * record_len)?;
         records.clear(0..owned.len() * record_len)?;
         let server = gpu.allocate("the model", parameters + if_any(rule == Rule::Scaffold, parameters))?;
         let sums = (0..rule.sums())
             .map(|_| gpu.allocate("a sum of updates", 2 * parameters))
             .collect::<Result<_>>()?;
-        let offsets = if_any(rule.pull().is_some(), parameters);
+        let offsets = if_any(ClientRule::from(rule).correction_scale().is_some(), parameters);
         let lens = [
             parameters,
             if_any(stepper.needs_gradient() || rule == Rule::Scaffold, parameters),
@@ -321,7 +321,12 @@ impl Clients {
                 let (pass, first_row) = (self.pass(step, table.pointer()), step.first_batch * width);
                 let (picks, losses) = (picks.pointer().at(first_row), losses.pointer().at(step.first_loss));
                 self.data.run(&pass, &self.network, (picks, width), losses)?;
-                self.stepper.descend(pass, &self.wave, &optimizer, self.rule.pull())?;
+                self.stepper.descend(
+                    pass,
+                    &self.wave,
+                    &optimizer,
+                    ClientRule::from(self.rule).correction_scale(),
+                )?;
             }
             let losses: Vec<f32> = losses.read(0..steps.iter().map(|step| step.clients * step.rows).sum())?;
             for step in &steps {

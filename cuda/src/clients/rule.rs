@@ -1,6 +1,7 @@
 //! What each algorithm does on a client, before and after its local update. Launches `federation.ptx`.
 
-use fedkern::{ExactSum, FedDyn, FedProx, Simd};
+use fedkern::backend::RuleKind;
+use fedkern::{ClientRule, ExactSum, FedDyn, FedProx, Simd};
 
 use super::{Clients, Round, Verdict};
 use crate::gpu::{Buffer, Pointer, arguments};
@@ -29,23 +30,37 @@ impl Rule {
         if self == Self::Scaffold { 2 } else { 1 }
     }
 
-    /// The `a` of the correction `a·w − c`, if there is one.
-    pub(super) fn pull(self) -> Option<f32> {
-        match self {
-            Self::FedAvg => None,
-            Self::FedProx(fedprox) => Some(fedprox.mu()),
-            Self::FedDyn(feddyn) => Some(feddyn.alpha()),
-            Self::Scaffold => Some(0.0),
-        }
-    }
-
-    pub(super) fn keeps_state(self) -> bool {
-        matches!(self, Self::FedDyn(_) | Self::Scaffold)
-    }
-
     /// What the update of a client with that many rows counts for in a sum.
     pub(super) fn multiple(self, rows: usize) -> u32 {
         if matches!(self, Self::FedAvg | Self::FedProx(_)) { rows as u32 } else { 1 }
+    }
+}
+
+impl From<Rule> for ClientRule {
+    fn from(rule: Rule) -> Self {
+        match rule {
+            Rule::FedAvg => Self::FEDAVG,
+            Rule::FedProx(fedprox) => Self::fedprox(fedprox.mu()),
+            Rule::FedDyn(feddyn) => Self::feddyn(feddyn.alpha()),
+            Rule::Scaffold => Self::SCAFFOLD,
+        }
+    }
+}
+
+impl TryFrom<ClientRule> for Rule {
+    type Error = Error;
+
+    /// Refuses a rule that has no twin on a GPU.
+    fn try_from(rule: ClientRule) -> Result<Self> {
+        let refuse = |what: &str| Err(Error::Unsupported { what: what.into() });
+        match rule.kind() {
+            _ if rule.quantizer()?.is_some() => refuse("a quantiser"),
+            RuleKind::Plain => Ok(Self::FedAvg),
+            RuleKind::FedProx(mu) => Ok(Self::FedProx(FedProx::new(mu)?)),
+            RuleKind::FedDyn(alpha) => Ok(Self::FedDyn(FedDyn::new(alpha)?)),
+            RuleKind::Scaffold => Ok(Self::Scaffold),
+            RuleKind::Sent(_) => refuse("a correction that a coordinator sends"),
+        }
     }
 }
 
@@ -61,10 +76,13 @@ impl Clients {
     pub(super) fn begin(&self, Seats { clients, numbers }: &Seats) -> Result<()> {
         let (&Self { ref gpu, ref wave, rule, parameters, record_len, .. }, slots) = (self, clients.len());
         let [model, control] = self.server_vectors();
-        let (factor, broadcast) =
-            if rule == Rule::Scaffold { (-1.0, control) } else { (rule.pull().unwrap_or(0.0), model) };
-        let offsets = rule.pull().map(|_| wave.offsets.pointer());
-        let records = rule.keeps_state().then(|| self.records.pointer());
+        let (factor, broadcast) = if rule == Rule::Scaffold {
+            (-1.0, control)
+        } else {
+            (ClientRule::from(rule).correction_scale().unwrap_or(0.0), model)
+        };
+        let offsets = ClientRule::from(rule).correction_scale().map(|_| wave.offsets.pointer());
+        let records = ClientRule::from(rule).keeps_state().then(|| self.records.pointer());
         let arguments =
             arguments![&wave.weights, model, offsets, factor, broadcast, records, record_len, numbers];
         gpu.for_each("begin_turn", [parameters, slots], arguments)?;

@@ -83,6 +83,12 @@
 // FedDyn. The trainer's correction vector is the client's state.
 #define FEDKERN_FEDDYN 1
 
+// FedProx, for a `FedkernRule`.
+#define FEDKERN_FEDPROX 2
+
+// SCAFFOLD, for a `FedkernRule`. The trainer's correction vector ends as the client's next control.
+#define FEDKERN_SCAFFOLD 3
+
 // What a call came to. The numbers never change, and more may be added.
 enum FedkernStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -376,6 +382,37 @@ typedef struct FedkernRecord {
   uint8_t extra[16];
 } FedkernRecord;
 
+// What a client does in a round. `fedkern export --lang c` writes an experiment's as `model_rule`.
+typedef struct FedkernRule {
+  // `FEDKERN_FEDAVG`, `FEDKERN_FEDDYN`, `FEDKERN_FEDPROX` or `FEDKERN_SCAFFOLD`.
+  uint32_t algorithm;
+  // FedDyn's alpha, or FedProx's mu.
+  float strength;
+  // The levels that the upload is quantised to, or 0 for plain weights.
+  uint32_t levels;
+  // The elements that share a norm in it, or 0 for all.
+  size_t bucket;
+} FedkernRule;
+
+// Vectors as they were when the round started, outside the arena. They must not change until the upload is sent.
+// One that the rule does not read may be null.
+typedef struct FedkernRoundStart {
+  // The server's model, which a quantiser and SCAFFOLD read.
+  const float *weights;
+  // The server's control in SCAFFOLD.
+  const float *control;
+  // The client's own control in SCAFFOLD.
+  const float *state;
+  // The length of each.
+  size_t weights_len;
+} FedkernRoundStart;
+
+// Room for what makes the bytes of an upload.
+typedef struct FedkernUpload {
+  uint64_t seal;
+  size_t opaque[30];
+} FedkernUpload;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -432,6 +469,8 @@ FedkernStatus fedkern_predict(const struct FedkernModel *model, const float *wei
 
 // Starts a round from the trainer's vectors: under FedDyn, the server's model and this client's state. It copies
 // `turn` and `samples`. A round with no rows changes no vector that lasts.
+//
+// It is `fedkern_turn_begin` for the training's own algorithm with no quantiser, and takes less flash.
 FedkernStatus fedkern_round_begin(struct FedkernTrainer *trainer, const struct FedkernTurn *turn, const struct FedkernSamples *samples, struct FedkernError *error);
 
 // Trains on the next batch, and tells whether `more` are left. A step that fails changes nothing, and can be tried
@@ -440,6 +479,8 @@ FedkernStatus fedkern_round_step(struct FedkernTrainer *trainer, bool *more, str
 
 // Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
 // client's new state, to be saved only once the server has accepted that update. `info` may be null.
+//
+// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 FedkernStatus fedkern_round_finish(struct FedkernTrainer *trainer, struct FedkernRoundInfo *info, struct FedkernError *error);
 
 // Gives up a round: between any two steps, or after its end if its update was refused. The trainer's vectors are
@@ -513,6 +554,20 @@ FedkernStatus fedkern_trainer_predict(struct FedkernTrainer *trainer, const floa
 
 // Gives the floats that a trainer's arena needs. For a model and its settings it never grows in a later release.
 FedkernStatus fedkern_arena_len(const struct FedkernModel *model, const struct FedkernTraining *training, size_t *arena_len, struct FedkernError *error);
+
+// Starts a round under `rule`, from the trainer's vectors: the server's model, and this client's state as the
+// correction. Train it with `fedkern_round_step`. `start` may be null where the rule reads nothing from it.
+//
+// A rule other than FedAvg's needs the correction vector that `FEDKERN_FEDDYN` gives a trainer, as
+// `model_client_training` then does.
+FedkernStatus fedkern_turn_begin(struct FedkernTrainer *trainer, const struct FedkernRule *rule, const struct FedkernRoundStart *start, const struct FedkernTurn *turn, const struct FedkernSamples *samples, struct FedkernError *error);
+
+// Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
+FedkernStatus fedkern_turn_finish(struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, struct FedkernUpload *upload, size_t *upload_len, struct FedkernRoundInfo *info, struct FedkernError *error);
+
+// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule's quantiser
+// packs. The trainer's weights must still be as the round left them.
+FedkernStatus fedkern_turn_upload(const struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, struct FedkernUpload *upload, size_t offset, uint8_t *bytes, size_t bytes_len, struct FedkernError *error);
 
 #ifdef __cplusplus
 }  // extern "C"

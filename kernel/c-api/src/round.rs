@@ -2,11 +2,11 @@
 
 use core::ffi::c_void;
 
-use fedkern::{Error, Samples, Turn};
+use fedkern::{ClientRule, Error, RoundStart, Samples, Turn, Upload};
 
 use crate::pointer::{Object, get, output};
-use crate::status::{Fault, FedkernError, FedkernStatus, report};
-use crate::trainer::FedkernTrainer;
+use crate::status::{Fault, FedkernError, FedkernStatus, Result, report};
+use crate::trainer::{Client, FedkernTrainer};
 
 /// Whose round it is. These numbers key its shuffles and its dropout.
 #[repr(C)]
@@ -52,9 +52,11 @@ pub struct FedkernRoundInfo {
 pub(crate) struct Round {
     samples: FedkernSamples,
     has_more: bool,
+    /// What `fedkern_turn_begin` was given. Any other round follows the training's algorithm.
+    pub rule: Option<ClientRule>,
 }
 
-const NO_ROUND: Error = Error::Order { rule: "no round has begun" };
+pub(crate) const NO_ROUND: Error = Error::Order { rule: "no round has begun" };
 
 impl Samples for FedkernSamples {
     fn len(&self) -> usize {
@@ -70,8 +72,61 @@ impl Samples for FedkernSamples {
     }
 }
 
+// Each of these is built into its two callers, so that an image holds only the rules that it can meet.
+impl Client {
+    #[inline(always)]
+    pub(crate) unsafe fn begin(
+        &mut self,
+        rule: ClientRule,
+        start: &mut impl RoundStart,
+        turn: *const FedkernTurn,
+        samples: *const FedkernSamples,
+    ) -> Result<&mut Round> {
+        self.check_whole()?;
+        // SAFETY: the contract.
+        let &FedkernTurn { seed, round, client } = unsafe { get("turn", turn)? };
+        // SAFETY: the contract.
+        let samples = unsafe { get("samples", samples)? };
+        let has_more = samples.rows > 0;
+        if has_more && samples.read.is_none() {
+            return Err(Fault::Null("samples.read"));
+        }
+        rule.begin(&mut self.trainer, Turn { seed, round, client }, samples.rows, start)?;
+        Ok(self.round.insert(Round { samples: FedkernSamples { ..*samples }, has_more, rule: None }))
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn finish(
+        &mut self,
+        rule: ClientRule,
+        start: &mut impl RoundStart,
+        info: *mut FedkernRoundInfo,
+    ) -> Result<Upload> {
+        if self.round.as_ref().ok_or(NO_ROUND)?.has_more {
+            return Err(Fault::order("the round has batches left"));
+        }
+        if !info.is_null() {
+            let losses = self.trainer.losses();
+            // SAFETY: the contract.
+            let tell = unsafe { output("info", info)? };
+            tell(FedkernRoundInfo { rows: losses.rows(), loss: losses.mean().unwrap_or(0.0) });
+        }
+        let upload = rule.finish(&mut self.trainer, start)?;
+        self.round = None;
+        Ok(upload)
+    }
+
+    /// The rule of the training's algorithm.
+    #[inline(always)]
+    fn rule(&self) -> ClientRule {
+        self.feddyn.map_or(ClientRule::FEDAVG, |feddyn| ClientRule::feddyn(feddyn.alpha()))
+    }
+}
+
 /// Starts a round from the trainer's vectors: under FedDyn, the server's model and this client's state. It copies
 /// `turn` and `samples`. A round with no rows changes no vector that lasts.
+///
+/// It is `fedkern_turn_begin` for the training's own algorithm with no quantiser, and takes less flash.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_round_begin(
     trainer: *mut FedkernTrainer,
@@ -82,21 +137,8 @@ pub unsafe extern "C" fn fedkern_round_begin(
     // SAFETY: the contract.
     unsafe {
         report(error, || {
-            FedkernTrainer::change(trainer, |this| {
-                this.check_whole()?;
-                let (&FedkernTurn { seed, round, client }, samples) =
-                    (get("turn", turn)?, get("samples", samples)?);
-                let has_more = samples.rows > 0;
-                if has_more && samples.read.is_none() {
-                    return Err(Fault::Null("samples.read"));
-                }
-                this.trainer.begin(Turn { seed, round, client }, samples.rows)?;
-                // The state would not come back exactly from the correction, so it is left alone without rows.
-                if let Some(feddyn) = this.feddyn.filter(|_| has_more) {
-                    feddyn.before_training(&mut this.trainer)?;
-                }
-                this.round = Some(Round { samples: FedkernSamples { ..*samples }, has_more });
-                Ok(())
+            FedkernTrainer::change(trainer, |client| {
+                client.begin(client.rule(), &mut (), turn, samples).map(drop)
             })
         })
     }
@@ -114,7 +156,8 @@ pub unsafe extern "C" fn fedkern_round_step(
     unsafe {
         report(error, || {
             FedkernTrainer::change(trainer, |client| {
-                let (tell, round) = (output("more", more)?, client.round.as_mut().ok_or(NO_ROUND)?);
+                let tell = output("more", more)?;
+                let round = client.round.as_mut().ok_or(NO_ROUND)?;
                 round.has_more = client.trainer.step(&mut round.samples)?;
                 tell(round.has_more);
                 Ok(())
@@ -125,6 +168,8 @@ pub unsafe extern "C" fn fedkern_round_step(
 
 /// Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
 /// client's new state, to be saved only once the server has accepted that update. `info` may be null.
+///
+/// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_round_finish(
     trainer: *mut FedkernTrainer,
@@ -135,22 +180,10 @@ pub unsafe extern "C" fn fedkern_round_finish(
     unsafe {
         report(error, || {
             FedkernTrainer::change(trainer, |client| {
-                let round = client.round.as_ref().ok_or(NO_ROUND)?;
-                if round.has_more {
-                    return Err(Fault::order("the round has batches left"));
+                if client.round.as_ref().is_some_and(|round| round.rule.is_some()) {
+                    return Err(Fault::order("it takes fedkern_turn_finish"));
                 }
-                if !info.is_null() {
-                    let losses = client.trainer.losses();
-                    output("info", info)?(FedkernRoundInfo {
-                        rows: losses.rows(),
-                        loss: losses.mean().unwrap_or(0.0),
-                    });
-                }
-                if let Some(feddyn) = client.feddyn.filter(|_| round.samples.rows > 0) {
-                    feddyn.after_training(&mut client.trainer)?;
-                }
-                client.round = None;
-                Ok(())
+                client.finish(client.rule(), &mut (), info).map(drop)
             })
         })
     }

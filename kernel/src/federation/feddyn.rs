@@ -1,6 +1,6 @@
 //! FedDyn (Acar et al., ICLR 2021).
 
-use super::{ExactSum, add_multiple, check_finite, check_unweighted, combine, plus_multiple};
+use super::{ExactSum, add_multiple, check_finite, check_unweighted};
 use crate::error::{Error, Result, check};
 use crate::math::{in_standard_mode, positive_zero};
 use crate::{Correction, Simd, Trainer};
@@ -10,6 +10,8 @@ use crate::{Correction, Simd, Trainer};
 /// That adds `α·w − c` to the gradient, with `c = α·θ + gₖ`, and afterwards `gₖ = c − α·w`. So a device trains in
 /// two vectors, w and c. After every round the server's h is the mean of all clients' gₖ, provided that a client
 /// keeps its new gₖ only once its update is accepted.
+///
+/// [`ClientRule::feddyn`](crate::ClientRule::feddyn) takes a client through these steps, with a quantiser too.
 ///
 /// ```
 /// use fedkern::*;
@@ -49,7 +51,7 @@ impl FedDyn {
         Ok(Self { alpha })
     }
 
-    /// α.
+    /// The strength of its regularisation, α.
     pub const fn alpha(&self) -> f32 {
         self.alpha
     }
@@ -57,13 +59,15 @@ impl FedDyn {
     /// Readies a trainer whose weights are θ and whose correction vector is gₖ.
     pub fn before_training(&self, trainer: &mut Trainer) -> Result<()> {
         trainer.set_correction_scale(self.alpha)?;
-        let (simd, (model, state)) = (trainer.simd(), trainer.weights_and_offset());
+        let simd = trainer.simd();
+        let (model, state) = trainer.weights_and_offset();
         self.correction(simd, model, state).map(drop)
     }
 
     /// Turns the trainer's correction vector into the new gₖ, for the weights as they stand.
     pub fn after_training(&self, trainer: &mut Trainer) -> Result<()> {
-        let (simd, (weights, offset)) = (trainer.simd(), trainer.weights_and_offset());
+        let simd = trainer.simd();
+        let (weights, offset) = trainer.weights_and_offset();
         self.next_state(simd, weights, offset)
     }
 
@@ -76,36 +80,6 @@ impl FedDyn {
     /// Turns the correction's offset into the new gₖ, for the `weights` that the server gets.
     pub fn next_state(&self, simd: Simd, weights: &[f32], offset: &mut [f32]) -> Result<()> {
         add_multiple(simd, offset, -self.alpha, weights)
-    }
-
-    /// [`correction`](Self::correction) from a gₖ that stays as it is, in one pass.
-    #[doc(hidden)] // For the runtime.
-    pub fn write_correction(
-        &self,
-        simd: Simd,
-        model: &[f32],
-        state: &[f32],
-        offset: &mut [f32],
-    ) -> Result<()> {
-        combine(
-            simd,
-            offset,
-            [model, state],
-            #[inline(always)]
-            |fpu, _, [theta, g]| plus_multiple(fpu, g, self.alpha, theta),
-        )
-    }
-
-    /// [`correction`](Self::correction) and then [`next_state`](Self::next_state), in one pass.
-    #[doc(hidden)] // For the runtime.
-    pub fn advance_state(&self, simd: Simd, model: &[f32], weights: &[f32], state: &mut [f32]) -> Result<()> {
-        combine(
-            simd,
-            state,
-            [model, weights],
-            #[inline(always)]
-            |fpu, g, [theta, w]| plus_multiple(fpu, plus_multiple(fpu, g, self.alpha, theta), -self.alpha, w),
-        )
     }
 
     /// `h −= (α/m)·ΣΔ`, then `θ += ΣΔ/p − h/α`, for p updates of weight 1 and m `clients` that hold data.
@@ -125,9 +99,11 @@ impl FedDyn {
             return Ok(());
         }
         in_standard_mode(|| {
-            let (alpha, simd) = (f64::from(self.alpha), updates.simd());
-            let (per_client, per_update, per_alpha) =
-                (alpha / clients as f64, 1.0 / updates.count() as f64, 1.0 / alpha);
+            let simd = updates.simd();
+            let alpha = f64::from(self.alpha);
+            let per_client = alpha / clients as f64;
+            let per_update = 1.0 / updates.count() as f64;
+            let per_alpha = 1.0 / alpha;
             let next = |theta: f32, h: f32, total: f64| {
                 let h = (f64::from(h) - per_client * total) as f32;
                 let theta = (f64::from(theta) + (total * per_update - f64::from(h) * per_alpha)) as f32;
@@ -151,26 +127,5 @@ impl FedDyn {
                 },
             )
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::noise;
-
-    #[test]
-    fn one_pass_gives_the_bits_of_a_devices_steps() {
-        let (rule, [model, weights, state]) =
-            (FedDyn::new(0.3).unwrap(), [1, 2, 3].map(|seed| noise(seed, 77)));
-        for simd in Simd::available() {
-            let (mut stepwise, mut offset, mut next) = (state.clone(), noise(4, 77), state.clone());
-            rule.correction(simd, &model, &mut stepwise).unwrap();
-            rule.write_correction(simd, &model, &state, &mut offset).unwrap();
-            assert_eq!(offset, stepwise);
-            rule.next_state(simd, &weights, &mut stepwise).unwrap();
-            rule.advance_state(simd, &model, &weights, &mut next).unwrap();
-            assert_eq!(next, stepwise);
-        }
     }
 }

@@ -22,13 +22,13 @@ pub struct FedProx {
 }
 
 impl FedProx {
-    /// FedProx with that pull towards θ. With 0 it is FedAvg.
+    /// FedProx with that weight on the distance from θ. With 0 it is FedAvg.
     pub const fn new(mu: f32) -> Result<Self> {
         check!(Error::check_not_negative("mu", mu));
         Ok(Self { mu })
     }
 
-    /// μ.
+    /// The weight of the distance from θ, μ.
     pub const fn mu(&self) -> f32 {
         self.mu
     }
@@ -36,7 +36,8 @@ impl FedProx {
     /// Readies a trainer whose weights are θ.
     pub fn before_training(&self, trainer: &mut Trainer) -> Result<()> {
         trainer.set_correction_scale(self.mu)?;
-        let (simd, (model, offset)) = (trainer.simd(), trainer.weights_and_offset());
+        let simd = trainer.simd();
+        let (model, offset) = trainer.weights_and_offset();
         self.correction(simd, model, offset).map(drop)
     }
 

@@ -9,8 +9,10 @@ mod feddyn;
 mod fedprox;
 mod members;
 mod quantizer;
+mod rule;
 mod scaffold;
 mod server;
+mod upload;
 
 pub use columns::SortKeys;
 pub use exact_sum::ExactSum;
@@ -19,10 +21,12 @@ pub use feddyn::FedDyn;
 pub use fedprox::FedProx;
 pub use members::change_members;
 pub use quantizer::{Packer, Quantizer, ReadUpdate};
+pub use rule::{ClientRule, Distance, RuleKind};
 pub use scaffold::Scaffold;
 pub use server::TrimmedMean;
+pub use upload::{RoundStart, StartSlices, StartVector, Upload, float_bytes, upload_len};
 
-use crate::math::fpu::{Arithmetic, Fpu};
+use crate::math::fpu::Arithmetic;
 use crate::math::in_standard_mode;
 use crate::{Error, Result, Simd};
 
@@ -68,36 +72,8 @@ fn add_multiple(simd: Simd, vector: &mut [f32], factor: f32, other: &[f32]) -> R
             #[inline(always)]
             |fpu| {
                 for (value, &other) in vector.iter_mut().zip(other) {
-                    *value = plus_multiple(fpu, *value, factor, other);
-                }
-            },
-        )
-    });
-    Ok(())
-}
-
-#[inline(always)]
-fn plus_multiple(fpu: Fpu, value: f32, factor: f32, other: f32) -> f32 {
-    // In the standard rounding mode, adding zero turns −0 into +0.
-    fpu.fma(factor, other, value) + 0.0
-}
-
-/// Replaces each element of `vector` by the `rule` of it and its counterparts in two others.
-#[inline(always)]
-fn combine(
-    simd: Simd,
-    vector: &mut [f32],
-    [first, second]: [&[f32]; 2],
-    rule: impl Fn(Fpu, f32, [f32; 2]) -> f32,
-) -> Result<()> {
-    Error::check_length("elements of a client's state", first.len(), vector.len())?;
-    Error::check_length("elements of a client's state", first.len(), second.len())?;
-    in_standard_mode(|| {
-        simd.vectorize(
-            #[inline(always)]
-            move |fpu| {
-                for ((value, &first), &second) in vector.iter_mut().zip(first).zip(second) {
-                    *value = rule(fpu, *value, [first, second]);
+                    // In the standard rounding mode, adding zero turns −0 into +0.
+                    *value = fpu.fma(factor, other, *value) + 0.0;
                 }
             },
         )

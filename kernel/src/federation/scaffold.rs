@@ -26,7 +26,7 @@ use crate::{Correction, Error, Result, Simd, fedavg};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scaffold {
-    /// K·lr.
+    /// The steps times the learning rate.
     distance: f32,
 }
 

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Digest, Model};
+use super::{Digest, Model, Node};
 use crate::layer::{Kind, Op};
 use crate::math::fpu::Fpu;
 use crate::math::in_standard_mode;
@@ -84,6 +84,21 @@ impl<'a> Model<'a> {
         Ok(digest.finish())
     }
 
+    /// Where each tensor starts that a trainer keeps transposed, and its canonical rows and columns. All else lies in
+    /// a trainer's working order as it does in the canonical one.
+    #[doc(hidden)] // For the simulator, which keeps whole rounds in that order.
+    pub fn transposed_tensors(&self) -> impl Iterator<Item = (usize, [usize; 2])> + use<'a> {
+        let model = self.working_copy();
+        let nodes = model.steps().map(|(_, node)| node).filter(move |node| model.is_transposed(node));
+        nodes.map(move |node| (model.parameter_range(node).start, [node.output.len(), node.input.len()]))
+    }
+
+    /// Whether a node is a linear layer whose weights lie with their inputs first.
+    #[inline(always)]
+    pub(super) fn is_transposed(&self, node: &Node) -> bool {
+        self.input_major && !node.frozen && matches!(node.kind, Kind::Op(Op::Linear(_)))
+    }
+
     /// Copies the canonical elements `offset..` out of a vector that lies as this model's weights do.
     pub(crate) fn read_canonical(&self, simd: Simd, vector: &[f32], offset: usize, mut out: &mut [f32]) {
         self.in_canonical_order(
@@ -121,7 +136,7 @@ impl<'a> Model<'a> {
         for (_, node) in self.steps().filter(|(_, node)| !node.frozen) {
             let Range { start, end } = self.parameter_range(node);
             let end = end.min(wanted.end);
-            if self.input_major && matches!(node.kind, Kind::Op(Op::Linear(_))) {
+            if self.is_transposed(node) {
                 let (inputs, out) = (node.input.shape.len(), node.output.shape.len());
                 let end = end.min(start + inputs * out);
                 // The rest of a row, then whole rows, then the start of one.

@@ -73,6 +73,10 @@ impl Batches {
         next.len = self.size.min(self.used - next.first);
     }
 
+    pub(super) fn turn(&self) -> Turn {
+        self.next.turn
+    }
+
     pub(super) fn client_rows(&self) -> usize {
         self.rows as usize
     }

@@ -39,7 +39,7 @@ pub struct Trainer<'a> {
     training: Training,
     simd: Simd,
     arena: Arena<'a>,
-    pull: f32,
+    correction_scale: f32,
     has_dropout: bool,
     /// At the round's rate.
     optimizer: Optimizer,
@@ -69,17 +69,16 @@ impl<'a> Trainer<'a> {
         model.check()?;
         training.check()?;
         let arena = Arena::carve(&model, &training, arena)?;
-        let (model, optimizer, losses) = (model.working_copy(), training.optimizer, LossSum::default());
         Ok(Self {
-            model,
+            model: model.working_copy(),
             training,
             simd,
             arena,
-            pull: 0.0,
+            correction_scale: 0.0,
             has_dropout: model.has_dropout(),
-            optimizer,
+            optimizer: training.optimizer,
             batches: None,
-            losses,
+            losses: LossSum::default(),
         })
     }
 
@@ -144,7 +143,7 @@ impl<'a> Trainer<'a> {
         if !self.training.corrected {
             return Err(Error::Order { rule: "a correction needs a training that is `corrected`" });
         }
-        self.pull = scale;
+        self.correction_scale = scale;
         Ok(())
     }
 
@@ -217,6 +216,34 @@ impl<'a> Trainer<'a> {
     /// [`Model::predict`] with the weights as they stand, in the arena's own workspace, between steps.
     pub fn predict(&mut self, inputs: &[f32], outputs: &mut [f32]) -> Result<()> {
         self.model.predict(self.simd, self.arena.weights, inputs, outputs, self.arena.workspace)
+    }
+
+    /// A vector as it lies in the arena, in the working order of [`Model::transposed_tensors`].
+    #[doc(hidden)] // For the simulator, which keeps whole rounds in that order.
+    pub fn working(&self, vector: Vector) -> &[f32] {
+        self.arena.vector(vector)
+    }
+
+    /// The same, to write it.
+    #[doc(hidden)]
+    pub fn working_mut(&mut self, vector: Vector) -> &mut [f32] {
+        self.arena.vector_mut(vector)
+    }
+
+    /// Closes a round that has no batch left, and gives its turn and its number of rows.
+    pub(crate) fn end_round(&mut self) -> Result<(Turn, usize)> {
+        let batches = self.round()?;
+        if batches.remaining() > 0 {
+            return Err(Error::Order { rule: "the round has batches left" });
+        }
+        let ended = (batches.turn(), batches.client_rows());
+        self.batches = None;
+        Ok(ended)
+    }
+
+    /// The rate of the latest round.
+    pub(crate) fn learning_rate(&self) -> f32 {
+        self.optimizer.learning_rate()
     }
 
     /// The weights and the correction's offset, for a rule that goes element by element.
@@ -295,7 +322,8 @@ impl Trainer<'_> {
         let work = if self.training.needs_gradient_buffer() {
             WeightWork::Accumulate { weights, gradient }
         } else {
-            let correction = self.training.corrected.then_some(Correction { scale: self.pull, offset });
+            let correction =
+                self.training.corrected.then_some(Correction { scale: self.correction_scale, offset });
             step = Step::begin(&self.optimizer, correction, state);
             WeightWork::Step(&step, Parameters::new(weights, correction, state))
         };
@@ -308,7 +336,8 @@ impl Trainer<'_> {
     fn finish_step(&mut self) -> bool {
         if self.training.needs_gradient_buffer() {
             let Arena { weights, offset, state, gradient, .. } = &mut self.arena;
-            let correction = self.training.corrected.then_some(Correction { scale: self.pull, offset });
+            let correction =
+                self.training.corrected.then_some(Correction { scale: self.correction_scale, offset });
             self.optimizer.step_checked(self.simd, weights, gradient, state, correction);
         }
         self.batches.as_mut().is_some_and(|batches| {

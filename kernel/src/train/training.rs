@@ -150,6 +150,12 @@ impl Training {
         Batches::new(self, turn, rows)
     }
 
+    /// The floats of optimiser state that a client keeps between rounds.
+    #[doc(hidden)] // For the back ends, whose records hold them.
+    pub const fn kept_state_len(&self, parameters: usize) -> usize {
+        if self.keep_state { self.optimizer.state_len(parameters) } else { 0 }
+    }
+
     /// The most rows that are in the arena at once.
     #[doc(hidden)] // For the runtime's memory estimate.
     pub const fn rows_at_once(&self) -> usize {

@@ -33,15 +33,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// The verdict on an update that arrived, from the attempt to accept it. Any other failure is the run's.
-    pub(crate) fn of(attempt: Result<()>) -> Result<Self> {
+    /// The verdict on an update, from the attempt to admit it. A bad one is rejected. Any other failure is the run's.
+    pub(crate) fn of(attempt: Result<Self>) -> Result<Self> {
         use fedkern::Error::{BadState, BadUpdate};
         match attempt {
-            Ok(()) => Ok(Self::Accepted),
             Err(Error::Kernel(cause @ (BadUpdate { .. } | BadState { .. }))) => {
                 Ok(Self::Rejected(cause.to_string()))
             }
-            Err(error) => Err(error),
+            other => other,
         }
     }
 }

@@ -2,52 +2,76 @@
 
 use std::sync::{Arc, Mutex};
 
-use fedkern::Training;
-use fedkern::link::wire::{Field, Fields, StateSource};
+use fedkern::backend::{RuleKind, upload_len};
+use fedkern::link::wire::{Field, Fields};
+use fedkern::{ClientRule, Training};
 
-use crate::base::Result;
+use super::{Call, Hub, Mirror, Upload};
 use crate::base::sync::lock;
-use crate::fleet::{Call, Hub, Mirror, Upload};
+use crate::base::{Error, Options, Outcome, Result, Verdict};
 use crate::model::learner::{Learner, Rows, Score};
-use crate::round::algorithm::{Update, Updates};
+use crate::round::algorithm::{Algorithm, Update, Updates};
 use crate::round::checkpoint::{Manifest, Record};
-use crate::round::{Backend, ClientStore, Cpu, Members, Outcome, Round, Verdict};
-
-/// A fleet, and what it is told.
-pub(crate) struct Remote {
-    pub hub: Arc<Mutex<Hub>>,
-    /// The fields that are the same in every round's offer.
-    pub settings: Fields,
-    pub source: StateSource,
-    pub training: Training,
-}
+use crate::round::{Backend, ClientStore, Cpu, Federation, Members, RecordLayout, Round};
 
 pub(super) struct Devices {
-    pub remote: Remote,
-    pub cpu: Cpu,
+    hub: Arc<Mutex<Hub>>,
+    rule: ClientRule,
+    training: Training,
+    cpu: Cpu,
 }
 
-/// Works out each client's state from its updates, as the device does.
-struct RoundMirror<'a> {
-    round: &'a Round<'a>,
-    source: StateSource,
-    updates: &'a mut Updates,
-    weights: Vec<f32>,
+/// What devices do for an algorithm, if they can do its clients' part at all.
+pub(super) fn device_rule(algorithm: &dyn Algorithm, parameters: usize) -> Result<ClientRule> {
+    let has_state = algorithm.client_state_len(parameters) > 0;
+    let rule = match (algorithm.client_rule(), algorithm.correction_scale()) {
+        (Some(rule), _) if rule.kind() != RuleKind::Scaffold => return Ok(rule),
+        // The coordinator keeps the state, and sends the whole correction.
+        (_, Some(0.0)) => Some(ClientRule::of(RuleKind::Sent(0.0))),
+        (_, None) if !has_state => Some(ClientRule::FEDAVG),
+        _ => None,
+    };
+    rule.ok_or_else(|| {
+        let name = algorithm.name();
+        let reason = format!("devices cannot follow {name}, whose `client_rule` is none of theirs");
+        Error::setting("algorithm.name", reason)
+    })
+}
+
+impl Devices {
+    /// They are told to train with those settings.
+    pub fn new(
+        hub: Arc<Mutex<Hub>>,
+        training: Training,
+        federation: &Federation,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut rule = device_rule(&*federation.algorithm, federation.learner.parameters())?;
+        if let Some(quantizer) = federation.quantizer {
+            rule = rule.quantized(quantizer.levels(), quantizer.bucket());
+        }
+        Ok(Self { hub, rule, training, cpu: Cpu::new(options)? })
+    }
 }
 
 impl Backend for Devices {
+    /// Devices never send their optimisers' state.
+    fn record_layout(&self, federation: &Federation) -> RecordLayout {
+        RecordLayout { optimizer_len: 0, ..federation.record_layout() }
+    }
+
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
-        let (Remote { hub, settings, source, training }, server) = (&self.remote, &round.server);
-        let (parameters, quantizer) = (server.model.len(), round.federation.quantizer);
+        let Round { federation, server, .. } = round;
+        let settings = Fields::EMPTY.with(Field::Seed, federation.seed).with_rule(&self.rule)?;
         let call = Call {
             round: server.round,
-            settings: settings.clone().with_training(training, server.round),
+            settings: settings.with_training(&self.training, server.round),
             model: server.model,
             cohort,
-            payload_len: quantizer.map_or(4 * parameters, |quantizer| quantizer.packed_len(parameters)),
+            payload_len: upload_len(federation.quantizer, server.model.len()),
         };
-        lock(hub)
-            .run(call, &mut RoundMirror { round, source: *source, updates, weights: vec![0.0; parameters] })
+        let weights = vec![0.0; server.model.len()];
+        lock(&self.hub).run(call, &mut RoundMirror { round, rule: self.rule, updates, weights })
     }
 
     fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
@@ -55,31 +79,41 @@ impl Backend for Devices {
     }
 
     fn members_before(&mut self) -> Result<Option<Members>> {
-        lock(&self.remote.hub).gather().map(Some)
+        lock(&self.hub).gather().map(Some)
     }
 
     fn members_after(&mut self, outcomes: &[Outcome]) -> Option<Members> {
-        Some(lock(&self.remote.hub).newcomers(outcomes))
+        Some(lock(&self.hub).newcomers(outcomes))
     }
 
     fn restore(&mut self, manifest: &mut Manifest) -> Result<()> {
-        lock(&self.remote.hub).restore(manifest)
+        lock(&self.hub).restore(manifest)
     }
 
     fn save(&mut self, store: &mut ClientStore, manifest: &mut Manifest) -> Result<Vec<Record>> {
-        lock(&self.remote.hub).save(manifest)?;
+        lock(&self.hub).save(manifest)?;
         store.save()
     }
 }
 
+/// Works out each client's state from its updates, as the device does.
+struct RoundMirror<'a> {
+    round: &'a Round<'a>,
+    rule: ClientRule,
+    updates: &'a mut Updates,
+    weights: Vec<f32>,
+}
+
 impl Mirror for RoundMirror<'_> {
     fn state(&mut self, client: u32) -> Result<Vec<f32>> {
-        let store = self.round.store;
-        let mut state = store.get(client)?.unwrap_or_else(|| vec![0.0; store.record_len()]);
-        if self.source == StateSource::Fetched {
-            self.round.federation.algorithm.correction(&self.round.server, &state.clone(), &mut state)?;
+        let Round { federation, server, store, .. } = self.round;
+        let state = store.get(client)?.unwrap_or_else(|| vec![0.0; store.layout().len()]);
+        if !matches!(self.rule.kind(), RuleKind::Sent(_)) {
+            return Ok(state);
         }
-        Ok(state)
+        let mut correction = vec![0.0; server.model.len()];
+        federation.algorithm.correction(server, &state, &mut correction)?;
+        Ok(correction)
     }
 
     fn add(&mut self, client: u32, upload: &Upload) -> Result<Verdict> {
@@ -93,11 +127,15 @@ impl Mirror for RoundMirror<'_> {
             self.weights.iter_mut().zip(floats).for_each(|(weight, float)| *weight = float);
         }
         let fields = upload.message.fields();
-        let (rows, steps) = (fields.count(Field::Rows), fields[Field::Steps]);
-        let update = Update { client, rows, steps, weights: &self.weights };
+        let update = Update {
+            client,
+            rows: fields.count(Field::Rows),
+            steps: fields[Field::Steps],
+            weights: &self.weights,
+        };
         Verdict::of(store.update(client, |record| {
-            federation.algorithm.accept(server, &update, self.updates)?;
-            federation.algorithm.next_state(server, &update, record)
+            self.round.follow(&update, &[], record, self.updates)?;
+            Ok(Verdict::Accepted)
         }))
     }
 }

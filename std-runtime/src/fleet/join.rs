@@ -38,7 +38,7 @@ impl<'a> Join<'a> {
         id: Option<DeviceId>,
         state: Option<&Path>,
     ) -> Result<Self> {
-        super::serve::state_source(setup.experiment())?;
+        super::serve::check_algorithm(setup.experiment())?;
         if let Some(client) =
             client.filter(|&client| !setup.clients().holders().any(|other| other == client as usize))
         {

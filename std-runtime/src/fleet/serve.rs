@@ -5,20 +5,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fedkern::link::wire::{Field, Fields, StateSource};
-
-use super::backend::{Devices, Remote};
+use super::backend::Devices;
 use super::coordinator::Coordinator;
 use super::id::unique_number;
 use super::roster::Roster;
 use super::setup::{check_clients, check_model};
 use super::{Hub, Notes, Rules, Transport};
 use crate::base::sync::lock;
-use crate::base::{Error, Options, Result};
+use crate::base::{Error, Result};
 use crate::experiment::{AlgorithmName, Experiment, Setup};
 use crate::folder::{Metrics, Summary};
 use crate::model::SavedModel;
-use crate::round::RoundReport;
+use crate::round::{RoundReport, Simulation, SimulationBuilder};
 use crate::run::Run;
 
 /// A [`Run`] whose clients are devices: what `fedkern serve` does.
@@ -53,9 +51,23 @@ impl<'a> Serve<'a> {
         notes: Notes,
         folder: Option<&Path>,
     ) -> Result<Self> {
-        Self::start(setup, rules, transport, notes, unique_number(), |simulation| {
-            Run::new(setup, simulation, folder)
-        })
+        Self::new_with(setup, setup.simulation()?, rules, transport, notes, folder)
+    }
+
+    /// The same for the parts of a simulation, from [`Setup::simulation`], such as an algorithm of your own.
+    ///
+    /// Devices can follow one that has a [`client_rule`](crate::algorithm::Algorithm::client_rule), one whose clients
+    /// have neither state nor correction, and one whose correction has a scale of 0.
+    pub fn new_with(
+        setup: &'a Setup,
+        parts: SimulationBuilder,
+        rules: Rules,
+        transport: Box<dyn Transport>,
+        notes: Notes,
+        folder: Option<&Path>,
+    ) -> Result<Self> {
+        let open = |simulation| Run::new(setup, simulation, folder);
+        Self::start(setup, parts, rules, transport, notes, unique_number(), open)
     }
 
     /// As [`Run::resume`].
@@ -66,22 +78,34 @@ impl<'a> Serve<'a> {
         notes: Notes,
         folder: impl AsRef<Path>,
     ) -> Result<Self> {
-        let folder = folder.as_ref();
-        let open = |simulation| Run::resume(setup, simulation, folder, None);
-        Self::start(setup, rules, transport, notes, unique_number(), open)
+        Self::resume_with(setup, setup.simulation()?, rules, transport, notes, folder)
+    }
+
+    /// Resumes what [`new_with`](Self::new_with) started.
+    pub fn resume_with(
+        setup: &'a Setup,
+        parts: SimulationBuilder,
+        rules: Rules,
+        transport: Box<dyn Transport>,
+        notes: Notes,
+        folder: impl AsRef<Path>,
+    ) -> Result<Self> {
+        let open = |simulation| Run::resume(setup, simulation, folder.as_ref(), None);
+        Self::start(setup, parts, rules, transport, notes, unique_number(), open)
     }
 
     /// Refuses what [`new`](Self::new) would refuse in an experiment or its rules, before any transport is opened.
     pub fn check(setup: &Setup, rules: &Rules) -> Result<()> {
-        state_source(setup.experiment())?;
-        let (seats, wait_for) = (seats(setup), rules.wait_for.unwrap_or(1));
+        check_algorithm(setup.experiment())?;
+        let numbers = client_numbers(setup);
+        let wait_for = rules.wait_for.unwrap_or(1);
         check_clients(setup.clients().len())?;
         check_model(&setup.network().model())?;
-        let most = rules.most_devices(seats.len());
+        let most = rules.most_devices(numbers.len());
         if most == 0 {
             return Err(Error::fleet("the list of devices has none that has not retired"));
         }
-        let whose = if most < seats.len() { "listed devices" } else { "clients of the experiment" };
+        let whose = if most < numbers.len() { "listed devices" } else { "clients of the experiment" };
         for (what, count, least) in [("devices to wait for", wait_for, 1), ("answers", rules.min_answers, 0)]
         {
             if !(least..=most).contains(&count) {
@@ -90,40 +114,38 @@ impl<'a> Serve<'a> {
                 )));
             }
         }
-        Roster::new(&seats, rules.devices.clone()).map(drop)
+        Roster::new(&numbers, rules.devices.clone()).map(drop)
     }
 
     /// A checkpoint's own number for the run replaces `run_id`.
     pub(super) fn start(
         setup: &'a Setup,
+        mut parts: SimulationBuilder,
         rules: Rules,
         transport: Box<dyn Transport>,
         notes: Notes,
         run_id: u64,
-        open: impl FnOnce(crate::round::Simulation) -> Result<Run<'a>>,
+        open: impl FnOnce(Simulation) -> Result<Run<'a>>,
     ) -> Result<Self> {
         Self::check(setup, &rules)?;
-        let (experiment, seats) = (setup.experiment(), seats(setup));
-        let roster = Roster::new(&seats, rules.devices.clone())?;
-        let wait_for = rules.wait_for.unwrap_or(rules.most_devices(seats.len()));
-        let options = Options { state_memory: rules.state_memory, ..Options::default() };
+        let numbers = client_numbers(setup);
+        let roster = Roster::new(&numbers, rules.devices.clone())?;
+        let wait_for = rules.wait_for.unwrap_or(rules.most_devices(numbers.len()));
+        parts.options.state_memory = rules.state_memory.or(parts.options.state_memory);
         let coordinator = Coordinator::new(run_id, setup.fingerprint(), roster, rules);
         let hub = Arc::new(Mutex::new(Hub::new(coordinator, transport, wait_for, notes)));
 
-        let (source, quantizer) = (state_source(experiment)?, experiment.quantizer()?);
-        let settings = Fields::EMPTY
-            .with(Field::Seed, experiment.seed)
-            .with(Field::Pull, setup.algorithm().correction_scale().unwrap_or(0.0).to_bits())
-            .with(Field::State, source as u8)
-            .with(Field::Levels, quantizer.map_or(0, |quantizer| quantizer.levels()))
-            .with(Field::Bucket, quantizer.map_or(0, |quantizer| quantizer.bucket() as u64));
-        let remote = Remote { hub: hub.clone(), settings, source, training: experiment.training()? };
-        let devices = Box::new(Devices { remote, cpu: crate::round::Cpu::new(&options)? });
-        let simulation = setup.simulation()?.options(options).build_remote(
-            devices,
-            seats,
-            experiment.clients.per_round,
-        )?;
+        // A coordinator may hold no rows, so its setup cannot tell who is there to be drawn.
+        let federation = &mut parts.federation;
+        let asked = setup.experiment().clients.per_round;
+        if federation.per_round == 0 {
+            federation.per_round = asked.unwrap_or(numbers.len());
+        }
+        federation.holders = numbers;
+        let training = setup.experiment().training()?;
+        let simulation = parts.build_on(|federation, options| {
+            Ok(Box::new(Devices::new(hub.clone(), training, federation, options)?))
+        })?;
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })
@@ -164,23 +186,20 @@ impl std::fmt::Debug for Serve<'_> {
 }
 
 /// The numbers that devices can get: those of the simulator's clients.
-fn seats(setup: &Setup) -> Vec<u32> {
-    let (clients, has_rows) = (setup.clients(), setup.data().train.len() > 0);
+fn client_numbers(setup: &Setup) -> Vec<u32> {
+    let clients = setup.clients();
+    let has_rows = setup.data().train.len() > 0;
     (0..clients.len())
         .filter(|&client| !has_rows || !clients.rows(client).is_empty())
         .map(|client| client as u32)
         .collect()
 }
 
-pub(super) fn state_source(experiment: &Experiment) -> Result<StateSource> {
+pub(super) fn check_algorithm(experiment: &Experiment) -> Result<()> {
     let refused = match experiment.algorithm.name {
-        AlgorithmName::FedDyn => return Ok(StateSource::Cached),
-        AlgorithmName::Scaffold => return Ok(StateSource::Fetched),
-        AlgorithmName::FedAvg | AlgorithmName::FedProx | AlgorithmName::FedPaq => {
-            return Ok(StateSource::Zero);
-        }
         AlgorithmName::Gossip => "gossip",
         AlgorithmName::Central => "central",
+        _ => return Ok(()),
     };
     let reason = format!("a fleet runs feddyn, fedavg, fedprox, scaffold or fedpaq, not {refused}");
     Err(Error::setting("algorithm.name", reason))

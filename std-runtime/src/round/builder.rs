@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use fedkern::Quantizer;
 
-use super::backend::Backend;
-use super::cpu::Cpu;
-use super::prefix::KeptPrefix;
-use super::{ClientStore, Federation, Simulation};
-use crate::base::{Device, Error, Options, Result};
+use super::{Backend, ClientStore, Federation, Simulation, backend};
+use crate::base::{Error, Options, Result};
 use crate::data::Dataset;
 use crate::data::partition::Clients;
 use crate::model::learner::Learner;
@@ -40,9 +37,9 @@ use crate::round::memory::budget_outside_a_run;
 /// # Ok::<(), fedkern_runtime::Error>(())
 /// ```
 pub struct SimulationBuilder {
-    federation: Federation,
+    pub(crate) federation: Federation,
     start: Vec<f32>,
-    options: Options,
+    pub(crate) options: Options,
 }
 
 impl SimulationBuilder {
@@ -53,14 +50,13 @@ impl SimulationBuilder {
         clients: Arc<Clients>,
     ) -> Self {
         let holders = Vec::from_iter(clients.holders().map(|client| client as u32));
-        let (algorithm, per_round) = (Arc::new(FedAvg), holders.len());
         let federation = Federation {
             learner,
-            algorithm,
+            algorithm: Arc::new(FedAvg),
             data,
             clients,
+            per_round: holders.len(),
             holders,
-            per_round,
             seed: 0,
             quantizer: None,
             dropout: 0.0,
@@ -124,30 +120,21 @@ impl SimulationBuilder {
         Self { options, ..self }
     }
 
-    /// The same round loop, for devices that can take the numbers `seats`.
-    pub(crate) fn build_remote(
-        mut self,
-        backend: Box<dyn Backend>,
-        seats: Vec<u32>,
-        per_round: Option<usize>,
-    ) -> Result<Simulation> {
-        // As in a simulation, a partition may leave fewer clients than a round asks for.
-        let fits = |count: &usize| *count <= self.federation.clients.len();
-        self.federation.per_round =
-            per_round.filter(|count| *count <= seats.len() || !fits(count)).unwrap_or(seats.len());
-        self.federation.holders = seats;
-        let mut simulation = self.build()?;
-        // Devices never send their optimisers' state, so a record has no room for it.
-        let Federation { algorithm, clients, .. } = &simulation.federation;
-        simulation.store =
-            ClientStore::new(algorithm.client_state_len(simulation.model.len()), clients.len());
-        simulation.backend = backend;
-        Ok(simulation)
-    }
-
     /// The simulation, before its first round.
     pub fn build(self) -> Result<Simulation> {
-        let Self { federation, start: model, options } = self;
+        self.build_on(backend::for_device)
+    }
+
+    /// The same, on the back end that `open` gives once the parts are known to fit.
+    pub(crate) fn build_on(
+        self,
+        open: impl FnOnce(&Federation, &Options) -> Result<Box<dyn Backend>>,
+    ) -> Result<Simulation> {
+        let Self { mut federation, start: model, options } = self;
+        if let Some(rule) = federation.algorithm.client_rule() {
+            rule.check_settings()?;
+            federation.quantizer = federation.quantizer.or(rule.quantizer()?);
+        }
         let Federation { learner, algorithm, holders, per_round, dropout, .. } = &federation;
         let parameters = learner.parameters();
         Error::check_shape("the starting weights", &[parameters], &[model.len()])?;
@@ -159,18 +146,13 @@ impl SimulationBuilder {
         if !(0.0..=1.0).contains(dropout) {
             return Err(Error::setting("clients.dropout", format!("must be from 0 to 1, not {dropout}")));
         }
-        let (training, clients) = (*learner.training(), federation.clients.len());
+        let training = *learner.training();
+        let clients = federation.clients.len();
         algorithm.check(&Conditions { training, quantizer: federation.quantizer, parameters, clients })?;
-        let backend: Box<dyn Backend> = match options.device {
-            Device::Cpu => Box::new(Cpu::new(&options)?.with_prefix(KeptPrefix::new(&federation)?)),
-            #[cfg(feature = "cuda")]
-            Device::Cuda(ordinal) => Box::new(super::cuda::Cuda::new(&federation, ordinal)?),
-            #[cfg(not(feature = "cuda"))]
-            Device::Cuda(ordinal) => return Err(Error::without_cuda(ordinal)),
-        };
+        let backend = open(&federation, &options)?;
         let mut simulation = Simulation {
             server_state: vec![0.0; algorithm.server_state_len(parameters)],
-            store: ClientStore::new(federation.record_len(), clients),
+            store: ClientStore::new(backend.record_layout(&federation), clients),
             updates: Updates::new(&options, parameters),
             next: Default::default(),
             federation,

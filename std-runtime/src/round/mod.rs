@@ -1,17 +1,17 @@
-//! The round loop: choose clients, train them, aggregate, evaluate.
+//! The round loop. It reads the same on every back end, and names none:
+//!
+//! ```text
+//! choose a cohort → each client: begin, steps, finish → admit → the server's step
+//! ```
 
-mod ahead;
 pub mod algorithm;
 mod backend;
 mod builder;
 pub(crate) mod checkpoint;
 mod cost;
-mod cpu;
-#[cfg(feature = "cuda")]
-mod cuda;
 pub(crate) mod memory;
 mod nodes;
-mod prefix;
+mod record;
 mod state;
 mod store;
 mod turn;
@@ -19,13 +19,13 @@ mod turn;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use backend::{Backend, Members};
+pub(crate) use backend::{Backend, Cpu, Members};
 pub use builder::SimulationBuilder;
 pub use cost::Cost;
-pub(crate) use cpu::Cpu;
 use fedkern::{Purpose, Quantizer, Stream};
 pub use nodes::NodeScore;
 use nodes::NodeStart;
+pub(crate) use record::RecordLayout;
 pub(crate) use store::ClientStore;
 pub(crate) use turn::Round;
 
@@ -76,8 +76,8 @@ pub(crate) struct Federation {
     pub(crate) clients: Arc<Clients>,
     /// The clients that hold rows, in order.
     pub(crate) holders: Vec<u32>,
-    per_round: usize,
-    seed: u64,
+    pub(crate) per_round: usize,
+    pub(crate) seed: u64,
     pub(crate) quantizer: Option<Quantizer>,
     dropout: f64,
     cost: Cost,
@@ -85,9 +85,13 @@ pub(crate) struct Federation {
 }
 
 impl Federation {
-    /// A client's record is the algorithm's state, and then the optimiser's.
-    fn record_len(&self) -> usize {
-        self.algorithm.client_state_len(self.learner.parameters()) + self.learner.kept_state_len()
+    /// What a client keeps between rounds, in canonical order.
+    pub(crate) fn record_layout(&self) -> RecordLayout {
+        RecordLayout {
+            algorithm_len: self.algorithm.client_state_len(self.learner.parameters()),
+            optimizer_len: self.learner.kept_state_len(),
+            ..RecordLayout::default()
+        }
     }
 
     fn rows(&self, client: u32) -> Rows<'_> {
@@ -116,7 +120,7 @@ impl Simulation {
         &self.options
     }
 
-    /// θ, the server's trained parameters. In gossip it is the mean of the nodes' models.
+    /// The server's trained parameters, θ. In gossip it is the mean of the nodes' models.
     pub fn weights(&self) -> &[f32] {
         &self.model
     }
@@ -189,7 +193,8 @@ impl Simulation {
         self.check_cohort(cohort)?;
         self.check_rate(self.round + 1)?;
         let meeting = self.meet()?;
-        let (number, parameters) = (self.round + 1, self.model.len());
+        let number = self.round + 1;
+        let parameters = self.model.len();
         let mut outcomes = self.train(number, cohort, dropout)?;
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 

@@ -34,7 +34,8 @@ impl Simulation {
         let nodes = if self.is_gossip() { self.federation.holders.clone() } else { Vec::new() };
         self.backend.write_back(&self.store)?;
         let score = |client| {
-            let (model, learner) = (self.node_model(client)?, &*self.federation.learner);
+            let model = self.node_model(client)?;
+            let learner = &*self.federation.learner;
             let train = self.backend.evaluate(learner, &model, self.federation.rows(client))?;
             let test =
                 test.map(|test| self.backend.evaluate(learner, &model, Rows::all(test))).transpose()?;
@@ -70,12 +71,12 @@ impl Simulation {
         self.backend.write_back(&self.store)?;
         if self.round == 0 {
             for &node in &self.federation.holders {
-                self.set_node_model(node, &self.node_model(node)?)?;
+                self.store.set(node, &self.node_model(node)?)?;
             }
         }
         if members.len() > 1 {
             let mean = self.mean_of(&members)?;
-            members.iter().try_for_each(|&node| self.set_node_model(node, &mean))?;
+            members.iter().try_for_each(|&node| self.store.set(node, &mean))?;
         }
         Ok(members)
     }
@@ -84,7 +85,8 @@ impl Simulation {
     pub(super) fn finish_gossip(&mut self, report: &mut RoundReport) -> Result<()> {
         // Each neighbour sends its model to the node that called it, and gets the mean back.
         let bytes = (report.meeting.len() as u64 - 1) * Traffic::of_model(self.model.len()).up;
-        (report.bytes_up, report.bytes_down) = (bytes, bytes);
+        report.bytes_up = bytes;
+        report.bytes_down = bytes;
         for &node in &self.federation.holders {
             let place = report.outcomes.binary_search_by_key(&node, |outcome| outcome.client);
             if !place.is_ok_and(|place| report.outcomes[place].verdict == Verdict::Accepted) {
@@ -124,12 +126,5 @@ impl Simulation {
         };
         model.truncate(self.model.len());
         Ok(model)
-    }
-
-    fn set_node_model(&self, node: u32, model: &[f32]) -> Result<()> {
-        self.store.update(node, |record| {
-            record[..model.len()].copy_from_slice(model);
-            Ok(())
-        })
     }
 }

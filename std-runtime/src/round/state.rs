@@ -42,7 +42,7 @@ impl Simulation {
 
     /// The floats in each client's record.
     pub(crate) fn record_len(&self) -> usize {
-        self.store.record_len()
+        self.store.layout().len()
     }
 
     /// The number of clients that can train. A coordinator may hold none of their rows.
@@ -64,14 +64,16 @@ impl Simulation {
     }
 
     fn restore(&mut self, manifest: &mut Manifest) -> Result<Vec<Record>> {
-        let (then, now) = (manifest.take_json::<Progress>("simulation")?, self.progress());
+        let then: Progress = manifest.take_json("simulation")?;
+        let now = self.progress();
         if (&then.algorithm, then.record_floats) != (&now.algorithm, now.record_floats) {
             return Err(manifest.refusal(format_args!(
                 "it ran {} with {} floats for each client, and this is {} with {}",
                 then.algorithm, then.record_floats, now.algorithm, now.record_floats
             )));
         }
-        (self.round, self.failed_rounds) = (then.round, then.failed_rounds);
+        self.round = then.round;
+        self.failed_rounds = then.failed_rounds;
         manifest.take_floats("model", &mut self.model)?;
         manifest.take_floats("server", &mut self.server_state)?;
         self.backend.restore(manifest)?;

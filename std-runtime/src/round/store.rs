@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use super::RecordLayout;
 use crate::base::sync::lock;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Verdict};
 use crate::round::checkpoint::{Place, Record, RecordFiles};
 
 /// A record for each client that has had an update accepted. Threads may work on different clients at once.
 pub(crate) struct ClientStore {
-    record_len: usize,
+    layout: RecordLayout,
     /// One for each client, unless records are empty.
     entries: Vec<Mutex<Entry>>,
     files: Option<RecordFiles>,
@@ -33,22 +34,33 @@ struct Entry {
 
 impl ClientStore {
     /// One that keeps every record in memory, until it is given files.
-    pub fn new(record_len: usize, clients: usize) -> Self {
-        let entries = (0..if record_len == 0 { 0 } else { clients }).map(|_| Mutex::default()).collect();
-        Self { record_len, entries, files: None, room: u64::MAX.into(), unsaved: 0.into() }
+    pub fn new(layout: RecordLayout, clients: usize) -> Self {
+        let records = if layout.len() == 0 { 0 } else { clients };
+        let entries = (0..records).map(|_| Mutex::default()).collect();
+        Self { layout, entries, files: None, room: u64::MAX.into(), unsaved: 0.into() }
     }
 
-    pub fn record_len(&self) -> usize {
-        self.record_len
+    pub fn layout(&self) -> &RecordLayout {
+        &self.layout
     }
 
+    /// A copy of a client's record, if it has one, in canonical order.
     pub fn get(&self, client: u32) -> Result<Option<Vec<f32>>> {
         let Some(entry) = self.entries.get(client as usize).map(lock) else { return Ok(None) };
         Ok(match &entry.memory {
-            Some(record) => Some(record.to_vec()),
-            None if entry.place.is_some() => Some(self.load(client, entry.place)?.into()),
+            Some(record) => Some(self.layout.canonical(record)),
+            None if entry.place.is_some() => Some(self.read(client, entry.place)?),
             None => None,
         })
+    }
+
+    /// Writes over the start of a client's record. The values lie as records in memory do.
+    pub fn set(&self, client: u32, values: &[f32]) -> Result<()> {
+        let write = |record: &mut [f32]| {
+            record[..values.len()].copy_from_slice(values);
+            Ok(Verdict::Accepted)
+        };
+        self.update(client, write).map(drop)
     }
 
     /// Shows `look` a client's record if that is in memory, and else an empty one. Others must wait for it until then.
@@ -57,23 +69,27 @@ impl ClientStore {
         look(entry.as_ref().and_then(|entry| entry.memory.as_deref()).unwrap_or_default())
     }
 
-    /// Lends a client's record to `change`, which must leave it as it was if it fails. A new one is zeros.
-    pub fn update(&self, client: u32, change: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
-        if self.record_len == 0 {
+    /// Lends a client's record to `change`, which must leave it as it was unless it accepts. A new one is zeros.
+    pub fn update(&self, client: u32, change: impl FnOnce(&mut [f32]) -> Result<Verdict>) -> Result<Verdict> {
+        if self.layout.len() == 0 {
             return change(&mut []);
         }
         let entry = &mut *lock(&self.entries[client as usize]);
         if let Some(record) = &mut entry.memory {
-            change(record)?;
-            if entry.place.take().is_some() {
+            let verdict = change(record)?;
+            if verdict == Verdict::Accepted && entry.place.take().is_some() {
                 self.unsaved.fetch_add(1, Relaxed);
             }
-            return Ok(());
+            return Ok(verdict);
         }
         let mut record = self.load(client, entry.place)?;
-        change(&mut record)?;
+        let verdict = change(&mut record)?;
+        if verdict != Verdict::Accepted {
+            return Ok(verdict);
+        }
         match &self.files {
             Some(files) if !self.take_room() => {
+                self.layout.order.leave(&mut record);
                 entry.place = Some(files.write(entry.place.filter(|_| !entry.is_pinned), &record)?);
                 entry.is_pinned = false;
             }
@@ -82,7 +98,7 @@ impl ClientStore {
                 self.unsaved.fetch_add(1, Relaxed);
             }
         }
-        Ok(())
+        Ok(verdict)
     }
 
     /// Gives it the checkpoint's folder, and `budget` bytes of memory. It writes to the file numbered `own`.
@@ -104,10 +120,10 @@ impl ClientStore {
                 format_args!("this run has no state for its client {client}"),
             ));
         }
-        if self.record_len == 0 {
+        if self.layout.len() == 0 {
             return Ok(());
         }
-        self.files = Some(RecordFiles::open(folder, self.record_len, own, saved)?);
+        self.files = Some(RecordFiles::open(folder, self.layout.len(), own, saved)?);
         self.room = (budget / self.record_bytes()).saturating_sub(*self.unsaved.get_mut()).into();
         for &Record { client, place } in saved.iter().filter(|record| owns(record.client)) {
             let memory = Some(self.load(client, Some(place))?).filter(|_| self.take_room());
@@ -119,11 +135,12 @@ impl ClientStore {
     /// Puts every record safely on the disk, and tells where. After a failure it must not be saved again.
     pub fn save(&mut self) -> Result<Vec<Record>> {
         let Some(files) = &self.files else { return Ok(Vec::new()) };
-        let (mut batch, mut records) = (files.batch(), Vec::new());
+        let mut batch = files.batch();
+        let mut records = Vec::new();
         for (client, entry) in (0..).zip(&mut self.entries) {
             let entry = entry.get_mut().unwrap_or_else(PoisonError::into_inner);
             if let (Some(record), None) = (&entry.memory, entry.place) {
-                entry.place = Some(batch.push(record)?);
+                entry.place = Some(batch.push(&self.layout.canonical(record))?);
             }
             entry.is_pinned = true;
             records.extend(entry.place.map(|place| Record { client, place }));
@@ -149,19 +166,28 @@ impl ClientStore {
     }
 
     fn record_bytes(&self) -> u64 {
-        4 * self.record_len as u64
+        4 * self.layout.len() as u64
     }
 
     fn take_room(&self) -> bool {
         self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
     }
 
+    /// The record at that place, or zeros, as it lies in memory.
     fn load(&self, client: u32, place: Option<Place>) -> Result<Box<[f32]>> {
-        let mut record = vec![0.0; self.record_len];
+        let mut record = self.read(client, place)?;
+        if place.is_some() {
+            self.layout.order.enter(&mut record);
+        }
+        Ok(record.into())
+    }
+
+    fn read(&self, client: u32, place: Option<Place>) -> Result<Vec<f32>> {
+        let mut record = vec![0.0; self.layout.len()];
         if let (Some(files), Some(place)) = (&self.files, place) {
             files.read(Record { client, place }, &mut record)?;
         }
-        Ok(record.into())
+        Ok(record)
     }
 }
 
@@ -178,7 +204,8 @@ mod tests {
     const CLIENTS: u32 = 6;
 
     fn open(folder: &Path, in_memory: u64, saved: &[Record]) -> ClientStore {
-        let mut store = ClientStore::new(2, CLIENTS as usize);
+        let mut store =
+            ClientStore::new(RecordLayout { algorithm_len: 2, ..RecordLayout::default() }, CLIENTS as usize);
         store.open(folder, 0, 8 * in_memory, saved, |_| true).unwrap();
         store
     }
@@ -205,7 +232,7 @@ mod tests {
                     1 => (store, now) = (open(folder.path(), in_memory, &saved), then.clone()),
                     2 => prop_assert!(store.update(client, |_| Err(Error::custom("rejected"))).is_err()),
                     _ => {
-                        store.update(client, |record| { change(record); Ok(()) }).unwrap();
+                        store.update(client, |record| { change(record); Ok(Verdict::Accepted) }).unwrap();
                         change(now.entry(client).or_insert(vec![0.0; 2]));
                     }
                 }

@@ -1,13 +1,19 @@
-//! One client's part in a round, around a local update that may run anywhere.
+//! A client's turn, and the server's one way to admit its update.
+//!
+//! ```text
+//! train: begin, steps → finish → admit
+//! ```
 
-use fedkern::{Correction, LossSum, Purpose, Samples, Turn};
+use fedkern::{Correction, ExactSum, LossSum, Purpose, Samples, Turn};
 
-use super::{ClientStore, Federation, Outcome, Verdict};
-use crate::base::Result;
+use super::algorithm::{Broadcast, Update, Updates};
+use super::record::ClientState;
+use super::{ClientStore, Federation};
+use crate::base::{Outcome, Result, Verdict};
 use crate::model::learner::{LocalUpdate, Worker};
-use crate::round::algorithm::{Broadcast, Update, Updates};
 
 /// What every client of a round shares.
+#[derive(Clone, Copy)]
 pub(crate) struct Round<'a> {
     pub federation: &'a Federation,
     pub server: Broadcast<'a>,
@@ -16,108 +22,144 @@ pub(crate) struct Round<'a> {
     pub dropout: f64,
 }
 
-/// A client's vectors while it trains. None of them counts unless its update is accepted.
-#[derive(Default)]
-pub(crate) struct Candidate {
-    pub weights: Vec<f32>,
-    pub offset: Vec<f32>,
-    pub kept_state: Vec<f32>,
+/// One thread's means to take clients' turns, one after another.
+pub(super) trait Client {
+    /// Begins a turn from the client's committed state, and trains on all its batches.
+    fn train(
+        &mut self,
+        round: &Round,
+        turn: Turn,
+        state: ClientState,
+        samples: &mut dyn Samples,
+    ) -> Result<LossSum>;
+
+    /// Finishes that turn, and has the server [admit](Round::admit) its update.
+    fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()>;
 }
 
 impl Round<'_> {
-    pub fn is_corrected(&self) -> bool {
-        self.federation.algorithm.correction_scale().is_some()
-    }
-
-    pub fn turn(&self, client: u32) -> Turn {
+    fn turn(&self, client: u32) -> Turn {
         Turn { seed: self.federation.seed, round: self.server.round, client }
     }
 
     /// Whether the client trains in vain.
-    pub fn is_lost(&self, client: u32) -> bool {
+    pub(super) fn is_lost(&self, client: u32) -> bool {
         self.dropout > 0.0 && f64::from(self.turn(client).stream(Purpose::Lost).uniform()) < self.dropout
     }
 
-    /// Trains a client on `worker`, with its rows in `samples`.
-    ///
-    /// If its update arrives and is good, adds it to `updates` and commits its state.
-    pub fn take_part(
+    /// Takes the turn of the client of that number, with its rows in `samples`.
+    pub(super) fn take_part(
         &self,
-        client: u32,
+        number: u32,
         samples: &mut dyn Samples,
-        worker: &mut dyn Worker,
-        candidate: &mut Candidate,
+        client: &mut dyn Client,
         updates: &mut Updates,
     ) -> Result<Outcome> {
+        let turn = self.turn(number);
         let mut losses = LossSum::default();
-        let mut train = |record: &[f32], candidate: &mut Candidate| -> Result<()> {
-            let start = self.prepare(record, candidate)?;
-            let Candidate { weights, offset, kept_state, .. } = candidate;
-            let correction =
-                self.federation.algorithm.correction_scale().map(|scale| Correction { scale, offset });
-            let (turn, samples) = (self.turn(client), &mut *samples);
-            losses = worker.train(LocalUpdate { turn, samples, start, correction, kept_state, weights })?;
-            Ok(())
-        };
-        let verdict = if self.is_lost(client) {
-            train(&self.record(client)?, candidate)?;
-            Verdict::Lost
-        } else {
-            Verdict::of(self.store.update(client, |record| {
-                train(record, candidate)?;
-                self.conclude(client, record, candidate, updates)
-            }))?
-        };
+        let verdict = self.store.update(number, |record| {
+            losses = client.train(self, turn, self.store.layout().split(record), samples)?;
+            if self.is_lost(number) {
+                return Ok(Verdict::Lost);
+            }
+            client.send(self, turn, record, updates)?;
+            Ok(Verdict::Accepted)
+        });
         Ok(Outcome {
-            client,
+            client: number,
             rows: samples.len() as u32,
             trained: losses.rows(),
             loss: losses.total(),
-            verdict,
+            verdict: Verdict::of(verdict)?,
         })
     }
 
-    /// A copy of a client's record: the algorithm's state, and then the optimiser's.
-    pub fn record(&self, client: u32) -> Result<Vec<f32>> {
-        Ok(self.store.get(client)?.unwrap_or_else(|| vec![0.0; self.federation.record_len()]))
+    /// The update of a simulated client that ended on those weights.
+    pub(super) fn update<'a>(&self, turn: Turn, weights: &'a [f32]) -> Result<Update<'a>> {
+        let rows = self.federation.clients.rows(turn.client as usize).len();
+        let steps = self.federation.learner.training().batches(turn, rows)?.remaining();
+        Ok(Update { client: turn.client, rows: rows as u32, steps, weights })
     }
 
-    /// Readies the candidate's correction and optimiser state, and gives the weights to start from.
-    pub fn prepare<'a>(&'a self, record: &'a [f32], candidate: &mut Candidate) -> Result<&'a [f32]> {
-        let (algorithm, parameters) = (&self.federation.algorithm, self.server.model.len());
-        let (state, kept_state) = record.split_at(algorithm.client_state_len(parameters));
-        candidate.weights.resize(parameters, 0.0);
-        kept_state.clone_into(&mut candidate.kept_state);
-        if self.is_corrected() {
-            candidate.offset.resize(parameters, 0.0);
-            algorithm.correction(&self.server, state, &mut candidate.offset)?;
-        }
-        Ok(if algorithm.as_gossip().is_some() { state } else { self.server.model })
-    }
-
-    /// Sends a trained candidate to the server. If this fails, nothing has changed; see [`Verdict::of`].
-    pub fn conclude(
+    /// Adds an update to the round's `updates`, and makes the `next` state its client's record. It does both or
+    /// neither, since nothing can fail once the algorithm has accepted.
+    pub(super) fn admit(
         &self,
-        client: u32,
+        update: &Update,
+        next: ClientState,
         record: &mut [f32],
-        candidate: &mut Candidate,
         updates: &mut Updates,
     ) -> Result<()> {
-        let Self { federation, server, .. } = self;
-        let turn = self.turn(client);
-        let Candidate { weights, kept_state, .. } = candidate;
-        fedkern::backend::check_kept_state(kept_state)?;
-        if let Some(quantizer) = federation.quantizer {
-            quantizer.round_trip(server.simd, turn, server.model, weights)?;
-        }
-        let rows = federation.rows(client).len();
-        let steps = federation.learner.training().batches(turn, rows)?.remaining();
-        let update = Update { client, rows: rows as u32, steps, weights };
-        federation.algorithm.accept(server, &update, updates)?;
-
-        let (state, committed) = record.split_at_mut(record.len() - kept_state.len());
-        federation.algorithm.next_state(server, &update, state)?;
-        committed.copy_from_slice(kept_state);
+        self.federation.algorithm.accept(&self.server, update, updates)?;
+        self.store.layout().write(record, next);
         Ok(())
+    }
+
+    /// [Admits](Self::admit) an update whose client has not worked out its next state, or has kept it to itself.
+    pub fn follow(
+        &self,
+        update: &Update,
+        optimizer: &[f32],
+        record: &mut [f32],
+        updates: &mut Updates,
+    ) -> Result<()> {
+        let algorithm = &self.federation.algorithm;
+        let mut state = self.store.layout().split(record).algorithm.to_vec();
+        if !state.is_empty()
+            && ExactSum::check_update(self.server.simd, self.server.model, update.weights).is_err()
+        {
+            // An algorithm of the user's own need not be ready for weights that it would reject.
+            algorithm.accept(&self.server, update, &mut updates.for_thread())?;
+        }
+        algorithm.next_state(&self.server, update, &mut state)?;
+        self.admit(update, ClientState { algorithm: &state, optimizer }, record, updates)
+    }
+}
+
+/// Takes turns with any learner and any algorithm, through their public methods and in canonical order.
+pub(super) struct AnyClient<'a> {
+    pub worker: Box<dyn Worker + 'a>,
+    pub vectors: &'a mut Vectors,
+}
+
+/// A thread's room for a client's vectors. None of them counts unless its update is accepted.
+#[derive(Default)]
+pub(super) struct Vectors {
+    pub weights: Vec<f32>,
+    offset: Vec<f32>,
+    kept_state: Vec<f32>,
+}
+
+impl Client for AnyClient<'_> {
+    fn train(
+        &mut self,
+        round: &Round,
+        turn: Turn,
+        state: ClientState,
+        samples: &mut dyn Samples,
+    ) -> Result<LossSum> {
+        let Vectors { weights, offset, kept_state } = self.vectors;
+        let algorithm = &round.federation.algorithm;
+        let model = round.server.model;
+        weights.resize(model.len(), 0.0);
+        state.optimizer.clone_into(kept_state);
+        let mut correction = None;
+        if let Some(scale) = algorithm.correction_scale() {
+            offset.resize(model.len(), 0.0);
+            algorithm.correction(&round.server, state.algorithm, offset)?;
+            correction = Some(Correction { scale, offset });
+        }
+        // A node's state is its own model.
+        let start = if algorithm.as_gossip().is_some() { state.algorithm } else { model };
+        self.worker.train(LocalUpdate { turn, samples, start, correction, kept_state, weights })
+    }
+
+    fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
+        let Vectors { weights, kept_state, .. } = self.vectors;
+        fedkern::backend::check_kept_state(kept_state)?;
+        if let Some(quantizer) = round.federation.quantizer {
+            quantizer.round_trip(round.server.simd, turn, round.server.model, weights)?;
+        }
+        round.follow(&round.update(turn, weights)?, kept_state, record, updates)
     }
 }

@@ -145,10 +145,9 @@ impl Plan {
 
 /// The floats that a device saves after a round: its weights, its correction vector and its kept optimiser state.
 pub(crate) fn stored_parts(model: &Model, experiment: &Experiment) -> Result<[usize; 3]> {
-    let (trained, training) = (model.trained_len(), experiment.training()?);
+    let trained = model.trained_len();
     let correction = if experiment.is_corrected()? { trained } else { 0 };
-    let kept = if training.keeps_state() { training.optimizer_in(1).state_len(trained) } else { 0 };
-    Ok([trained, correction, kept])
+    Ok([trained, correction, experiment.training()?.kept_state_len(trained)])
 }
 
 impl fmt::Display for Plan {

@@ -48,7 +48,7 @@ impl Quantizer {
         Ok(Self { levels, bucket })
     }
 
-    /// s.
+    /// The levels on each side of zero.
     pub const fn levels(&self) -> u32 {
         self.levels
     }
@@ -113,7 +113,7 @@ impl Quantizer {
         })
     }
 
-    /// `⌈log₂(2s + 1)⌉`.
+    /// The bits of one code, which tells 2s + 1 levels apart.
     const fn code_bits(&self) -> u32 {
         u32::BITS - (2 * self.levels).leading_zeros()
     }

@@ -99,7 +99,7 @@ impl Client {
     /// The floats in each part that a client may store, for [`Geometry::region_len`](super::Geometry::region_len).
     pub const fn stored_parts(model: &Model, training: &Training, quantized: bool) -> [usize; 4] {
         let parameters = model.trained_len();
-        let kept = if training.keeps_state() { training.optimizer.state_len(parameters) } else { 0 };
+        let kept = training.kept_state_len(parameters);
         [if quantized { parameters } else { 0 }, kept, if training.corrected { parameters } else { 0 }, kept]
     }
 
@@ -236,7 +236,7 @@ impl Client {
             Phase::Begin => {
                 // Rows may have come or gone during the download.
                 work.configure(offer, trainer, samples.len(), cache)?;
-                work.begin(trainer, samples.len())?;
+                work.begin(trainer, samples.len(), cache)?;
                 self.phase = Phase::Train;
             }
             Phase::Train => {

@@ -2,8 +2,9 @@
 
 use core::ops::{Index, IndexMut};
 
+use crate::federation::RuleKind;
 use crate::train::Length;
-use crate::{Error, Loss, Optimizer, OptimizerKind, Result, Training};
+use crate::{ClientRule, Error, Loss, Optimizer, OptimizerKind, Result, Training};
 
 /// A field's tag. Its value is an unsigned number, or the bits of an `f32` where that is said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,9 +193,36 @@ impl Fields {
         })
     }
 
-    pub(crate) fn state_source(&self) -> Result<StateSource> {
+    /// The same, with what a device is to do under that rule.
+    #[doc(hidden)] // For the coordinator.
+    pub fn with_rule(self, rule: &ClientRule) -> Result<Self> {
+        let source = match rule.kind() {
+            RuleKind::Plain | RuleKind::FedProx(_) => StateSource::Zero,
+            RuleKind::FedDyn(_) => StateSource::Cached,
+            RuleKind::Scaffold | RuleKind::Sent(_) => StateSource::Fetched,
+        };
+        let quantizer = rule.quantizer()?;
+        Ok(self
+            .with(Field::Pull, rule.correction_scale().unwrap_or(0.0).to_bits())
+            .with(Field::State, source as u8)
+            .with(Field::Levels, quantizer.map_or(0, |quantizer| quantizer.levels()))
+            .with(Field::Bucket, quantizer.map_or(0, |quantizer| quantizer.bucket() as u64)))
+    }
+
+    /// What an offer has a device do.
+    pub(crate) fn rule(&self) -> Result<ClientRule> {
         let sources = [StateSource::Zero, StateSource::Fetched, StateSource::Cached];
-        self.choice(Field::State, "the offer's source of state", sources)
+        let scale = self.float(Field::Pull);
+        let kind = match self.choice(Field::State, "the offer's source of state", sources)? {
+            StateSource::Zero if scale == 0.0 => RuleKind::Plain,
+            StateSource::Zero => RuleKind::FedProx(scale),
+            StateSource::Fetched => RuleKind::Sent(scale),
+            StateSource::Cached => RuleKind::FedDyn(scale),
+        };
+        let rule =
+            ClientRule::of(kind).quantized(self.count(Field::Levels), self.count(Field::Bucket) as usize);
+        rule.check_settings()?;
+        Ok(rule)
     }
 
     fn choice<T: Copy, const N: usize>(&self, field: Field, name: &'static str, all: [T; N]) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use super::frame::{CRC_LEN, seal_piece};
 use super::{Fields, Head, MAX_MESSAGE_LEN, varint};
-use crate::math::{blocks, positive_zero};
+use crate::math::blocks;
 use crate::{Digest, Error, Result};
 
 const CHECKSUM: u8 = 0;
@@ -14,23 +14,6 @@ const TRAILER_LEN: usize = 10;
 
 /// Fills a slice with a payload's bytes from an offset on.
 pub type Payload<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>;
-
-/// A [`Payload`]'s work for a vector, whose floats `read` gives from an index on.
-pub fn float_bytes(
-    offset: usize,
-    out: &mut [u8],
-    mut read: impl FnMut(usize, &mut [f32]) -> Result<()>,
-) -> Result<()> {
-    let mut floats = [0.0; 17];
-    for block in blocks(out.len(), 64) {
-        let start = offset + block.start;
-        let floats = &mut floats[..(start % 4 + block.len()).div_ceil(4)];
-        read(start / 4, floats)?;
-        let bytes = floats.iter().flat_map(|&value| positive_zero(value).to_le_bytes());
-        bytes.skip(start % 4).zip(&mut out[block]).for_each(|(byte, place)| *place = byte);
-    }
-    Ok(())
-}
 
 /// A message to send. Its payload stays where it is, and must not change.
 #[derive(Clone, Debug)]

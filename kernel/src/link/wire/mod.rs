@@ -11,7 +11,9 @@ mod tests;
 
 pub use fields::{Field, Fields, StateSource};
 pub use frame::{Body, Frame, Head, Message, Status};
-pub use message::{Incoming, Outgoing, Payload, Progress, float_bytes};
+pub use message::{Incoming, Outgoing, Payload, Progress};
+
+pub use crate::federation::float_bytes;
 
 /// The version of the frames.
 pub const VERSION: u8 = 1;

@@ -110,12 +110,20 @@ impl Fleet {
         let notes = Arc::new(move |note: &str| notes.lock().unwrap().push(note.into()));
         self.starts += 1;
         let open = |simulation| Run::resume(setup, simulation, &path, None);
-        let outcome = Serve::start(setup, self.rules.clone(), air, notes, 0xfeed_0000 + self.starts, open)?
-            .finish(|report, _| {
-                let world = &mut *self.world.lock().unwrap();
-                check_invariant(setup, &path, report, world);
-                between(report, world);
-            });
+        let outcome = Serve::start(
+            setup,
+            setup.simulation()?,
+            self.rules.clone(),
+            air,
+            notes,
+            0xfeed_0000 + self.starts,
+            open,
+        )?
+        .finish(|report, _| {
+            let world = &mut *self.world.lock().unwrap();
+            check_invariant(setup, &path, report, world);
+            between(report, world);
+        });
         self.disk_steps = faults.steps();
         outcome
     }

@@ -10,7 +10,7 @@ mod score;
 
 use fedkern::{Correction, LossSum, Samples, Simd, Training, Turn};
 pub use network::NetworkLearner;
-pub(crate) use network::{finish_update, start_update};
+pub(crate) use network::{finish_update, start_update, trainer_within_cache};
 pub use node::NetworkNode;
 pub use rows::Rows;
 pub(crate) use rows::read_batch;
@@ -58,8 +58,7 @@ pub trait Learner: Send + Sync {
 
     /// The length of the optimiser state that a client keeps between rounds.
     fn kept_state_len(&self) -> usize {
-        let training = self.training();
-        if training.keeps_state() { training.optimizer_in(1).state_len(self.parameters()) } else { 0 }
+        self.training().kept_state_len(self.parameters())
     }
 }
 
@@ -90,8 +89,14 @@ impl LocalUpdate<'_> {
     /// Lends it to another worker, so that one which wraps it can then change the outcome, as a faulty client would.
     pub fn reborrow(&mut self) -> LocalUpdate<'_> {
         let Self { turn, start, correction, .. } = *self;
-        let (samples, kept_state, weights) = (&mut *self.samples, &mut *self.kept_state, &mut *self.weights);
-        LocalUpdate { turn, samples, start, correction, kept_state, weights }
+        LocalUpdate {
+            turn,
+            samples: self.samples,
+            start,
+            correction,
+            kept_state: self.kept_state,
+            weights: self.weights,
+        }
     }
 }
 

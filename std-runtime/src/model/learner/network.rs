@@ -36,10 +36,32 @@ impl NetworkLearner {
         training: Training,
         memory: &'a mut Vec<f32>,
     ) -> Result<Trainer<'a>> {
-        let model = self.network.model();
-        memory.resize(memory.len().max(training.arena_len(&model) + Model::FAST_SCRATCH), 0.0);
-        Ok(Trainer::new(model, training, simd, memory)?)
+        trainer_in(&self.network, training, simd, memory)
     }
+}
+
+fn trainer_in<'a>(
+    network: &'a Network,
+    training: Training,
+    simd: Simd,
+    memory: &'a mut Vec<f32>,
+) -> Result<Trainer<'a>> {
+    let model = network.model();
+    memory.resize(memory.len().max(training.arena_len(&model) + Model::FAST_SCRATCH), 0.0);
+    Ok(Trainer::new(model, training, simd, memory)?)
+}
+
+/// A trainer that takes a batch in parts whose activations fit the processor's cache.
+pub(crate) fn trainer_within_cache<'a>(
+    network: &'a Network,
+    training: Training,
+    simd: Simd,
+    memory: &'a mut Vec<f32>,
+) -> Result<Trainer<'a>> {
+    let model = network.model();
+    let row_len = model.tape_len(1) - model.tape_len(0);
+    let rows = rows_within_cache(&model, row_len, training.rows_at_once());
+    trainer_in(network, training.micro_batch(rows), simd, memory)
 }
 
 impl Learner for NetworkLearner {
@@ -65,10 +87,7 @@ impl Learner for NetworkLearner {
         corrected: bool,
         memory: &'a mut Vec<f32>,
     ) -> Result<Box<dyn Worker + 'a>> {
-        let model = self.network.model();
-        let row_len = model.tape_len(1) - model.tape_len(0);
-        let rows = rows_within_cache(&model, row_len, self.training.rows_at_once());
-        Ok(Box::new(self.trainer(simd, self.training.corrected(corrected).micro_batch(rows), memory)?))
+        Ok(Box::new(trainer_within_cache(&self.network, self.training.corrected(corrected), simd, memory)?))
     }
 
     fn predict(

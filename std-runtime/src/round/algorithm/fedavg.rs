@@ -1,3 +1,5 @@
+use fedkern::ClientRule;
+
 use super::{Algorithm, Broadcast, Update, Updates};
 use crate::base::Result;
 
@@ -10,9 +12,12 @@ impl Algorithm for FedAvg {
         "fedavg"
     }
 
-    #[cfg(feature = "cuda")]
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
-        Ok(fedkern_cuda::Rule::FedAvg)
+    fn client_rule(&self) -> Option<ClientRule> {
+        Some(ClientRule::FEDAVG)
+    }
+
+    fn check_only_sums(&self) -> Result<(), String> {
+        Ok(())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {

@@ -1,3 +1,5 @@
+use fedkern::ClientRule;
+
 use super::{Algorithm, Broadcast, FedDyn, Update, Updates};
 use crate::base::Result;
 
@@ -11,30 +13,16 @@ impl Algorithm for FedDyn {
         parameters
     }
 
-    fn client_state_len(&self, parameters: usize) -> usize {
-        parameters
+    fn client_rule(&self) -> Option<ClientRule> {
+        Some(ClientRule::feddyn(self.alpha()))
     }
 
-    fn correction_scale(&self) -> Option<f32> {
-        Some(self.alpha())
-    }
-
-    fn correction(&self, server: &Broadcast, g: &[f32], offset: &mut [f32]) -> Result<()> {
-        Ok(self.write_correction(server.simd, server.model, g, offset)?)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
-        Ok(fedkern_cuda::Rule::FedDyn(*self))
+    fn check_only_sums(&self) -> Result<(), String> {
+        Ok(())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         Ok(updates.sum(0)?.add_update(server.model, update.weights, 1)?)
-    }
-
-    fn next_state(&self, server: &Broadcast, update: &Update, g: &mut [f32]) -> Result<()> {
-        // By way of the correction, which is all that a device has left of gₖ.
-        Ok(self.advance_state(server.simd, server.model, update.weights, g)?)
     }
 
     fn server_step(

@@ -1,3 +1,5 @@
+use fedkern::ClientRule;
+
 use super::{Algorithm, Broadcast, Conditions, Update, Updates};
 use crate::base::{Error, Result};
 
@@ -15,6 +17,14 @@ impl Algorithm for FedPaq {
     fn check(&self, run: &Conditions) -> Result<()> {
         let reason = "fedpaq quantises its uploads, so it needs this key; 7 levels take 4 bits";
         run.quantizer.map(drop).ok_or_else(|| Error::setting("upload.levels", reason))
+    }
+
+    fn client_rule(&self) -> Option<ClientRule> {
+        Some(ClientRule::FEDAVG)
+    }
+
+    fn check_only_sums(&self) -> Result<(), String> {
+        Ok(())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {

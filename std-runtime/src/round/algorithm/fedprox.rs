@@ -1,3 +1,5 @@
+use fedkern::ClientRule;
+
 use super::{Algorithm, Broadcast, FedAvg, FedProx, Update, Updates};
 use crate::base::Result;
 
@@ -7,17 +9,12 @@ impl Algorithm for FedProx {
         "fedprox"
     }
 
-    fn correction_scale(&self) -> Option<f32> {
-        Some(self.mu())
+    fn client_rule(&self) -> Option<ClientRule> {
+        Some(ClientRule::fedprox(self.mu()))
     }
 
-    fn correction(&self, server: &Broadcast, _state: &[f32], offset: &mut [f32]) -> Result<()> {
-        Ok(FedProx::correction(self, server.simd, server.model, offset).map(drop)?)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
-        Ok(fedkern_cuda::Rule::FedProx(*self))
+    fn check_only_sums(&self) -> Result<(), String> {
+        Ok(())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {

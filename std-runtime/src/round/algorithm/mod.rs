@@ -15,15 +15,16 @@ mod updates;
 
 pub use central::Central;
 pub use fedavg::FedAvg;
+use fedkern::backend::Distance;
+use fedkern::{ClientRule, Quantizer, Simd, Training};
 pub use fedkern::{FedDyn, FedProx};
-use fedkern::{Quantizer, Simd, Training};
 pub use fedpaq::FedPaq;
 pub use gossip::{Gossip, Topology};
 pub use scaffold::Scaffold;
 pub use server::Server;
 pub use updates::Updates;
 
-use crate::base::Result;
+use crate::base::{Error, Result};
 
 /// A client rule and a server rule. Implement it to add an algorithm of your own.
 ///
@@ -66,20 +67,32 @@ pub trait Algorithm: Send + Sync {
         0
     }
 
+    /// What its clients do, if that is one of the kernel's rules. Devices can then follow it, in a
+    /// [fleet](crate::fleet::Serve::new_with) too.
+    ///
+    /// The four methods about a client's state and correction follow from the rule. Write those only without one.
+    fn client_rule(&self) -> Option<ClientRule> {
+        None
+    }
+
     /// The length of each client's state.
-    fn client_state_len(&self, _parameters: usize) -> usize {
-        0
+    fn client_state_len(&self, parameters: usize) -> usize {
+        if self.client_rule().is_some_and(|rule| rule.keeps_state()) { parameters } else { 0 }
     }
 
     /// The `a` of the correction `a·w − c` that clients add to each gradient, if they add one.
     fn correction_scale(&self) -> Option<f32> {
-        None
+        self.client_rule()?.correction_scale()
     }
 
     /// Writes a client's `c`. It is called only if there is a [scale](Self::correction_scale).
-    fn correction(&self, _server: &Broadcast, _client_state: &[f32], offset: &mut [f32]) -> Result<()> {
-        offset.fill(0.0);
-        Ok(())
+    fn correction(&self, server: &Broadcast, client_state: &[f32], offset: &mut [f32]) -> Result<()> {
+        let rule = self.client_rule().unwrap_or(ClientRule::FEDAVG);
+        if rule.keeps_state() {
+            Error::check_shape("a client's state", &[offset.len()], &[client_state.len()])?;
+            offset.copy_from_slice(client_state);
+        }
+        Ok(rule.correct(server.simd, server.model, server.state, offset)?)
     }
 
     /// The server's side of an update: adds it to the round's `updates`. Clients come in any order, on any thread.
@@ -88,9 +101,21 @@ pub trait Algorithm: Send + Sync {
     /// have changed nothing.
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()>;
 
-    /// The client's side, once its update is accepted: brings its state up to date.
-    fn next_state(&self, _server: &Broadcast, _update: &Update, _client_state: &mut [f32]) -> Result<()> {
-        Ok(())
+    /// The client's side of an update: brings its state up to date. It works on a copy, which counts only if the
+    /// update is then accepted. If it fails with the kernel's `BadUpdate` or `BadState`, the update is rejected.
+    fn next_state(&self, server: &Broadcast, update: &Update, client_state: &mut [f32]) -> Result<()> {
+        let Some(rule) = self.client_rule().filter(ClientRule::keeps_state) else { return Ok(()) };
+        // By way of the correction, which is all that a device has left of FedDyn's state.
+        let state = client_state.to_vec();
+        self.correction(server, &state, client_state)?;
+        let distance = Distance { steps: update.steps, rate: server.lr };
+        Ok(rule.advance(
+            server.simd,
+            [server.model, server.state, &state],
+            update.weights,
+            distance,
+            client_state,
+        )?)
     }
 
     /// Moves the model and the server's state, if the round has at least one accepted update.
@@ -112,11 +137,10 @@ pub trait Algorithm: Send + Sync {
         Traffic::of_model(parameters)
     }
 
-    /// The GPU's twin of its correction, [`accept`](Self::accept) and [`next_state`](Self::next_state), or else
-    /// the name of what has none.
-    #[cfg(feature = "cuda")]
-    #[doc(hidden)] // Only the algorithms of this crate have one.
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
+    /// Refuses, by the name of what does more, unless [`accept`](Self::accept) only adds to sums as its rule's own
+    /// algorithm does. Only then can a GPU do so in its place, or the vectors come in another order.
+    #[doc(hidden)] // Only algorithms of this crate do.
+    fn check_only_sums(&self) -> Result<(), String> {
         Err(format!("the algorithm `{}`", self.name()))
     }
 
@@ -151,7 +175,8 @@ impl Conditions {
     /// Why the quantiser is too coarse for an algorithm with client state, if it is.
     pub(crate) fn coarse_quantizer(&self) -> Option<String> {
         let quantizer = self.quantizer?;
-        let (levels, needed) = (quantizer.levels(), quantizer.stable_levels(self.parameters));
+        let levels = quantizer.levels();
+        let needed = quantizer.stable_levels(self.parameters);
         let bucket = if quantizer.bucket() == 0 { self.parameters } else { quantizer.bucket() };
         (levels < needed).then(|| {
             format!(
@@ -171,7 +196,7 @@ pub struct Broadcast<'a> {
     pub round: u32,
     /// The clients' learning rate in this round.
     pub lr: f32,
-    /// θ.
+    /// The server's model, θ.
     pub model: &'a [f32],
     /// The algorithm's state on the server.
     pub state: &'a [f32],

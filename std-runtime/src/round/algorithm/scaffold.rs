@@ -1,4 +1,4 @@
-use fedkern::OptimizerKind;
+use fedkern::{ClientRule, OptimizerKind};
 
 use super::{Algorithm, Broadcast, Conditions, Traffic, Update, Updates};
 use crate::base::{Error, Result};
@@ -36,32 +36,17 @@ impl Algorithm for Scaffold {
         parameters
     }
 
-    fn client_state_len(&self, parameters: usize) -> usize {
-        parameters
+    fn client_rule(&self) -> Option<ClientRule> {
+        Some(ClientRule::SCAFFOLD)
     }
 
-    fn correction_scale(&self) -> Option<f32> {
-        Some(0.0)
-    }
-
-    fn correction(&self, server: &Broadcast, own: &[f32], offset: &mut [f32]) -> Result<()> {
-        offset.copy_from_slice(own);
-        Ok(fedkern::Scaffold::correction(server.simd, server.state, offset).map(drop)?)
-    }
-
-    #[cfg(feature = "cuda")]
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
-        Ok(fedkern_cuda::Rule::Scaffold)
+    fn check_only_sums(&self) -> Result<(), String> {
+        Ok(())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         let rule = fedkern::Scaffold::new(update.steps, server.lr)?;
         Ok(rule.add_update(server.model, update.weights, server.state, updates.sums()?)?)
-    }
-
-    fn next_state(&self, server: &Broadcast, update: &Update, own: &mut [f32]) -> Result<()> {
-        let rule = fedkern::Scaffold::new(update.steps, server.lr)?;
-        Ok(rule.next_state(server.model, update.weights, server.state, own)?)
     }
 
     fn server_step(

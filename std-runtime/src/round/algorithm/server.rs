@@ -1,7 +1,7 @@
 //! The options of `[server]`.
 
 use fedkern::backend::SortKeys;
-use fedkern::{ExactSum, Optimizer, TrimmedMean};
+use fedkern::{ClientRule, ExactSum, Optimizer, TrimmedMean};
 
 use super::{Algorithm, Broadcast, Conditions, Traffic, Update, Updates};
 use crate::base::{Error, Result};
@@ -62,6 +62,10 @@ impl<A: Algorithm> Algorithm for Server<A> {
         self.optimizer.state_len(parameters)
     }
 
+    fn client_rule(&self) -> Option<ClientRule> {
+        self.algorithm.client_rule()
+    }
+
     fn client_state_len(&self, parameters: usize) -> usize {
         self.algorithm.client_state_len(parameters)
     }
@@ -74,11 +78,10 @@ impl<A: Algorithm> Algorithm for Server<A> {
         self.algorithm.correction(server, state, offset)
     }
 
-    #[cfg(feature = "cuda")]
-    fn gpu_rule(&self) -> Result<fedkern_cuda::Rule, String> {
+    fn check_only_sums(&self) -> Result<(), String> {
         match self.aggregate {
             Some(_) => Err("a median or a trimmed mean in `server.aggregate`".into()),
-            None => self.algorithm.gpu_rule(),
+            None => self.algorithm.check_only_sums(),
         }
     }
 

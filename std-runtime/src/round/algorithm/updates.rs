@@ -96,6 +96,14 @@ impl Updates {
         std::mem::take(&mut self.held).into_iter().map(|(client, held)| (client, held.vector)).collect()
     }
 
+    /// Has `rearrange` move the parameters of each sum. It is given one run of words for each, and then a second.
+    pub(crate) fn rearrange(&mut self, rearrange: impl Fn(&mut [i64])) {
+        for sum in self.sums.iter_mut().filter(|sum| sum.count() > 0) {
+            // The first two words count the terms and their weight.
+            sum.reduce(|words| rearrange(&mut words[2..]));
+        }
+    }
+
     /// Moves all of `other` here.
     pub(crate) fn take_from(&mut self, other: &mut Self) -> Result<()> {
         for (number, sum) in other.sums.iter_mut().enumerate().filter(|(_, sum)| sum.count() > 0) {

@@ -1,9 +1,18 @@
 //! The one thing in which back ends differ: how they train a cohort and evaluate.
 
+mod ahead;
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod kernel_client;
+mod prefix;
+
 use std::path::Path;
 
-use super::{ClientStore, Federation, Outcome, Round};
-use crate::base::Result;
+pub(crate) use cpu::Cpu;
+
+use super::{ClientStore, Federation, Outcome, RecordLayout, Round};
+use crate::base::{Device, Options, Result};
 use crate::model::learner::{Learner, Rows, Score};
 use crate::round::algorithm::Updates;
 use crate::round::checkpoint::{Manifest, Record};
@@ -11,7 +20,23 @@ use crate::round::checkpoint::{Manifest, Record};
 /// The clients that count as the federation, in order: before a change, and after it.
 pub(crate) type Members = [Vec<u32>; 2];
 
+/// The back end for the processor that the options name.
+pub(super) fn for_device(federation: &Federation, options: &Options) -> Result<Box<dyn Backend>> {
+    match options.device {
+        Device::Cpu => Ok(Box::new(Cpu::training(federation, options)?)),
+        #[cfg(feature = "cuda")]
+        Device::Cuda(ordinal) => Ok(Box::new(cuda::Cuda::new(federation, ordinal)?)),
+        #[cfg(not(feature = "cuda"))]
+        Device::Cuda(ordinal) => Err(crate::base::Error::without_cuda(ordinal)),
+    }
+}
+
 pub(crate) trait Backend: Send {
+    /// What the host keeps for each client, and in which order.
+    fn record_layout(&self, federation: &Federation) -> RecordLayout {
+        federation.record_layout()
+    }
+
     /// Runs each client's local update, and adds the accepted ones to `updates`. Outcomes come in any order.
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>>;
 

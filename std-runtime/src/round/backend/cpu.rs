@@ -4,20 +4,22 @@ use std::cmp::Reverse;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fedkern::{Samples, Simd};
+use fedkern::{ClientRule, Samples, Simd};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::Backend;
 use super::ahead::ReadAhead;
-use super::backend::Backend;
+use super::kernel_client::KernelClient;
 use super::prefix::{KeptPrefix, Sets};
-use super::turn::Candidate;
-use super::{Federation, Outcome, Round};
 use crate::base::sync::lock;
 use crate::base::{Error, Options, Result};
 use crate::model::Network;
-use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score, Scorer};
-use crate::round::algorithm::Updates;
+use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score, Scorer, trainer_within_cache};
+use crate::round::algorithm::{Broadcast, Updates};
+use crate::round::record::WorkingOrder;
+use crate::round::turn::{AnyClient, Client, Vectors};
+use crate::round::{Federation, Outcome, RecordLayout, Round};
 
 /// The lists of rows and jobs for a million clients at once would set a run's peak memory.
 const CLIENTS_SCORED_AT_ONCE: usize = 16 * 1024;
@@ -37,7 +39,7 @@ struct Cores {
 #[derive(Default)]
 struct Lane {
     memory: Vec<f32>,
-    candidate: Candidate,
+    vectors: Vectors,
     updates: Option<Updates>,
     scorer: Scorer,
 }
@@ -69,6 +71,7 @@ impl Queue {
 }
 
 impl Cpu {
+    /// One that only evaluates.
     pub fn new(options: &Options) -> Result<Self> {
         // Idle threads look for work at each other, so many thousands on a few cores never get going.
         let most = Options::default().threads.get().max(1024);
@@ -84,10 +87,16 @@ impl Cpu {
         Ok(Self { cores: Cores { pool, simd: options.simd, lanes }, kept: None })
     }
 
-    /// Has it run only the head on the rows that are `kept`.
-    pub(super) fn with_prefix(self, kept: Option<KeptPrefix>) -> Self {
-        Self { kept, ..self }
+    /// One that trains the federation's clients.
+    pub(super) fn training(federation: &Federation, options: &Options) -> Result<Self> {
+        Ok(Self { kept: KeptPrefix::new(federation)?, ..Self::new(options)? })
     }
+}
+
+/// The network and the rule, if the kernel can take whole turns by itself: if no code of the user's has a part in them.
+fn kernel_parts<'a>(federation: &Federation, learner: &'a dyn Learner) -> Option<(&'a Network, ClientRule)> {
+    federation.algorithm.check_only_sums().ok()?;
+    Some((learner.as_network()?, federation.algorithm.client_rule()?))
 }
 
 impl Cores {
@@ -97,7 +106,8 @@ impl Cores {
         jobs: usize,
         work: impl Fn(&mut Lane, &Queue) -> Result<Vec<T>> + Sync,
     ) -> Result<Vec<T>> {
-        let (queue, busy) = (Queue { next: AtomicUsize::new(0), len: jobs }, jobs.min(self.lanes.len()));
+        let queue = Queue { next: AtomicUsize::new(0), len: jobs };
+        let busy = jobs.min(self.lanes.len());
         match &mut self.lanes[..busy] {
             [] => Ok(Vec::new()),
             [only] => work(only, &queue),
@@ -110,10 +120,12 @@ impl Cores {
         }
     }
 
-    /// Trains the cohort with that learner, on the `rows` that each client has for it.
+    /// Trains the cohort with that learner, on the `rows` that each client has for it. The `round` and the
+    /// `updates` are in the records' order.
     fn train<'a>(
         &mut self,
         round: &Round,
+        canonical: Broadcast,
         learner: &dyn Learner,
         cohort: &[u32],
         rows: impl Fn(u32) -> Rows<'a> + Sync,
@@ -129,11 +141,19 @@ impl Cores {
             ReadAhead::fits(&rows(job)) && has_work_for(others, job, order.len(), |job| rows(job).len())
         };
         let outcomes = self.share(order.len(), |lane, queue| {
-            let mut worker = learner.worker(simd, round.is_corrected(), &mut lane.memory)?;
-            let updates = lane.updates.get_or_insert_with(|| updates.for_thread());
-            let mut train = |job: usize, samples: &mut dyn Samples| {
-                round.take_part(order[job], samples, &mut *worker, &mut lane.candidate, updates)
+            let Lane { memory, vectors, .. } = lane;
+            let corrected = round.federation.algorithm.correction_scale().is_some();
+            let client: &mut dyn Client = match kernel_parts(round.federation, learner) {
+                Some((network, rule)) => {
+                    let trainer =
+                        trainer_within_cache(network, learner.training().corrected(corrected), simd, memory)?;
+                    &mut KernelClient { trainer, rule, canonical, weights: &mut vectors.weights }
+                }
+                None => &mut AnyClient { worker: learner.worker(simd, corrected, memory)?, vectors },
             };
+            let updates = lane.updates.get_or_insert_with(|| updates.for_thread());
+            let mut train =
+                |job: usize, samples: &mut dyn Samples| round.take_part(order[job], samples, client, updates);
             let outcomes = queue.with_next(take_early).map(|(job, next)| match next {
                 None => train(job, &mut ReadAhead::at_once(rows(job))),
                 Some(next) => round.store.peek(order[next], |record| {
@@ -150,7 +170,8 @@ impl Cores {
     }
 
     fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
-        let (loss, simd) = (learner.training().loss(), self.simd);
+        let loss = learner.training().loss();
+        let simd = self.simd;
         let blocks = |set: usize| 0..sets[set].len().div_ceil(SCORE_ROWS);
         let jobs = Vec::from_iter((0..sets.len()).flat_map(|set| blocks(set).map(move |block| (set, block))));
         let mut scores = self.share(jobs.len(), |lane, queue| {
@@ -191,19 +212,34 @@ fn has_work_for(others: usize, job: usize, jobs: usize, size: impl Fn(usize) -> 
 }
 
 impl Backend for Cpu {
+    fn record_layout(&self, federation: &Federation) -> RecordLayout {
+        let order = kernel_parts(federation, &*federation.learner)
+            .map(|(network, _)| WorkingOrder::of(&network.model()));
+        RecordLayout { order: order.unwrap_or_default(), ..federation.record_layout() }
+    }
+
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
         let Self { cores, kept } = self;
         let federation = round.federation;
+        let order = &round.store.layout().order;
+        let canonical = round.server;
+        let model = order.working(canonical.model);
+        // No other rule has its clients read the server's state.
+        let has_control = federation.algorithm.client_rule() == Some(ClientRule::SCAFFOLD);
+        let state = if has_control { order.working(canonical.state) } else { canonical.state.into() };
+        let round = &Round { server: Broadcast { model: &model, state: &state, ..canonical }, ..*round };
+
         let mut outcomes = Vec::new();
         let mut others = cohort.to_vec();
         if let Some(kept) = kept {
             kept.keep_clients(federation, cohort, |prefix, sets| cores.run_prefix(prefix, sets))?;
             let clients = Vec::from_iter(others.extract_if(.., |client| kept.has(*client)));
             let rows = |client| kept.client_rows(federation, client);
-            outcomes = cores.train(round, kept.head(), &clients, rows, updates)?;
+            outcomes = cores.train(round, canonical, kept.head(), &clients, rows, updates)?;
         }
         let rows = |client| federation.rows(client);
-        outcomes.extend(cores.train(round, &*federation.learner, &others, rows, updates)?);
+        outcomes.extend(cores.train(round, canonical, &*federation.learner, &others, rows, updates)?);
+        updates.rearrange(|words| order.leave(words));
         Ok(outcomes)
     }
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use fedkern::{LossSum, Samples};
+use fedkern::{ClientRule, LossSum, Samples};
 use fedkern_cuda::{Clients, Data, Gpu};
 
-use super::backend::Backend;
-use super::{ClientStore, Federation, Outcome, Round, Verdict};
+use super::Backend;
 use crate::base::{Error, Result};
 use crate::data::Dataset;
 use crate::model::Network;
 use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score};
 use crate::round::algorithm::Updates;
+use crate::round::{ClientStore, Federation, Outcome, Round, Verdict};
 
 pub(super) struct Cuda {
     gpu: Gpu,
@@ -35,15 +35,17 @@ impl Cuda {
         let Federation { learner, algorithm, data, clients, per_round, .. } = federation;
         let fail = Error::gpu(ordinal);
         let refuse = |what: &str| fail(fedkern_cuda::Error::Unsupported { what: what.into() });
-        let rule = algorithm.gpu_rule().map_err(|what| refuse(&what))?;
+        algorithm.check_only_sums().map_err(|what| refuse(&what))?;
         if federation.quantizer.is_some() {
             return Err(refuse("the quantiser of `upload.levels`"));
         }
+        let rule = algorithm.client_rule().unwrap_or(ClientRule::FEDAVG).try_into().map_err(fail)?;
         let network =
             learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?.clone();
 
-        let (gpu, model, training) =
-            (Gpu::open(ordinal).map_err(fail)?, network.model(), *learner.training());
+        let gpu = Gpu::open(ordinal).map_err(fail)?;
+        let model = network.model();
+        let training = *learner.training();
         let copy = Data::upload(&gpu, &model, training.loss(), &mut Rows::all(data)).map_err(fail)?;
         let rows = (0..clients.len()).map(|client| clients.rows(client).to_vec()).collect();
         let clients = Clients::new(&model, training, rule, copy, rows, *per_round).map_err(fail)?;
@@ -61,8 +63,12 @@ impl Cuda {
             None => {
                 // A wave can be shorter, and a dataset cannot.
                 self.clients.free_wave()?;
-                let (model, loss) = (self.network.model(), learner.training().loss());
-                Data::upload(&self.gpu, &model, loss, &mut Rows::all(dataset))?
+                Data::upload(
+                    &self.gpu,
+                    &self.network.model(),
+                    learner.training().loss(),
+                    &mut Rows::all(dataset),
+                )?
             }
         };
         Ok(&self.other.insert((dataset.clone(), copy)).1)
@@ -71,7 +77,8 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
-        let (Round { federation, server, store, .. }, fail) = (round, Error::gpu(self.ordinal));
+        let Round { federation, server, store, .. } = round;
+        let fail = Error::gpu(self.ordinal);
         for &client in cohort {
             if !self.fetched.contains(&client) {
                 if let Some(record) = store.get(client)? {
@@ -98,7 +105,7 @@ impl Backend for Cuda {
                     ));
                 }
             };
-            if verdict == Verdict::Accepted && federation.record_len() > 0 {
+            if verdict == Verdict::Accepted && store.layout().len() > 0 {
                 self.changed.insert(client);
             }
             let rows = federation.rows(client).len() as u32;
@@ -113,7 +120,9 @@ impl Backend for Cuda {
 
     /// Sets of one dataset go through the GPU together.
     fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
-        let (mut scores, network, fail) = (Vec::new(), self.network.clone(), Error::gpu(self.ordinal));
+        let network = self.network.clone();
+        let fail = Error::gpu(self.ordinal);
+        let mut scores = Vec::new();
         for sets in sets.chunk_by(|left, right| left.dataset().is_clone_of(right.dataset())) {
             let places = sets.iter().flat_map(|rows| (0..rows.len()).map(|row| Ok(rows.place(row)? as u32)));
             let places: Vec<u32> = places.collect::<Result<_>>()?;
@@ -135,10 +144,7 @@ impl Backend for Cuda {
     fn write_back(&mut self, store: &ClientStore) -> Result<()> {
         while let Some(&client) = self.changed.first() {
             let state = self.clients.state(client).map_err(Error::gpu(self.ordinal))?;
-            store.update(client, |record| {
-                record.copy_from_slice(&state);
-                Ok(())
-            })?;
+            store.set(client, &state)?;
             self.changed.pop_first();
         }
         Ok(())
@@ -152,7 +158,9 @@ fn score<'a>(
     block: Range<usize>,
     results: impl Iterator<Item = (&'a [f32], f32)>,
 ) -> Result<Score> {
-    let (width, mut outputs, mut losses) = (rows.dataset().target_width(), Vec::new(), LossSum::default());
+    let width = rows.dataset().target_width();
+    let mut outputs = Vec::new();
+    let mut losses = LossSum::default();
     let mut targets = vec![0.0; block.len() * width];
     for ((row, target), (output, loss)) in block.clone().zip(targets.chunks_mut(width)).zip(results) {
         rows.dataset().target(rows.place(row)?, target);

@@ -4,11 +4,11 @@
 
 use fedkern::Samples;
 
-use super::Federation;
 use crate::base::{Result, floats};
 use crate::data::Dataset;
 use crate::model::Network;
 use crate::model::learner::{NetworkLearner, Rows};
+use crate::round::Federation;
 
 /// Sets of rows, each with room for its outputs.
 pub(super) type Sets<'a> = Vec<(Rows<'a>, &'a mut [f32])>;

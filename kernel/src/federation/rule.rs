@@ -1,0 +1,328 @@
+//! A client's turn, under any algorithm: what it does before its local update, and after it.
+
+use super::{FedDyn, FedProx, Quantizer, RoundStart, Scaffold, StartVector, Upload, add_multiple};
+use crate::math::blocks;
+use crate::{Error, Result, Simd, Trainer, Turn, Vector};
+
+/// The elements that are worked on at once, where a vector comes from outside the trainer. They lie on the stack.
+const PIECE: usize = 16;
+
+/// What a client does in a round: how it corrects its gradients, what state it keeps, and how it packs its upload.
+///
+/// The simulator, a fleet's [`Client`](crate::link::Client) and the C library all go by it, and so end on the same
+/// bits. `fedkern export` writes an experiment's as `RULE`. Every algorithm takes the same calls:
+///
+/// ```
+/// use fedkern::*;
+///
+/// const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(1)];
+/// const TRAINING: Training = Training::new(Loss::Mse, Optimizer::sgd(0.1)).corrected(true);
+/// const RULE: ClientRule = ClientRule::feddyn(0.1).quantized(7, 512);
+///
+/// let mut arena = [0.0; TRAINING.arena_len(&MODEL)];
+/// let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), &mut arena)?;
+/// let mut samples = Table::new(1, &[2.0_f32], &[1.0_f32])?;
+/// let theta = [0.5, 0.0];
+/// let mut state = [0.0; 2];
+///
+/// trainer.write(Vector::Weights, 0, &theta)?;
+/// trainer.write(Vector::Correction, 0, &state)?;
+/// let start = &mut StartSlices::new(&theta);
+/// RULE.begin(&mut trainer, Turn { seed: 0, round: 1, client: 0 }, samples.len(), start)?;
+/// while trainer.step(&mut samples)? {}
+/// let mut upload = RULE.finish(&mut trainer, start)?;
+///
+/// let mut packet = [0; 5];
+/// assert_eq!(upload.bytes_len(), packet.len());
+/// upload.read(&trainer, start, 0, &mut packet)?;
+/// // Once the server has accepted it:
+/// trainer.read(Vector::Correction, 0, &mut state)?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ClientRule {
+    kind: RuleKind,
+    levels: u32,
+    bucket: usize,
+}
+
+/// Which correction `a·w − c` a client adds to each gradient, and which state it keeps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RuleKind {
+    /// There is no correction, and no state.
+    Plain,
+    /// It holds μ. `c = μ·θ`, and there is no state.
+    FedProx(f32),
+    /// It holds α. `c = α·θ + gₖ`, and the state is gₖ.
+    FedDyn(f32),
+    /// `a` is 0, `c` is the client's control less the server's, and the state is the client's control.
+    Scaffold,
+    /// It holds `a`. `c = a·θ + s`, where a coordinator keeps the client's state, and sends `s` in every round.
+    Sent(f32),
+}
+
+impl ClientRule {
+    /// Plain training, as in FedAvg and FedPAQ, or on a device that learns alone.
+    pub const FEDAVG: Self = Self::of(RuleKind::Plain);
+
+    /// [`Scaffold`]. Its turn reads all three vectors of the [round's start](RoundStart).
+    pub const SCAFFOLD: Self = Self::of(RuleKind::Scaffold);
+
+    /// [`FedProx`], with that weight on the distance from θ.
+    pub const fn fedprox(mu: f32) -> Self {
+        Self::of(RuleKind::FedProx(mu))
+    }
+
+    /// [`FedDyn`], with that strength of regularisation.
+    pub const fn feddyn(alpha: f32) -> Self {
+        Self::of(RuleKind::FedDyn(alpha))
+    }
+
+    /// Packs the upload with [`Quantizer::new`] of these, or with 0 `levels` sends plain weights. A packed upload
+    /// reads θ from the [round's start](RoundStart).
+    pub const fn quantized(self, levels: u32, bucket: usize) -> Self {
+        Self { levels, bucket, ..self }
+    }
+
+    /// Starts a turn over that many rows. The trainer's weights are θ, and its correction vector is the client's
+    /// state, which is zero until an update has been accepted.
+    ///
+    /// Under a rule with no quantiser, and not SCAFFOLD, `start` may be `&mut ()`.
+    #[inline]
+    pub fn begin(
+        &self,
+        trainer: &mut Trainer,
+        turn: Turn,
+        rows: usize,
+        start: &mut impl RoundStart,
+    ) -> Result<()> {
+        self.check(trainer, start)?;
+        let has_correction = self.correction_scale().is_some() || trainer.training().corrected;
+        if has_correction {
+            trainer.set_correction_scale(self.correction_scale().unwrap_or(0.0))?;
+        }
+        trainer.begin(turn, rows)?;
+        // The state would not come back exactly from the correction, so it is left alone without rows.
+        if rows == 0 || !has_correction {
+            return Ok(());
+        }
+        let [_, control, _] = match start.in_working_order() {
+            None if self.needs(StartVector::Control) => return self.correct_in_pieces(trainer, start),
+            vectors => vectors.unwrap_or_default(),
+        };
+        let simd = trainer.simd();
+        let (model, state) = trainer.weights_and_offset();
+        self.correct(simd, model, control, state)
+    }
+
+    /// Ends a turn that has no batch left. The trainer's correction vector and optimiser state are then the client's
+    /// next state, which it must keep only once the server has accepted the upload.
+    ///
+    /// [`Error::BadState`] means that the update is not fit to send.
+    #[inline]
+    pub fn finish(&self, trainer: &mut Trainer, start: &mut impl RoundStart) -> Result<Upload> {
+        self.check(trainer, start)?;
+        let (turn, rows) = trainer.end_round()?;
+        let steps = trainer.training().batches(turn, rows)?.remaining();
+        let mut upload = Upload::new(trainer, turn, self.quantizer()?);
+        if rows == 0 {
+            return Ok(upload);
+        }
+        check_kept_state(trainer)?;
+        if !self.keeps_state() {
+            return Ok(upload);
+        }
+        let distance = Distance { steps, rate: trainer.learning_rate() };
+        match start.in_working_order() {
+            None if self.needs(StartVector::Model) => {
+                self.advance_in_pieces(trainer, start, &mut upload, distance)?
+            }
+            vectors => {
+                let simd = trainer.simd();
+                let (weights, offset) = trainer.weights_and_offset();
+                self.advance(simd, vectors.unwrap_or_default(), weights, distance, offset)?;
+            }
+        }
+        Ok(upload)
+    }
+
+    #[inline(always)]
+    fn check(&self, trainer: &Trainer, start: &mut impl RoundStart) -> Result<()> {
+        self.check_settings()?;
+        // A vector that is missing or short is found before the training, and not after it.
+        let Some(last) = trainer.vector_len(Vector::Weights).checked_sub(1) else { return Ok(()) };
+        for vector in StartVector::ALL {
+            if self.needs(vector) {
+                start.read(vector, last, &mut [0.0])?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn needs(&self, vector: StartVector) -> bool {
+        self.kind == RuleKind::Scaffold || vector == StartVector::Model && self.levels > 0
+    }
+
+    #[inline(never)]
+    fn correct_in_pieces(&self, trainer: &mut Trainer, start: &mut dyn RoundStart) -> Result<()> {
+        let mut control = [0.0; PIECE];
+        let mut state = [0.0; PIECE];
+        for piece in blocks(trainer.vector_len(Vector::Weights), PIECE) {
+            let control = &mut control[..piece.len()];
+            let state = &mut state[..piece.len()];
+            start.read(StartVector::Control, piece.start, control)?;
+            start.read(StartVector::State, piece.start, state)?;
+            self.correct(trainer.simd(), &[], control, state)?;
+            trainer.write(Vector::Correction, piece.start, state)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn advance_in_pieces(
+        &self,
+        trainer: &mut Trainer,
+        start: &mut dyn RoundStart,
+        upload: &mut Upload,
+        distance: Distance,
+    ) -> Result<()> {
+        let mut weights = [0.0; PIECE];
+        let mut offset = [0.0; PIECE];
+        for piece in blocks(trainer.vector_len(Vector::Weights), PIECE) {
+            let weights = &mut weights[..piece.len()];
+            let offset = &mut offset[..piece.len()];
+            upload.decoded(trainer, start, piece.start, weights)?;
+            trainer.read(Vector::Correction, piece.start, offset)?;
+            self.advance_piece(trainer.simd(), start, piece.start, weights, distance, offset)?;
+            trainer.write(Vector::Correction, piece.start, offset)?;
+        }
+        Ok(())
+    }
+
+    /// It is apart so that its pieces and the quantiser's are not on the stack together.
+    #[inline(never)]
+    fn advance_piece(
+        &self,
+        simd: Simd,
+        start: &mut dyn RoundStart,
+        first: usize,
+        weights: &[f32],
+        distance: Distance,
+        offset: &mut [f32],
+    ) -> Result<()> {
+        let mut pieces = [[0.0; PIECE]; 3];
+        if self.kind == RuleKind::Scaffold {
+            for (vector, piece) in StartVector::ALL.into_iter().zip(&mut pieces) {
+                start.read(vector, first, &mut piece[..weights.len()])?;
+            }
+        }
+        let pieces = pieces.each_ref().map(|piece| &piece[..weights.len()]);
+        self.advance(simd, pieces, weights, distance, offset)
+    }
+}
+
+/// How far a client has trained: its batches, and the round's learning rate.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are named in its description")]
+pub struct Distance {
+    pub steps: u64,
+    pub rate: f32,
+}
+
+/// The rule's parts, for a back end that has no [`Trainer`]: a GPU, a model of the user's own, or a coordinator that
+/// follows its devices' state. They go element by element, so their vectors may be in any one order.
+#[doc(hidden)]
+impl ClientRule {
+    pub const fn of(kind: RuleKind) -> Self {
+        Self { kind, levels: 0, bucket: 0 }
+    }
+
+    pub const fn kind(&self) -> RuleKind {
+        self.kind
+    }
+
+    /// Refuses a strength or a number of levels that is out of range.
+    #[inline(always)]
+    pub fn check_settings(&self) -> Result<()> {
+        match self.kind {
+            RuleKind::FedProx(mu) => FedProx::new(mu).map(drop)?,
+            RuleKind::FedDyn(alpha) => FedDyn::new(alpha).map(drop)?,
+            RuleKind::Plain | RuleKind::Scaffold | RuleKind::Sent(_) => {}
+        }
+        self.quantizer().map(drop)
+    }
+
+    #[inline(always)]
+    pub fn quantizer(&self) -> Result<Option<Quantizer>> {
+        (self.levels > 0).then(|| Quantizer::new(self.levels, self.bucket)).transpose()
+    }
+
+    /// The `a` of the correction, if there is one.
+    #[inline(always)]
+    pub const fn correction_scale(&self) -> Option<f32> {
+        match self.kind {
+            RuleKind::Plain => None,
+            RuleKind::FedProx(scale) | RuleKind::FedDyn(scale) | RuleKind::Sent(scale) => Some(scale),
+            RuleKind::Scaffold => Some(0.0),
+        }
+    }
+
+    /// Whether a client has state, which is then as long as the weights.
+    #[inline(always)]
+    pub const fn keeps_state(&self) -> bool {
+        matches!(self.kind, RuleKind::FedDyn(_) | RuleKind::Scaffold)
+    }
+
+    /// Turns a copy of the client's state, if it has any, into the correction's `c`.
+    #[inline(always)]
+    pub fn correct(&self, simd: Simd, model: &[f32], control: &[f32], vector: &mut [f32]) -> Result<()> {
+        if matches!(self.kind, RuleKind::Plain | RuleKind::FedProx(_)) {
+            vector.fill(0.0);
+        }
+        match self.kind {
+            RuleKind::Plain | RuleKind::Sent(0.0) => Ok(()),
+            RuleKind::Scaffold => Scaffold::correction(simd, control, vector).map(drop),
+            RuleKind::FedProx(scale) | RuleKind::FedDyn(scale) | RuleKind::Sent(scale) => {
+                add_multiple(simd, vector, scale, model)
+            }
+        }
+    }
+
+    /// Turns the correction's `c` into the client's next state, for the `weights` that the server decodes.
+    #[inline(always)]
+    pub fn advance(
+        &self,
+        simd: Simd,
+        [model, control, state]: [&[f32]; 3],
+        weights: &[f32],
+        distance: Distance,
+        vector: &mut [f32],
+    ) -> Result<()> {
+        match self.kind {
+            RuleKind::FedDyn(alpha) => add_multiple(simd, vector, -alpha, weights),
+            RuleKind::Scaffold => {
+                Error::check_length("elements of a client's state", vector.len(), state.len())?;
+                vector.copy_from_slice(state);
+                Scaffold::new(distance.steps, distance.rate)?.next_state(model, weights, control, vector)
+            }
+            RuleKind::Plain | RuleKind::FedProx(_) | RuleKind::Sent(_) => Ok(()),
+        }
+    }
+}
+
+/// Refuses optimiser state that the client would keep, if it is not finite. The error counts in canonical order.
+fn check_kept_state(trainer: &Trainer) -> Result<()> {
+    let has_state = cfg!(any(feature = "momentum", feature = "adam")) && trainer.training().keeps_state();
+    if !has_state || super::check_kept_state(trainer.working(Vector::State)).is_ok() {
+        return Ok(());
+    }
+    let mut value = [0.0_f32];
+    for index in 0..trainer.vector_len(Vector::State) {
+        trainer.read(Vector::State, index, &mut value)?;
+        if !value[0].is_finite() {
+            return Err(Error::BadState { index });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Takes turns as a device does, with the kernel's trainer and rule, and all in the trainer's working order.
+
+use fedkern::{ClientRule, LossSum, RoundStart, Samples, StartVector, Trainer, Turn, Vector};
+
+use crate::base::Result;
+use crate::round::Round;
+use crate::round::algorithm::{Broadcast, Updates};
+use crate::round::record::ClientState;
+use crate::round::turn::Client;
+
+/// The round that it is given has the server's vectors in working order, and so have its records and its sums.
+pub(super) struct KernelClient<'a> {
+    pub trainer: Trainer<'a>,
+    /// It has no quantiser, since the simulator has a faster way to what the server would decode.
+    pub rule: ClientRule,
+    /// The server's vectors in canonical order, by which a quantiser draws and an error counts.
+    pub canonical: Broadcast<'a>,
+    /// Room for the weights in that order.
+    pub weights: &'a mut Vec<f32>,
+}
+
+/// The model, the server's control and the client's state.
+struct WorkingStart<'a>([&'a [f32]; 3]);
+
+impl RoundStart for WorkingStart<'_> {
+    /// The rule only makes sure that they are there.
+    fn read(&mut self, _: StartVector, _: usize, _: &mut [f32]) -> fedkern::Result<()> {
+        Ok(())
+    }
+
+    fn in_working_order(&self) -> Option<[&[f32]; 3]> {
+        Some(self.0)
+    }
+}
+
+impl Client for KernelClient<'_> {
+    fn train(
+        &mut self,
+        round: &Round,
+        turn: Turn,
+        state: ClientState,
+        samples: &mut dyn Samples,
+    ) -> Result<LossSum> {
+        let Broadcast { model, state: control, .. } = round.server;
+        let start = [
+            (Vector::Weights, model),
+            (Vector::Correction, state.algorithm),
+            (Vector::State, state.optimizer),
+        ];
+        for (vector, values) in start {
+            self.trainer.working_mut(vector)[..values.len()].copy_from_slice(values);
+        }
+        let start = &mut WorkingStart([model, control, state.algorithm]);
+        self.rule.begin(&mut self.trainer, turn, samples.len(), start)?;
+        while self.trainer.step(samples)? {}
+        Ok(self.trainer.losses())
+    }
+
+    fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
+        let layout = round.store.layout();
+        let start =
+            &mut WorkingStart([round.server.model, round.server.state, layout.split(record).algorithm]);
+        // A fault in the optimiser's state is named before one in the weights, as on a device.
+        let quantized = self.quantize(round, turn);
+        self.rule.finish(&mut self.trainer, start)?;
+        quantized?;
+
+        let update = round.update(turn, self.trainer.working(Vector::Weights))?;
+        let next = ClientState {
+            algorithm: &self.trainer.working(Vector::Correction)[..layout.algorithm_len],
+            optimizer: &self.trainer.working(Vector::State)[..layout.optimizer_len],
+        };
+        round.admit(&update, next, record, updates).or_else(|refusal| {
+            // The same refusal again, but with the place that the user knows the bad element by.
+            self.read_weights()?;
+            let update = round.update(turn, self.weights)?;
+            round.federation.algorithm.accept(&self.canonical, &update, &mut updates.for_thread())?;
+            Err(refusal)
+        })
+    }
+}
+
+impl KernelClient<'_> {
+    /// Leaves the trainer with the weights that the server would decode.
+    fn quantize(&mut self, round: &Round, turn: Turn) -> Result<()> {
+        let Some(quantizer) = round.federation.quantizer else { return Ok(()) };
+        self.read_weights()?;
+        quantizer.round_trip(self.canonical.simd, turn, self.canonical.model, self.weights)?;
+        Ok(self.trainer.write(Vector::Weights, 0, self.weights)?)
+    }
+
+    fn read_weights(&mut self) -> Result<()> {
+        self.weights.resize(self.canonical.model.len(), 0.0);
+        Ok(self.trainer.read(Vector::Weights, 0, self.weights)?)
+    }
+}
