@@ -55,7 +55,7 @@ mod tests {
     use crate::*;
 
     #[test]
-    fn a_trainer_is_pulled_back_towards_the_model() {
+    fn a_trainer_is_held_near_the_model() {
         const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(1)];
         const TRAINING: Training = Training::new(Loss::Mse, Optimizer::sgd(0.25)).epochs(2).corrected(true);
         let (mut arena, mut weights) = ([0.0; TRAINING.arena_len(&MODEL)], [3.0, 1.0]);
@@ -66,7 +66,7 @@ mod tests {
         let mut samples = Table::new(1, &[0.0_f32], &[5.0_f32]).unwrap();
         trainer.run(Turn { seed: 0, round: 1, client: 0 }, &mut samples).unwrap();
         trainer.read(Vector::Weights, 0, &mut weights).unwrap();
-        // The bias goes from 1 to 3. Its next gradient is −4 from the data, and 2 from the pull.
+        // The bias goes from 1 to 3. Its next gradient is −4 from the data, and 2 from the correction.
         assert_eq!(weights, [3.0, 3.5]);
     }
 }

@@ -2,6 +2,8 @@
 
 mod arrangement;
 mod deferred;
+#[cfg(vectors)]
+mod dense;
 mod description;
 mod digest;
 mod encoding;
@@ -19,6 +21,8 @@ mod tape;
 use core::ops::Range;
 
 pub use deferred::WeightGradStore;
+#[cfg(vectors)]
+pub(crate) use dense::DenseLayer;
 pub use description::Description;
 use description::Plan;
 pub use digest::Digest;

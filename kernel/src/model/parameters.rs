@@ -8,6 +8,7 @@ use crate::math::fpu::Fpu;
 use crate::math::in_standard_mode;
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
+use crate::math::sum::LANES;
 use crate::{Error, Purpose, Result, Shape, Simd, Stream};
 
 /// One tensor of parameters.
@@ -96,7 +97,12 @@ impl<'a> Model<'a> {
     /// Whether a node is a linear layer whose weights lie with their inputs first.
     #[inline(always)]
     pub(super) fn is_transposed(&self, node: &Node) -> bool {
-        self.input_major && !node.frozen && matches!(node.kind, Kind::Op(Op::Linear(_)))
+        // A few outputs would not fill a vector, so the gradients of such a last layer spread lanes over its inputs.
+        let is_narrow_end = cfg!(vectors)
+            && node.input.flows
+            && node.output.len() <= LANES
+            && self.nodes.last().is_some_and(|last| core::ptr::eq(last, node));
+        self.input_major && !node.frozen && matches!(node.kind, Kind::Op(Op::Linear(_))) && !is_narrow_end
     }
 
     /// Copies the canonical elements `offset..` out of a vector that lies as this model's weights do.

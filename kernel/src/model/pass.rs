@@ -54,6 +54,15 @@ impl<'a> Pass<'a> {
         &mut self.activations.memory[extent]
     }
 
+    /// The samples once they are scaled, and the scratch, for a step that does all the rest by itself.
+    #[cfg(vectors)]
+    #[inline(always)]
+    pub fn into_scaled_input(mut self) -> (&'a [f32], &'a mut [f32]) {
+        self.scale_input();
+        let extent = self.model.input().value[self.mode as usize].extent(self.activations.rows);
+        (&self.activations.memory[extent], self.scratch)
+    }
+
     pub fn output(&self) -> &[f32] {
         &self.activations.memory[self.model.output().value[self.mode as usize].extent(self.activations.rows)]
     }
@@ -315,7 +324,7 @@ impl Model<'_> {
             simd,
             input: &node.input.shape,
             output: &node.output.shape,
-            input_major: self.input_major && !node.frozen,
+            input_major: self.is_transposed(node),
             channels_last: self.gets_channels_last(simd, index),
             with_relu: false,
             scratch,

@@ -12,6 +12,7 @@ use self::OptimizerKind as Rule;
 use crate::Simd;
 use crate::error::{Error, Result, check};
 use crate::math::in_standard_mode;
+use crate::math::product::Descent;
 use crate::math::sum::sum;
 
 /// PyTorch's SGD, Adam or AdamW, with optional clipping of the gradient's norm.
@@ -63,7 +64,7 @@ pub struct OptimizerSettings {
 /// The term `scale·w − offset` that FedDyn, FedProx and SCAFFOLD add to the gradient. It is fixed for a round.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Correction<'a> {
-    /// How hard the weights are pulled.
+    /// What each weight is multiplied by, the `a` of `a·w − c`.
     pub scale: f32,
     /// One value for each trained parameter.
     pub offset: &'a [f32],
@@ -193,6 +194,11 @@ impl Optimizer {
             step.apply(simd, parameters.part(block.clone()), &gradient[block.clone()]);
             gradient[block].fill(0.0);
         }
+    }
+
+    /// What all its steps have in common, under a correction of that scale.
+    pub(crate) const fn descent(&self, correction_scale: f32) -> Descent {
+        Descent { rate: self.rate, weight_decay: self.weight_decay, correction_scale }
     }
 
     /// Whether a step needs the whole gradient before it can move any weight.

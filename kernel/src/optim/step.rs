@@ -62,9 +62,8 @@ enum Kind {
 impl Step {
     /// Counts the step in `state`, if the optimiser keeps a count.
     pub fn begin(optimizer: &Optimizer, correction: Option<Correction>, state: &mut [f32]) -> Self {
-        let &Optimizer { rule, rate, momentum, weight_decay, .. } = optimizer;
-        let pull = correction.map_or(0.0, |correction| correction.scale);
-        let mut descent = Descent { rate, weight_decay, pull };
+        let &Optimizer { rule, rate, momentum, .. } = optimizer;
+        let mut descent = optimizer.descent(correction.map_or(0.0, |correction| correction.scale));
         let kind = match (rule, state.last_mut()) {
             (Rule::Adam | Rule::AdamW, Some(steps)) if cfg!(feature = "adam") => {
                 // The count stops at 2²⁴, long after both bias terms have become 1.

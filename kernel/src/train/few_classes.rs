@@ -10,9 +10,9 @@ use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
 use crate::math::sum::{LANES, tree};
 
-const ROWS: usize = 8;
+pub(super) const ROWS: usize = 8;
 /// Each class is then one of a sum's partial sums.
-const MAX_CLASSES: usize = LANES;
+pub(super) const MAX_CLASSES: usize = LANES;
 
 /// A class's value in each row.
 type Column = [f32; ROWS];
@@ -34,20 +34,33 @@ pub(super) fn cross_entropy(
 ) {
     let mut columns = [[0.0; ROWS]; MAX_CLASSES];
     for (block, labels) in labels.chunks(ROWS).enumerate() {
-        let (rows, first) = (labels.len(), block * ROWS * width);
+        let rows = labels.len();
+        let first = block * ROWS * width;
         let turned = MatrixMut::new(columns.as_flattened_mut(), [rows, width], [1, ROWS]);
         copy(simd, turned, Matrix::dense(&logits[first..], rows, width));
-        let each_row = simd.vectorize(
-            #[inline(always)]
-            |fpu| {
-                let labels = from_fn(|row| labels.get(row).copied().unwrap_or(0.0));
-                into_gradient(fpu, &mut columns, width, labels, scale)
-            },
-        );
+        of_columns(simd, &mut columns, width, labels, scale, losses);
         let turned = Matrix::new(columns.as_flattened(), [rows, width], [1, ROWS]);
         copy(simd, MatrixMut::dense(&mut gradient[first..], rows, width), turned);
-        each_row[..rows].iter().for_each(|&loss| losses.add(loss));
     }
+}
+
+/// The same for the rows of one block, whose logits lie in the first `width` columns and become their gradient.
+pub(super) fn of_columns(
+    simd: Simd,
+    columns: &mut [Column; MAX_CLASSES],
+    width: usize,
+    labels: &[f32],
+    scale: f32,
+    losses: &mut LossSum,
+) {
+    let each_row = simd.vectorize(
+        #[inline(always)]
+        |fpu| {
+            let labels = from_fn(|row| labels.get(row).copied().unwrap_or(0.0));
+            into_gradient(fpu, columns, width, labels, scale)
+        },
+    );
+    each_row[..labels.len()].iter().for_each(|&loss| losses.add(loss));
 }
 
 /// Turns the first `width` columns of logits into their gradient, and gives the losses. The others hold zeros.

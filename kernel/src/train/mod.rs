@@ -4,6 +4,8 @@ mod arena;
 mod batches;
 mod few_classes;
 mod loss;
+#[cfg(vectors)]
+mod perceptron;
 mod samples;
 mod trainer;
 mod training;

@@ -41,6 +41,9 @@ pub struct Trainer<'a> {
     arena: Arena<'a>,
     correction_scale: f32,
     has_dropout: bool,
+    /// Whether the round's steps are those of a small [perceptron](super::perceptron).
+    #[cfg(vectors)]
+    is_perceptron: bool,
     /// At the round's rate.
     optimizer: Optimizer,
     batches: Option<Batches>,
@@ -76,6 +79,8 @@ impl<'a> Trainer<'a> {
             arena,
             correction_scale: 0.0,
             has_dropout: model.has_dropout(),
+            #[cfg(vectors)]
+            is_perceptron: false,
             optimizer: training.optimizer,
             batches: None,
             losses: LossSum::default(),
@@ -91,7 +96,8 @@ impl<'a> Trainer<'a> {
     pub fn set_training(&mut self, training: Training) -> Result<()> {
         training.check()?;
         self.arena.check_fits(&self.model, &training)?;
-        (self.training, self.batches) = (training, None);
+        self.training = training;
+        self.batches = None;
         Ok(())
     }
 
@@ -152,7 +158,14 @@ impl<'a> Trainer<'a> {
         let optimizer = self.training.optimizer_in(turn.round);
         optimizer.check()?;
         self.batches = Some(self.training.batches(turn, rows)?);
-        (self.optimizer, self.losses) = (optimizer, LossSum::default());
+        self.optimizer = optimizer;
+        self.losses = LossSum::default();
+        #[cfg(vectors)]
+        {
+            let spare = self.arena.workspace.len()
+                - self.model.workspace_len(Mode::Train, self.training.rows_at_once());
+            self.is_perceptron = super::perceptron::fits(&self.model, &self.training, self.simd, spare);
+        }
         if !self.training.keep_state {
             self.clear(Vector::State);
         }
@@ -165,11 +178,17 @@ impl<'a> Trainer<'a> {
             #[inline(always)]
             move || {
                 let Some(batch) = self.round()?.peek() else { return Ok(false) };
-                let (rows, losses) = (batch.len(), self.losses);
+                let rows = batch.len();
+                let losses = self.losses;
                 for part in blocks(rows, self.training.rows_at_once()) {
                     if let Err(error) = self.read_part(part.clone(), samples) {
                         self.undo_step(losses);
                         return Err(error);
+                    }
+                    #[cfg(vectors)]
+                    if self.is_perceptron {
+                        self.perceptron_step(rows);
+                        break;
                     }
                     self.forward_part(part.clone(), rows);
                     self.backward_part(part);
@@ -190,7 +209,8 @@ impl<'a> Trainer<'a> {
             return Err(Error::Order { rule: "`step_with` needs a training that is `buffered`" }.into());
         }
         let Some(&batch) = self.round()?.peek() else { return Ok(false) };
-        let (Arena { weights, gradient, .. }, losses) = (&mut self.arena, self.losses);
+        let Arena { weights, gradient, .. } = &mut self.arena;
+        let losses = self.losses;
         compute(GradientTask { model: self.model, weights, gradient, batch, losses: &mut self.losses })
             .inspect_err(|_| self.undo_step(losses))?;
         Ok(in_standard_mode(|| self.finish_step()))
@@ -262,7 +282,8 @@ impl<'a> Trainer<'a> {
         offset: usize,
         len: usize,
     ) -> Result<impl Iterator<Item = Piece> + use<>> {
-        let (total, end) = (self.vector_len(vector), offset.saturating_add(len));
+        let total = self.vector_len(vector);
+        let end = offset.saturating_add(len);
         if end > total {
             return Err(Error::Boundaries { from: offset, to: end, len: total });
         }
@@ -287,7 +308,8 @@ impl Trainer<'_> {
         Error::check_length("rows, as at the start of the round", batches.client_rows(), samples.len())?;
         let Some(batch) = batches.peek() else { return Ok(()) };
         let (input_len, width) = self.model.widths();
-        let (loss, target_len) = (self.training.loss, self.training.loss.target_len(width));
+        let loss = self.training.loss;
+        let target_len = loss.target_len(width);
         let mut pass = Pass::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
         let inputs = pass.input();
         let mut rows = batch.rows_in(self.simd, part).enumerate().peekable();
@@ -307,7 +329,8 @@ impl Trainer<'_> {
         let dropout = self.dropout_key(part.start);
         let mut pass = Pass::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
         pass.forward(self.arena.weights, dropout.as_ref());
-        let (loss, width) = (self.training.loss, self.model.widths().1);
+        let loss = self.training.loss;
+        let (_, width) = self.model.widths();
         let targets = &self.arena.targets[..part.len() * loss.target_len(width)];
         let (outputs, gradient) = pass.output_and_gradient();
         loss.evaluate_checked(self.simd, width, outputs, targets, batch_rows, gradient, &mut self.losses);
@@ -329,6 +352,23 @@ impl Trainer<'_> {
         };
         Pass::aligned(&self.model, self.simd, Mode::Train, part.len(), workspace)
             .backward(work, dropout.as_ref());
+    }
+
+    /// The forward and the backward part in one, for a whole batch.
+    #[cfg(vectors)]
+    fn perceptron_step(&mut self, rows: usize) {
+        let Arena { weights, offset, targets, workspace, .. } = &mut self.arena;
+        let (inputs, scratch) =
+            Pass::new(&self.model, self.simd, Mode::Train, rows, workspace).into_scaled_input();
+        let step = super::perceptron::Step {
+            simd: self.simd,
+            descent: self.optimizer.descent(self.correction_scale),
+            weights,
+            correction: self.training.corrected.then_some(offset),
+            labels: &targets[..rows],
+            losses: &mut self.losses,
+        };
+        step.take(&self.model, inputs, scratch);
     }
 
     /// Tells whether any batch is left.

@@ -63,7 +63,7 @@ fn run_chains(sums: &mut [f32], a: &Matrix, row: usize, b: &Matrix, first_col: u
 #[inline(always)]
 fn step(weights: &mut [f32], gradient: &mut [f32], c: Option<&[f32]>, descent: Descent) {
     if let Some(c) = c {
-        add_multiples(gradient, descent.pull, weights, 1);
+        add_multiples(gradient, descent.correction_scale, weights, 1);
         for (gradient, c) in gradient.iter_mut().zip(c) {
             *gradient -= c;
         }

@@ -14,7 +14,7 @@ mod vector;
 #[cfg(cortex_m_fpu)]
 pub(crate) use cortex_m::nest;
 #[cfg(vectors)]
-pub(crate) use vector::{columns, nested, windows};
+pub(crate) use vector::{columns, nested, small, windows};
 
 use super::fpu::Arithmetic;
 use super::matrix::{Matrix, MatrixMut};
@@ -36,7 +36,7 @@ pub(crate) struct Descent {
     pub rate: f32,
     pub weight_decay: f32,
     /// The `a` of the correction `a·w − c`.
-    pub pull: f32,
+    pub correction_scale: f32,
 }
 
 impl Descent {
@@ -50,7 +50,7 @@ impl Descent {
         c: Option<A::Value>,
     ) -> A::Value {
         match c {
-            Some(c) => on.sub(on.fma(on.splat(self.pull), w, g), c),
+            Some(c) => on.sub(on.fma(on.splat(self.correction_scale), w, g), c),
             None => g,
         }
     }

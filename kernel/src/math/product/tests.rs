@@ -86,7 +86,7 @@ proptest! {
         let (a, b) = (layout([m, k], styles.0), layout([k, n], styles.1));
         let (a_data, b_data, c) = (thinned(a.1, zeros), spiked(b.1, spike), noise(3, m * n));
         let (a, b) = (Matrix::new(&a_data, [m, k], a.0), Matrix::new(&b_data, [k, n], b.0));
-        let (c, descent) = (corrected.then_some(&c[..]), Descent { rate: 0.1, weight_decay, pull: 0.3 });
+        let (c, descent) = (corrected.then_some(&c[..]), Descent { rate: 0.1, weight_decay, correction_scale: 0.3 });
         assert_levels_agree!(noise(4, m * n + 20), |weights| descend(&mut weights[..m * n], c, &a, &b, descent));
     }
 
@@ -98,7 +98,7 @@ proptest! {
     ) {
         let (x, dy, c) = (thinned(k * m, 0.7), spiked(k * n, spike), noise(3, m * n));
         let (a, b) = (Matrix::dense(&x, k, m).transposed(), Matrix::dense(&dy, k, n));
-        let (c, descent) = (corrected.then_some(&c[..]), Descent { rate: 0.1, weight_decay, pull: 0.3 });
+        let (c, descent) = (corrected.then_some(&c[..]), Descent { rate: 0.1, weight_decay, correction_scale: 0.3 });
         assert_levels_agree!(noise(4, m * n + 20), |weights| descend(&mut weights[..m * n], c, &a, &b, descent));
     }
 

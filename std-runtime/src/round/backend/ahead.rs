@@ -1,41 +1,85 @@
-//! Fetches the next client's rows and record into the cache while this one trains.
-//!
-//! A small client would otherwise spend much of its time waiting for them.
+//! Has a small client's rows and record in the cache when its turn comes. It would otherwise spend a third of that
+//! turn waiting for them.
 
-use std::ops::Range;
 use std::slice::Chunks;
 
 use fedkern::Samples;
 use fedkern::backend::prefetch;
 
+use crate::base::floats;
 use crate::model::learner::Rows;
+use crate::round::Federation;
 
 /// So many values stay in the second cache until they are needed.
 const MAX_LEN: usize = 32 * 1024;
+/// The most memory to spend on a copy of the rows.
+const MAX_PACKED_BYTES: u64 = 64 << 20;
 
-/// A client's rows. Each read also asks for a share of what comes next, since a processor that is asked for all of
-/// it at once has to wait after all.
+/// A copy of small clients' rows, each client's in one piece. Rows that a partition has scattered lie on a page
+/// each, and finding a page takes longer than training on its row.
+pub(super) struct PackedRows {
+    /// Each row's features, and then its target.
+    values: Vec<f32>,
+    /// Where each client's rows start among them, and last where they end.
+    starts: Vec<usize>,
+}
+
+impl PackedRows {
+    /// The bytes of the copy, or 0 if the clients are not all small or the data is too large for one.
+    pub fn bytes(federation: &Federation) -> u64 {
+        let row_len = row_len(federation);
+        let is_small = |&client: &u32| federation.rows(client).len() * row_len <= MAX_LEN;
+        let bytes = floats(federation.data.len() * row_len)
+            + size_of::<usize>() as u64 * federation.clients.len() as u64;
+        if bytes <= MAX_PACKED_BYTES && federation.holders.iter().all(is_small) { bytes } else { 0 }
+    }
+
+    pub fn new(federation: &Federation) -> fedkern::Result<Self> {
+        let row_len = row_len(federation);
+        let mut values = Vec::with_capacity(federation.data.len() * row_len);
+        let mut starts = vec![0];
+        for client in 0..federation.clients.len() {
+            let mut rows = federation.rows(client as u32);
+            let start = values.len();
+            values.resize(start + rows.len() * row_len, 0.0);
+            for (number, row) in values[start..].chunks_mut(row_len).enumerate() {
+                let (features, target) = row.split_at_mut(rows.width());
+                rows.read(number, features, target)?;
+            }
+            starts.push(values.len());
+        }
+        Ok(Self { values, starts })
+    }
+
+    pub fn of(&self, client: u32) -> &[f32] {
+        &self.values[self.starts[client as usize]..self.starts[client as usize + 1]]
+    }
+}
+
+fn row_len(federation: &Federation) -> usize {
+    Rows::all(&federation.data).width() + federation.data.target_width()
+}
+
+/// A client's rows. Each read also asks for a share of what the next client needs, since a processor that is asked
+/// for all of it at once has to wait after all.
 pub(super) struct ReadAhead<'a> {
     own: Rows<'a>,
-    next: Rows<'a>,
-    rows_left: Range<usize>,
-    record_left: Chunks<'a, f32>,
+    /// The same rows, if they are packed.
+    packed: Option<&'a [f32]>,
+    /// The next client's packed rows, and its record.
+    wanted: [Chunks<'a, f32>; 2],
 }
 
 impl<'a> ReadAhead<'a> {
-    /// `own` [fits](Self::fits), and `next` has no more rows.
-    pub fn new(own: Rows<'a>, next: Rows<'a>, next_record: &'a [f32]) -> Self {
-        let record = if next_record.len() <= MAX_LEN { next_record } else { &[] };
-        let share = record.len().div_ceil(own.len().max(1)).max(1);
-        Self { rows_left: 0..next.len(), own, next, record_left: record.chunks(share) }
-    }
-
-    /// Asks for all of a client's own rows, where no client before it may have.
-    pub fn at_once(rows: Rows) -> Rows {
-        if Self::fits(&rows) {
-            (0..rows.len()).for_each(|row| rows.prefetch(row));
+    pub fn new(own: Rows<'a>, packed: Option<&'a [f32]>, wanted: [&'a [f32]; 2]) -> Self {
+        let shares = |values: &'a [f32]| {
+            let values = if values.len() <= MAX_LEN { values } else { &[] };
+            values.chunks(values.len().div_ceil(own.len().max(1)).max(1))
+        };
+        if packed.is_none() && Self::fits(&own) {
+            (0..own.len()).for_each(|row| own.prefetch(row));
         }
-        rows
+        Self { own, packed, wanted: wanted.map(shares) }
     }
 
     /// Whether those rows are few enough to fetch ahead.
@@ -50,9 +94,28 @@ impl Samples for ReadAhead<'_> {
     }
 
     fn read(&mut self, row: usize, features: &mut [f32], target: &mut [f32]) -> fedkern::Result<()> {
-        self.own.read(row, features, target)?;
-        self.rows_left.next().into_iter().for_each(|row| self.next.prefetch(row));
-        self.record_left.next().into_iter().for_each(prefetch);
+        self.wanted.iter_mut().flat_map(Iterator::next).for_each(prefetch);
+        let row_len = features.len() + target.len();
+        let fits =
+            |packed: &&[f32]| features.len() == self.own.width() && packed.len() == self.own.len() * row_len;
+        let Some(values) =
+            self.packed.filter(fits).and_then(|packed| packed.get(row * row_len..(row + 1) * row_len))
+        else {
+            return self.own.read(row, features, target);
+        };
+        let (own_features, own_target) = values.split_at(features.len());
+        features.copy_from_slice(own_features);
+        match (target, own_target) {
+            // A call to copy one number would take as long as the one for the features.
+            ([class], [own_class]) => *class = *own_class,
+            (target, _) => target.copy_from_slice(own_target),
+        }
         Ok(())
+    }
+
+    fn will_read(&self, row: usize) {
+        if self.packed.is_none() {
+            self.own.prefetch(row);
+        }
     }
 }

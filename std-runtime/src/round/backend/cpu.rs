@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Backend;
-use super::ahead::ReadAhead;
+use super::ahead::{PackedRows, ReadAhead};
 use super::kernel_client::KernelClient;
 use super::prefix::{KeptPrefix, Sets};
 use crate::base::sync::lock;
@@ -27,12 +27,15 @@ const CLIENTS_SCORED_AT_ONCE: usize = 16 * 1024;
 pub(crate) struct Cpu {
     cores: Cores,
     kept: Option<KeptPrefix>,
+    packed_bytes: u64,
 }
 
 struct Cores {
     pool: ThreadPool,
     simd: Simd,
     lanes: Vec<Lane>,
+    /// It is made in the first round, once the run is known to fit in memory.
+    packed: Option<PackedRows>,
 }
 
 /// One thread's memory. It is empty until that thread has work.
@@ -84,12 +87,19 @@ impl Cpu {
         let pool =
             ThreadPoolBuilder::new().num_threads(options.threads.get()).build().map_err(Error::threads)?;
         let lanes = (0..pool.current_num_threads()).map(|_| Lane::default()).collect();
-        Ok(Self { cores: Cores { pool, simd: options.simd, lanes }, kept: None })
+        Ok(Self {
+            cores: Cores { pool, simd: options.simd, lanes, packed: None },
+            kept: None,
+            packed_bytes: 0,
+        })
     }
 
     /// One that trains the federation's clients.
     pub(super) fn training(federation: &Federation, options: &Options) -> Result<Self> {
-        Ok(Self { kept: KeptPrefix::new(federation)?, ..Self::new(options)? })
+        let kept = KeptPrefix::new(federation)?;
+        // A frozen prefix's outputs lie in one piece as it is.
+        let packed_bytes = if kept.is_some() { 0 } else { PackedRows::bytes(federation) };
+        Ok(Self { kept, packed_bytes, ..Self::new(options)? })
     }
 }
 
@@ -140,6 +150,8 @@ impl Cores {
         let take_early = |job| {
             ReadAhead::fits(&rows(job)) && has_work_for(others, job, order.len(), |job| rows(job).len())
         };
+        let packed = self.packed.take();
+        let packed_rows = |job: usize| packed.as_ref().map(|packed| packed.of(order[job]));
         let outcomes = self.share(order.len(), |lane, queue| {
             let Lane { memory, vectors, .. } = lane;
             let corrected = round.federation.algorithm.correction_scale().is_some();
@@ -152,16 +164,19 @@ impl Cores {
                 None => &mut AnyClient { worker: learner.worker(simd, corrected, memory)?, vectors },
             };
             let updates = lane.updates.get_or_insert_with(|| updates.for_thread());
-            let mut train =
-                |job: usize, samples: &mut dyn Samples| round.take_part(order[job], samples, client, updates);
+            let mut train = |job: usize, wanted: [&[f32]; 2]| {
+                let samples = &mut ReadAhead::new(rows(job), packed_rows(job), wanted);
+                round.take_part(order[job], samples, client, updates)
+            };
             let outcomes = queue.with_next(take_early).map(|(job, next)| match next {
-                None => train(job, &mut ReadAhead::at_once(rows(job))),
-                Some(next) => round.store.peek(order[next], |record| {
-                    train(job, &mut ReadAhead::new(rows(job), rows(next), record))
-                }),
+                None => train(job, [&[]; 2]),
+                Some(next) => round
+                    .store
+                    .peek(order[next], |record| train(job, [packed_rows(next).unwrap_or_default(), record])),
             });
             outcomes.collect()
         });
+        self.packed = packed;
         self.lanes
             .iter_mut()
             .flat_map(|lane| &mut lane.updates)
@@ -219,8 +234,11 @@ impl Backend for Cpu {
     }
 
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
-        let Self { cores, kept } = self;
+        let Self { cores, kept, .. } = self;
         let federation = round.federation;
+        if self.packed_bytes > 0 && cores.packed.is_none() {
+            cores.packed = Some(PackedRows::new(federation)?);
+        }
         let order = &round.store.layout().order;
         let canonical = round.server;
         let model = order.working(canonical.model);
@@ -244,7 +262,7 @@ impl Backend for Cpu {
     }
 
     fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
-        let Self { cores, kept } = self;
+        let Self { cores, kept, .. } = self;
         if let (Some(kept), Some(dataset)) = (kept, rows.as_whole()) {
             kept.keep_test(dataset, |prefix, sets| cores.run_prefix(prefix, sets))?;
             if let Some(rows) = kept.test_rows(dataset) {
@@ -259,7 +277,7 @@ impl Backend for Cpu {
     }
 
     fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {
-        let Self { cores, kept } = self;
+        let Self { cores, kept, .. } = self;
         let mut scores = vec![Score::default(); federation.clients.len()];
         let mut score = |learner: &dyn Learner, clients: &[u32], sets: Vec<Rows>| -> Result<()> {
             for (&client, score) in clients.iter().zip(cores.evaluate_each(learner, weights, &sets)?) {
@@ -278,6 +296,10 @@ impl Backend for Cpu {
             score(&*federation.learner, &others, sets.collect())?;
         }
         Ok(scores)
+    }
+
+    fn copied_bytes(&self) -> u64 {
+        self.packed_bytes
     }
 
     fn prefix_width(&self) -> usize {

@@ -53,6 +53,11 @@ pub(crate) trait Backend: Send {
         self.evaluate_each(&*federation.learner, weights, &sets)
     }
 
+    /// The memory that it will take for a copy of the training rows.
+    fn copied_bytes(&self) -> u64 {
+        0
+    }
+
     /// The floats that it would keep for each row, as the outputs of a frozen prefix.
     fn prefix_width(&self) -> usize {
         0

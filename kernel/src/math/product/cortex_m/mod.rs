@@ -21,9 +21,9 @@ static ZEROS: [f32; 16] = [0.0; 16];
 /// How the rows of `a`, or the columns of `b`, lie.
 #[derive(Clone, Copy)]
 enum Layout {
-    /// At each link, they are neighbours.
+    /// At each term, they are neighbours.
     Across,
-    /// Each has its links side by side.
+    /// Each has its terms side by side.
     Along,
     /// Neither, so a tile takes only one.
     Scattered,
@@ -31,7 +31,7 @@ enum Layout {
 
 impl Layout {
     fn of(lines: &Lines) -> Self {
-        match (lines.line_bytes, lines.link_bytes) {
+        match (lines.line_bytes, lines.term_bytes) {
             (4, _) => Self::Across,
             (_, 4) => Self::Along,
             _ => Self::Scattered,
@@ -88,7 +88,7 @@ pub(super) fn descend(weights: &mut [f32], c: Option<&[f32]>, a: &Matrix, b: &Ma
     let mut operands = Operands {
         correction: c.map_or(null(), <[f32]>::as_ptr),
         decays: usize::from(descent.weight_decay != 0.0),
-        factors: [-descent.rate, descent.pull, descent.weight_decay],
+        factors: [-descent.rate, descent.correction_scale, descent.weight_decay],
         ..operands(weights, cols, a, b)
     };
     let across = rows == 1 || matches!(Layout::of(&operands.a), Layout::Across);
@@ -118,15 +118,15 @@ pub(super) fn descend(weights: &mut [f32], c: Option<&[f32]>, a: &Matrix, b: &Ma
 #[inline(always)]
 fn operands(out: &mut [f32], stride: usize, a: &Matrix, b: &Matrix) -> Operands {
     let lines = |matrix: &Matrix| {
-        let [line, link] = matrix.strides();
-        Lines { first: matrix.data().as_ptr(), line_bytes: bytes(line), link_bytes: bytes(link) }
+        let [line, term] = matrix.strides();
+        Lines { first: matrix.data().as_ptr(), line_bytes: bytes(line), term_bytes: bytes(term) }
     };
     Operands {
         start: ZEROS.as_ptr(),
         start_row_bytes: 0,
         a: lines(a),
         b: lines(&b.transposed()),
-        links: a.cols(),
+        terms: a.cols(),
         out: out.as_mut_ptr(),
         out_row_bytes: bytes(stride),
         correction: null(),

@@ -11,7 +11,7 @@ use core::arch::asm;
 pub(super) struct Lines {
     pub first: *const f32,
     pub line_bytes: isize,
-    pub link_bytes: isize,
+    pub term_bytes: isize,
 }
 
 /// A tile's top left corner. The assembly reads the fields in this order, through r0.
@@ -22,7 +22,7 @@ pub(super) struct Operands {
     pub a: Lines,
     pub b: Lines,
     /// At least 1.
-    pub links: usize,
+    pub terms: usize,
     /// The output, or the weights to step.
     pub out: *mut f32,
     pub out_row_bytes: isize,
@@ -30,7 +30,7 @@ pub(super) struct Operands {
     pub correction: *const f32,
     /// 0 if there is no weight decay.
     pub decays: usize,
-    /// Minus the rate, the correction's pull, and the weight decay.
+    /// Minus the rate, the correction's scale, and the weight decay.
     pub factors: [f32; 3],
 }
 
@@ -63,10 +63,10 @@ macro_rules! point {
     };
 }
 
-/// Loads one link of an operand's lines, and moves on to the next.
+/// Loads one term of an operand's lines, and moves on to the next.
 macro_rules! load {
-    (across [$first:ident $line:ident $link:ident $unused:ident] [$($to:literal)*]) => {
-        concat!("vldmia ", stringify!($first), ", ", list!($($to)*), stringify!(add $first, $link), "\n")
+    (across [$first:ident $line:ident $term:ident $unused:ident] [$($to:literal)*]) => {
+        concat!("vldmia ", stringify!($first), ", ", list!($($to)*), stringify!(add $first, $term), "\n")
     };
     (along [$($line:ident)*] [$($to:literal)*]) => {
         concat!($("vldmia ", stringify!($line), "!, ", list!($to),)*)
@@ -80,7 +80,7 @@ macro_rules! rows {
     };
 }
 
-/// `g = fma(pull, w, g) − c`, for the next `c` at r3, which passes through the last list of registers.
+/// `g = fma(scale, w, g) − c`, for the next `c` at r3, which passes through the last list of registers.
 macro_rules! correct {
     ([$($g:literal)*] $w:tt [$($c:literal)*]) => {
         concat!(
@@ -153,7 +153,7 @@ macro_rules! run {
 
 /// Defines a [`Tile`]. Its `a` is in r1–r4, and its `b` in r5, r8, r10 and r11.
 macro_rules! tile {
-    ($name:ident, [$($sums:tt)*], $clobbers:tt, point: $point:expr, link: $link:expr, finish: $finish:expr) => {
+    ($name:ident, [$($sums:tt)*], $clobbers:tt, point: $point:expr, term: $term:expr, finish: $finish:expr) => {
         pub(super) unsafe fn $name(operands: &Operands) {
             // SAFETY: it touches only the tile's own elements, for which the caller vouches.
             unsafe {
@@ -164,7 +164,7 @@ macro_rules! tile {
                     "ldmia r0!, {{r1, r2, r3, r5, r8, r10, r12}}",
                     $point,
                     "2:",
-                    $link,
+                    $term,
                     "subs r12, #1",
                     "bne 2b",
                     $finish
@@ -176,7 +176,7 @@ macro_rules! tile {
         tile!(
             $name, [$($sums)*], $clobbers,
             point: concat!(point!($a_layout [r1 r2 r3 r4]), point!($b_layout [r5 r8 r10 r11])),
-            link: concat!(
+            term: concat!(
                 load!($a_layout [r1 r2 r3 r4] [$($a)*]),
                 load!($b_layout [r5 r8 r10 r11] $b),
                 $(each!("vfma" $sums $a $b),)*
@@ -210,11 +210,11 @@ products! {
     one_by_one:       across [20]          by across [16]          in [[0]];
 }
 
-// The registers hold only half a link of `b` beside the sums.
+// The registers hold only half a term of `b` beside the sums.
 tile!(
     one_by_sixteen, [[0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]], ["d12"],
     point: "sub r10, #32",
-    link: concat!(
+    term: concat!(
         load!(across [r1 r2 r3 r4] [24]),
         "vldmia r5!, {{s16-s23}}\n",
         each!("vfma" [0 1 2 3 4 5 6 7] 24 [16 17 18 19 20 21 22 23]),
@@ -246,7 +246,7 @@ descents! {
 /// As for a [`Tile`] of that many rows, at least one. Both operands lie across.
 pub(super) type Strip = unsafe fn(&Operands, usize);
 
-/// Defines the step for a batch of one, whose chains have a single link: `b` stays in registers for a whole strip
+/// Defines the step for a batch of one, whose chains have a single term: `b` stays in registers for a whole strip
 /// of columns. A product differs from a chain that starts at zero only in a zero's sign.
 macro_rules! strip {
     ($name:ident, $width:literal $b:tt $g:tt $w:tt, $adjust:expr) => {

@@ -119,15 +119,15 @@ impl Block {
         }
     }
 
-    /// Those links of the chains, which continue from what the links before them left in `out`.
+    /// Those terms of the chains, which continue from what the terms before them left in `out`.
     #[inline(always)]
-    pub fn links(&self, links: Range<usize>) -> Self {
-        debug_assert!(self.descent.is_none() || links.len() == self.depth);
+    pub fn terms(&self, terms: Range<usize>) -> Self {
+        debug_assert!(self.descent.is_none() || terms.len() == self.depth);
         Self {
-            depth: links.len(),
-            a: self.a.wrapping_add(links.start * self.a_strides[1]),
-            b: self.b.wrapping_add(links.start * self.b_strides[0]),
-            start: if links.start == 0 { self.start } else { Some((self.out.cast_const(), self.out_stride)) },
+            depth: terms.len(),
+            a: self.a.wrapping_add(terms.start * self.a_strides[1]),
+            b: self.b.wrapping_add(terms.start * self.b_strides[0]),
+            start: if terms.start == 0 { self.start } else { Some((self.out.cast_const(), self.out_stride)) },
             ..*self
         }
     }

@@ -12,6 +12,7 @@ mod neon;
 pub(crate) mod nested;
 mod panel;
 mod shallow;
+pub(crate) mod small;
 mod sparse;
 mod tile;
 #[cfg(all(test, target_arch = "x86_64"))]
@@ -127,9 +128,9 @@ unsafe fn by_panels<L: Lanes>(lanes: L, whole: &Block) {
     // Long rows suit the prefetcher, where `b` is read in place.
     let widest = if whole.has_dense_b() { 256 } else { 2 * L::TILE_VECTORS * L::WIDTH };
     let deepest = (Panel::LEN / widest.min(whole.cols.next_multiple_of(L::WIDTH))).min(128) / 8 * 8;
-    for links in crate::math::blocks(whole.depth, deepest) {
+    for terms in crate::math::blocks(whole.depth, deepest) {
         for cols in block::column_strips::<L>(whole.cols, widest / L::WIDTH) {
-            let mut part = whole.columns(cols).links(links.clone());
+            let mut part = whole.columns(cols).terms(terms.clone());
             // SAFETY: a part of a valid block is valid, and this one fits the panel.
             unsafe {
                 if part.has_dense_b() {

@@ -26,9 +26,9 @@ pub(super) unsafe fn pays<L: Lanes>(block: &Block) -> bool {
         return false;
     }
     // SAFETY: the caller's promise.
-    let links = block.depth * unsafe { sparse::nonzero_samples(block) };
-    // A link takes half as long again as in a tile, but a row's ends take less by about one link.
-    3 * links <= (2 * block.depth + 3) * sparse::SAMPLES
+    let terms = block.depth * unsafe { sparse::nonzero_samples(block) };
+    // A term takes half as long again as in a tile, but a row's ends take less by about one term.
+    3 * terms <= (2 * block.depth + 3) * sparse::SAMPLES
 }
 
 /// # Safety
@@ -68,15 +68,15 @@ unsafe fn rows<L: Lanes, const LONG: usize, const SHORT: usize>(lanes: L, block:
     for band in blocks(block.rows, BAND) {
         // SAFETY: the caller's promise.
         unsafe {
-            let nonzero = nonzero_links(&block.rows(band.clone()));
-            for (row, &links) in band.zip(&nonzero) {
+            let nonzero = nonzero_terms(&block.rows(band.clone()));
+            for (row, &terms) in band.zip(&nonzero) {
                 let (line, mut col) = (block.rows(row..row + 1), 0);
                 for _ in 0..longer {
-                    strip::<L, LONG>(lanes, &line, links, col);
+                    strip::<L, LONG>(lanes, &line, terms, col);
                     col += LONG * L::WIDTH;
                 }
                 while col < block.cols {
-                    strip::<L, SHORT>(lanes, &line, links, col);
+                    strip::<L, SHORT>(lanes, &line, terms, col);
                     col += SHORT * L::WIDTH;
                 }
             }
@@ -84,40 +84,40 @@ unsafe fn rows<L: Lanes, const LONG: usize, const SHORT: usize>(lanes: L, block:
     }
 }
 
-/// For each row, a bit for each link whose factor is not zero.
+/// For each row, a bit for each term whose factor is not zero.
 ///
 /// # Safety
 /// The block must be valid, with dense columns of `a`.
 #[inline(always)]
-unsafe fn nonzero_links(band: &Block) -> [u32; BAND] {
+unsafe fn nonzero_terms(band: &Block) -> [u32; BAND] {
     let mut rows = [0; BAND];
-    for link in 0..band.depth {
+    for term in 0..band.depth {
         // SAFETY: the caller's promise.
-        let factors = unsafe { core::slice::from_raw_parts(band.a.add(link * band.a_strides[1]), band.rows) };
-        for (links, &factor) in rows.iter_mut().zip(factors) {
-            *links |= u32::from(factor != 0.0) << link;
+        let factors = unsafe { core::slice::from_raw_parts(band.a.add(term * band.a_strides[1]), band.rows) };
+        for (terms, &factor) in rows.iter_mut().zip(factors) {
+            *terms |= u32::from(factor != 0.0) << term;
         }
     }
     rows
 }
 
 /// # Safety
-/// As for [`rows`]. The strip's last vector must start inside the line, and `links` be below the depth.
+/// As for [`rows`]. The strip's last vector must start inside the line, and `terms` be below the depth.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant index loops unroll into registers")]
-unsafe fn strip<L: Lanes, const VECTORS: usize>(lanes: L, line: &Block, mut links: u32, col: usize) {
+unsafe fn strip<L: Lanes, const VECTORS: usize>(lanes: L, line: &Block, mut terms: u32, col: usize) {
     let span = Span::<L, VECTORS>::new(lanes, line.cols, col);
     let mut sums: Sums<L, 1, VECTORS> = [[lanes.splat(0.0); VECTORS]];
     // SAFETY: a panel's rows are whole vectors, and the span keeps the weights inside the line.
     unsafe {
-        while links != 0 {
-            let link = links.trailing_zeros() as usize;
-            let factor = lanes.splat(*line.a.add(link * line.a_strides[1]));
-            let b = line.b.add(link * line.b_strides[0]);
+        while terms != 0 {
+            let term = terms.trailing_zeros() as usize;
+            let factor = lanes.splat(*line.a.add(term * line.a_strides[1]));
+            let b = line.b.add(term * line.b_strides[0]);
             for v in 0..VECTORS {
                 sums[0][v] = lanes.fma(factor, lanes.load(b.add(span.col(v)), None), sums[0][v]);
             }
-            links &= links - 1;
+            terms &= terms - 1;
         }
         line.finish(lanes, 0, span, sums);
     }

@@ -1,13 +1,13 @@
 //! The inner loop for an `a` that is largely zeros, as dark pixels, ReLUs and max pools leave it.
 //!
-//! It takes one row at a time, and skips each link whose factor is zero. While `b` is finite, such a link
+//! It takes one row at a time, and skips each term whose factor is zero. While `b` is finite, such a term
 //! leaves its chains as they were, so the bits are those of the dense loop.
 
 use super::block::{Block, Span, Sums, column_strips};
 use super::{Lanes, MAX_WIDTH, Panel, tile};
 use crate::math::blocks;
 
-/// A row's links are the bits of one word.
+/// A row's terms are the bits of one word.
 const MAX_DEPTH: usize = u64::BITS as usize;
 const MIN_VECTORS: usize = 3;
 /// Fewer rows would not repay the copy of `b`.
@@ -26,11 +26,11 @@ pub(super) unsafe fn pays<L: Lanes>(block: &Block) -> bool {
     }
     // In the time of one vector multiplication. Fewer than eight sums wait for each other.
     let depth = block.depth.min(MAX_DEPTH);
-    let (dense, each_link, each_row) = (depth * vectors, (vectors + 1).max(8), 90);
+    let (dense, each_term, each_row) = (depth * vectors, (vectors + 1).max(8), 90);
     // Each multiplication here loads an operand, and a cache cannot deliver whole lines that fast.
-    let each_link = if L::WIDTH == MAX_WIDTH { each_link * 3 / 2 } else { each_link };
+    let each_term = if L::WIDTH == MAX_WIDTH { each_term * 3 / 2 } else { each_term };
     // SAFETY: the caller's promise.
-    dense > 2 * each_row && each_row + depth * each_link * unsafe { nonzero_samples(block) } / SAMPLES < dense
+    dense > 2 * each_row && each_row + depth * each_term * unsafe { nonzero_samples(block) } / SAMPLES < dense
 }
 
 /// # Safety
@@ -42,9 +42,9 @@ pub(super) unsafe fn nonzero_samples(block: &Block) -> usize {
         ((u64::from(sample.wrapping_mul(step)) * len as u64) >> 32) as usize
     };
     let is_nonzero = |&sample: &u32| {
-        let (row, link) = (place(sample, 0xC13F_A9A9, block.rows), place(sample, 0x91E1_0DA5, block.depth));
+        let (row, term) = (place(sample, 0xC13F_A9A9, block.rows), place(sample, 0x91E1_0DA5, block.depth));
         // SAFETY: both are below their lengths.
-        unsafe { *block.a.add(row * block.a_strides[0] + link * block.a_strides[1]) != 0.0 }
+        unsafe { *block.a.add(row * block.a_strides[0] + term * block.a_strides[1]) != 0.0 }
     };
     (0..SAMPLES as u32).filter(is_nonzero).count()
 }
@@ -54,14 +54,14 @@ pub(super) unsafe fn nonzero_samples(block: &Block) -> usize {
 #[inline(never)]
 pub(super) unsafe fn run<L: Lanes>(lanes: L, whole: &Block) {
     let (mut for_a, mut for_b) = (Panel::new(), Panel::new());
-    // The panel takes whole chains, or as much of them as a row's word of links does.
+    // The panel takes whole chains, or as much of them as a row's word of terms does.
     let deepest = whole.depth.min(MAX_DEPTH);
     let widest = L::SPARSE_VECTORS.min(Panel::LEN / deepest / L::WIDTH);
-    for links in blocks(whole.depth, deepest) {
+    for terms in blocks(whole.depth, deepest) {
         for cols in column_strips::<L>(whole.cols, widest) {
             // SAFETY: parts of a valid block are valid, and the panels outlive their uses.
             unsafe {
-                let part = for_b.take_b(lanes, &whole.columns(cols).links(links.clone()));
+                let part = for_b.take_b(lanes, &whole.columns(cols).terms(terms.clone()));
                 if part.b_strides[0] < MIN_VECTORS * L::WIDTH || !is_finite(lanes, &part) {
                     tile::cover(lanes, &part);
                 } else if part.a_strides[1] == 1 {
@@ -117,23 +117,23 @@ unsafe fn rows<L: Lanes>(lanes: L, block: &Block) {
 #[expect(clippy::needless_range_loop, reason = "constant index loops unroll into registers")]
 unsafe fn rows_of<L: Lanes, const VECTORS: usize>(lanes: L, block: &Block) {
     let span = Span::<L, VECTORS>::new(lanes, block.cols, 0);
-    // SAFETY: the span keeps each access inside the block, and a set bit is a link below its depth.
+    // SAFETY: the span keeps each access inside the block, and a set bit is a term below its depth.
     unsafe {
-        let mut next = nonzero_links(lanes, block, 0);
+        let mut next = nonzero_terms(lanes, block, 0);
         for row in 0..block.rows {
             // A row ahead, so that the end of its loop is known long before it is reached.
-            let mut links =
-                core::mem::replace(&mut next, nonzero_links(lanes, block, (row + 1).min(block.rows - 1)));
+            let mut terms =
+                core::mem::replace(&mut next, nonzero_terms(lanes, block, (row + 1).min(block.rows - 1)));
             let mut sums: Sums<L, 1, VECTORS> = block.begin(lanes, row, span);
             block.prefetch_weights::<L, 1, VECTORS>(lanes, [row + 4, 0]);
             let a = block.a.add(row * block.a_strides[0]);
-            while links != 0 {
-                let link = links.trailing_zeros() as usize;
-                let (factor, b) = (lanes.splat(*a.add(link)), block.b.add(link * VECTORS * L::WIDTH));
+            while terms != 0 {
+                let term = terms.trailing_zeros() as usize;
+                let (factor, b) = (lanes.splat(*a.add(term)), block.b.add(term * VECTORS * L::WIDTH));
                 for v in 0..VECTORS {
                     sums[0][v] = lanes.fma(factor, lanes.load(b.add(span.col(v)), None), sums[0][v]);
                 }
-                links &= links - 1;
+                terms &= terms - 1;
             }
             block.finish(lanes, row, span, sums);
         }
@@ -143,7 +143,7 @@ unsafe fn rows_of<L: Lanes, const VECTORS: usize>(lanes: L, block: &Block) {
 /// # Safety
 /// As for [`rows`], and the block must have that row.
 #[inline(always)]
-unsafe fn nonzero_links<L: Lanes>(lanes: L, block: &Block, row: usize) -> u64 {
+unsafe fn nonzero_terms<L: Lanes>(lanes: L, block: &Block, row: usize) -> u64 {
     // SAFETY: the caller's promise.
     nonzero_bits(lanes, unsafe {
         core::slice::from_raw_parts(block.a.add(row * block.a_strides[0]), block.depth)

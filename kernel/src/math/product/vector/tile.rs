@@ -91,7 +91,7 @@ unsafe fn tiles<L: Lanes, const ROWS: usize, const VECTORS: usize>(
     block: &Block,
     Grid { corner, count }: Grid,
 ) {
-    let Block { a_strides: [a_row, a_link], b_strides: [b_link, _], depth, ahead, .. } = *block;
+    let Block { a_strides: [a_row, a_term], b_strides: [b_term, _], depth, ahead, .. } = *block;
     for band in 0..count[0] {
         let row = corner[0] + band * ROWS;
         // The bands take turns to fetch the lines of the next panel.
@@ -99,7 +99,7 @@ unsafe fn tiles<L: Lanes, const ROWS: usize, const VECTORS: usize>(
         for strip in 0..count[1] {
             let col = corner[1] + strip * VECTORS * L::WIDTH;
             let span = Span::<L, VECTORS>::new(lanes, block.cols, col);
-            // SAFETY: each access is to a row and a link of the block, and a column that the span keeps inside it.
+            // SAFETY: each access is to a row and a term of the block, and a column that the span keeps inside it.
             unsafe {
                 let mut sums: Sums<L, ROWS, VECTORS> = block.begin(lanes, row, span);
                 block.prefetch_weights::<L, ROWS, VECTORS>(lanes, [row + ROWS, col]);
@@ -116,7 +116,7 @@ unsafe fn tiles<L: Lanes, const ROWS: usize, const VECTORS: usize>(
                             sums[r][v] = lanes.fma(factor, b_row[v], sums[r][v]);
                         }
                     }
-                    (a, b) = (a.wrapping_add(a_link), b.wrapping_add(b_link));
+                    (a, b) = (a.wrapping_add(a_term), b.wrapping_add(b_term));
                 }
                 block.finish(lanes, row, span, sums);
             }
