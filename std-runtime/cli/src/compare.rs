@@ -23,8 +23,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dirs, out, target, target_loss }: Arguments) -> Result<(), Failure> {
-    let (name, kind) = (out.display(), out.extension().unwrap_or_default().to_ascii_lowercase());
-    if out.is_file() && !["html", "htm", "svg"].iter().any(|known| kind == *known) {
+    let name = out.display();
+    let kind = out.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_known = ["html", "htm", "svg"].iter().any(|known| kind == *known);
+    if out.is_file() && !is_known {
         return Err(Failure::bad_input(format_args!(
             "{name} exists, and is no .html or .svg file; choose another name"
         )));
@@ -37,5 +39,10 @@ pub fn run(Arguments { dirs, out, target, target_loss }: Arguments) -> Result<()
         .map_err(|cause| Failure::bad_input(format_args!("cannot write {name}: {cause}")))?;
     print(|out| out.write_all(comparison.to_text().as_bytes()))?;
     tell(format_args!("wrote {name}"));
+    if !is_known {
+        tell(format_args!(
+            "note: {name} is an HTML page, whatever its name says; the formats are .html and .svg"
+        ));
+    }
     Ok(())
 }
