@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use fedkern_runtime::export::{Export, Language};
 
-use crate::failure::{BadInput, Failure, print};
+use crate::failure::{BadInput, Failure, print, tell_notes};
 
 /// Print a run's model and training settings as firmware source
 #[derive(clap::Args)]
@@ -19,6 +19,8 @@ pub struct Arguments {
 
 pub fn run(Arguments { dir, lang, start }: Arguments) -> Result<(), Failure> {
     let export = Export::open(dir).and_then(|export| if start { export.at_start() } else { Ok(export) });
-    let source = export.and_then(|export| export.source(lang)).or_bad_input()?;
+    let export = export.or_bad_input()?;
+    tell_notes(export.notes());
+    let source = export.source(lang).or_bad_input()?;
     print(|out| out.write_all(source.as_bytes()))
 }

@@ -38,6 +38,8 @@ impl From<Error> for Failure {
         match error {
             // What a shell reports of a command that Ctrl-C ended.
             Error::Stopped { .. } => Self { message: error.to_string(), status: 130 },
+            // Rounds that are repeated for want of a checkpoint show only then that an input has changed.
+            Error::CannotResume { .. } => Self::bad_input(error),
             error => Self::failed(error),
         }
     }
@@ -60,6 +62,11 @@ impl<T, E: Into<Error>> BadInput<T> for Result<T, E> {
 /// Writes a line to standard error. If that is closed there is nobody to tell, and the work goes on.
 pub fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Tells each as a note.
+pub fn tell_notes(notes: impl IntoIterator<Item: Display>) {
+    notes.into_iter().for_each(|note| tell(format_args!("note: {note}")));
 }
 
 /// Writes results to standard output. A reader that stops early, as `head` does, is no failure.

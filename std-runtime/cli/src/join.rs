@@ -4,7 +4,7 @@ use fedkern_runtime::Setup;
 use fedkern_runtime::fleet::{DeviceId, Join};
 
 use crate::ExperimentArguments;
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 use crate::link::{BrokerArguments, notes};
 
 /// Be a client of `fedkern serve`, on a Linux-class device
@@ -39,7 +39,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let experiment = arguments.experiment.load()?;
     let setup = if client.is_some() { Setup::new(experiment) } else { Setup::for_device(experiment) }
         .or_bad_input()?;
-    setup.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+    tell_notes(setup.notes());
     let join = Join::new(&setup, *client, arguments.id, state.as_deref()).or_bad_input()?;
     let gateway = arguments.gateway.clone().or(broker.user.clone()).unwrap_or_else(|| join.id().to_string());
     let mut transport = broker.connect(mqtt, Some(&gateway))?;

@@ -2,7 +2,7 @@ use fedkern_runtime::Setup;
 use fedkern_runtime::fedkern::link::Geometry;
 use fedkern_runtime::plan::Plan;
 
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, print, tell_notes};
 use crate::{ExperimentArguments, HostArguments};
 
 /// Print what an experiment takes on a device, on the wire and on the host, without training
@@ -25,7 +25,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { experiment, host, json, flash_word, flash_page }: Arguments) -> Result<(), Failure> {
     let setup = Setup::new(experiment.load()?).or_bad_input()?;
-    setup.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+    tell_notes(setup.notes());
     let plan = Plan::new(&setup, Geometry::new(flash_word, flash_page), &host.options()).or_bad_input()?;
     print(|out| out.write_all(if json { plan.to_json() } else { plan.to_string() }.as_bytes()))
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use fedkern_runtime::SavedModel;
 use fedkern_runtime::output::Predictions;
 
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, print, tell_notes};
 
 /// Apply a run's model to a file, and print CSV
 #[derive(clap::Args)]
@@ -17,6 +17,6 @@ pub struct Arguments {
 pub fn run(Arguments { dir, data }: Arguments) -> Result<(), Failure> {
     let model = SavedModel::open(dir).or_bad_input()?;
     let predictions = Predictions::of_file(&model, &data).or_bad_input()?;
-    predictions.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+    tell_notes(predictions.notes());
     print(|out| predictions.write_csv(out))
 }

@@ -12,7 +12,7 @@ use fedkern_runtime::{Run, Setup, Simulation};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::failure::{BadInput, Failure, tell};
+use crate::failure::{BadInput, Failure, tell, tell_notes};
 
 #[derive(clap::Args)]
 pub struct FolderArguments {
@@ -37,6 +37,7 @@ impl FolderArguments {
         }
         .or_bad_input()?;
         self.tell_start(run.round(), setup.experiment().rounds);
+        tell_notes(run.notes());
         Ok(run.stop_on(catch_stop(
             "stopping after this round; Ctrl-C again ends the run without a new checkpoint",
         )?))
@@ -44,7 +45,7 @@ impl FolderArguments {
 
     pub fn tell_start(&self, done: u32, rounds: u32) {
         match done {
-            0 if self.resume => tell("note: there is no checkpoint yet, so the run starts at round 1"),
+            0 if self.resume => tell("note: there is no checkpoint, so the run starts at round 1"),
             0 => {}
             round if round == rounds => tell("note: the run has finished already"),
             round => tell(format_args!("note: resuming after round {round}")),
@@ -59,7 +60,8 @@ pub fn catch_stop(note: &'static str) -> Result<Arc<AtomicBool>, Failure> {
 /// Set by Ctrl-C, and by the signal with which a scheduler ends a job. A later Ctrl-C ends the process at once.
 fn stop_flag(note: &'static str) -> io::Result<Arc<AtomicBool>> {
     const PAUSE: Duration = Duration::from_millis(500);
-    let (stop, is_told) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let stop = Arc::new(AtomicBool::new(false));
+    let is_told = Arc::new(AtomicBool::new(false));
     flag::register_conditional_default(SIGINT, is_told.clone())?;
     for signal in [SIGINT, SIGTERM] {
         flag::register(signal, stop.clone())?;

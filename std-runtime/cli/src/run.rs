@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fedkern_runtime::fedkern::Simd;
@@ -7,7 +7,7 @@ use fedkern_runtime::simulation::RoundReport;
 use fedkern_runtime::{Device, Setup, Simulation};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 use crate::resume::FolderArguments;
 use crate::{ExperimentArguments, HostArguments, cluster};
 
@@ -48,7 +48,8 @@ impl Arguments {
 
     pub fn simulation(&self, setup: &Setup) -> Result<Simulation, Failure> {
         let mut options = self.host.options();
-        (options.simd, options.device) = (self.simd, self.device);
+        options.simd = self.simd;
+        options.device = self.device;
         setup.simulation().and_then(|builder| builder.options(options).build()).or_bad_input()
     }
 
@@ -58,10 +59,10 @@ impl Arguments {
         adapt: impl FnOnce(&Setup, Simulation) -> Result<Simulation, Failure>,
     ) -> Result<(), Failure> {
         let setup = self.setup()?;
-        setup.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+        tell_notes(setup.notes());
         let replay =
             self.replay.as_ref().map(|folder| Replay::open(folder, &setup)).transpose().or_bad_input()?;
-        replay.iter().flat_map(Replay::note).for_each(|note| tell(format_args!("note: {note}")));
+        tell_notes(replay.iter().flat_map(Replay::note));
         let simulation = adapt(&setup, self.simulation(&setup)?)?;
         let run = self.folder.open(&setup, simulation, replay)?.checkpoint_every(self.checkpoint_every);
         let folder = run.folder();
@@ -69,8 +70,7 @@ impl Arguments {
         let bar = progress_bar(setup.experiment().rounds).with_position(run.round().into());
         let outcome = run.finish(|report, metrics| show_round(&bar, report, metrics));
         bar.finish_and_clear();
-        let summary = outcome?;
-        print(|out| writeln!(out, "{}output           {}", results(&summary), folder.display()))
+        print_results(&outcome?, &folder)
     }
 }
 
@@ -101,7 +101,8 @@ pub fn show_round(bar: &ProgressBar, report: &RoundReport, metrics: &Metrics) {
     bar.set_position(report.round.into());
 }
 
-pub fn results(summary: &Summary) -> String {
+pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
+    tell_notes(&summary.warnings);
     let Summary { rounds, samples_trained, train_seconds, simd, threads, device, .. } = summary;
     let lines = [
         ("test accuracy", summary.test_accuracy.map(|accuracy| format!("{:.2}%", 100.0 * accuracy))),
@@ -111,6 +112,8 @@ pub fn results(summary: &Summary) -> String {
         ("MPI ranks", summary.ranks.map(|ranks| ranks.to_string())),
         ("rejected", (summary.rejected > 0).then(|| format!("{} updates", summary.rejected))),
         ("digest", Some(summary.digest.clone())),
+        ("output", Some(folder.display().to_string())),
     ];
-    lines.into_iter().filter_map(|(name, value)| Some(format!("{name:<16} {}\n", value?))).collect()
+    let mut lines = lines.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    print(|out| lines.try_for_each(|(name, value)| writeln!(out, "{name:<16} {value}")))
 }

@@ -5,10 +5,10 @@ use fedkern_runtime::fleet::{DeviceList, Rules, Serve};
 use fedkern_runtime::{Setup, Size};
 
 use crate::ExperimentArguments;
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, tell, tell_notes};
 use crate::link::{self, BrokerArguments, notes};
 use crate::resume::{FolderArguments, catch_stop};
-use crate::run::{progress_bar, results, seconds, show_round};
+use crate::run::{print_results, progress_bar, seconds, show_round};
 
 /// Coordinate real devices, over serial ports or MQTT
 #[derive(clap::Args)]
@@ -57,14 +57,16 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let mut rules = Rules::default();
-    (rules.deadline, rules.check_in, rules.linger) =
-        (arguments.deadline, arguments.check_in, arguments.linger);
-    (rules.min_answers, rules.first_come, rules.wait_for) =
-        (arguments.min_answers, arguments.first_come, arguments.wait_for);
+    rules.deadline = arguments.deadline;
+    rules.check_in = arguments.check_in;
+    rules.linger = arguments.linger;
+    rules.min_answers = arguments.min_answers;
+    rules.first_come = arguments.first_come;
+    rules.wait_for = arguments.wait_for;
     rules.state_memory = arguments.state_memory;
     rules.devices = arguments.devices.as_deref().map(DeviceList::read).transpose().or_bad_input()?;
     let setup = Setup::for_coordinator(arguments.experiment.load()?).or_bad_input()?;
-    setup.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+    tell_notes(setup.notes());
     Serve::check(&setup, &rules).or_bad_input()?;
 
     let transport = match &arguments.mqtt {
@@ -77,14 +79,14 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     };
     let serve = serve.or_bad_input()?.stop_on(catch_stop("stopping; the open round is given up")?);
     arguments.folder.tell_start(serve.round(), setup.experiment().rounds);
-    let (folder, bar) =
-        (serve.folder(), progress_bar(setup.experiment().rounds).with_position(serve.round().into()));
+    let folder = serve.folder();
+    let bar = progress_bar(setup.experiment().rounds).with_position(serve.round().into());
     let outcome = serve.finish(|report, metrics| {
-        let (accepted, asked) = (report.accepted().count(), report.outcomes.len());
+        let accepted = report.accepted().count();
+        let asked = report.outcomes.len();
         bar.suspend(|| tell(format_args!("round {}: {accepted} of {asked} updates accepted", report.round)));
         show_round(&bar, report, metrics);
     });
     bar.finish_and_clear();
-    let summary = outcome?;
-    print(|out| writeln!(out, "{}output           {}", results(&summary), folder.display()))
+    print_results(&outcome?, &folder)
 }

@@ -1,8 +1,16 @@
-//! Every write, sync and rename in a run's folder, in one place, so that tests can make each one fail.
+//! Every lock, write, sync and rename in a run's folder, in one place, so that tests can make each one fail.
 
-use std::fs::{self, File, OpenOptions};
+use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::io;
+#[cfg(unix)]
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+#[cfg(unix)]
+use rustix::fs::{AtFlags, Mode, OFlags};
+#[cfg(unix)]
+use rustix::io::Errno;
 
 #[cfg(test)]
 use super::faults::perform;
@@ -14,8 +22,9 @@ pub(super) enum Step<'a> {
     Write(&'a File, u64, &'a [u8]),
     Truncate(&'a File, u64),
     Sync(&'a File),
-    SyncFolder,
-    Rename(&'a Path),
+    SyncFolder(&'a Handle),
+    Rename(&'a Handle, &'a Path),
+    Lock(&'a File),
 }
 
 impl Step<'_> {
@@ -24,10 +33,9 @@ impl Step<'_> {
             Self::Write(file, offset, bytes) => file.write_all_at(bytes, offset),
             Self::Truncate(file, len) => file.set_len(len),
             Self::Sync(file) => file.sync_data(),
-            // Only Unix can open a folder, or needs to.
-            Self::SyncFolder if cfg!(unix) => File::open(path)?.sync_all(),
-            Self::SyncFolder => Ok(()),
-            Self::Rename(from) => fs::rename(from, path),
+            Self::SyncFolder(folder) => folder.sync(),
+            Self::Rename(folder, from) => folder.rename(from, path),
+            Self::Lock(file) => Ok(file.try_lock()?),
         }
     }
 }
@@ -45,12 +53,6 @@ pub(crate) struct DiskFile {
 }
 
 impl DiskFile {
-    /// Opens it to read and write, and creates it if it is missing.
-    pub fn writable(path: PathBuf) -> Result<Self> {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&path);
-        Ok(Self { file: file.map_err(Error::file("create", &path))?, path })
-    }
-
     pub fn readable(path: PathBuf) -> Result<Self> {
         Ok(Self { file: File::open(&path).map_err(Error::file("read", &path))?, path })
     }
@@ -76,31 +78,200 @@ impl DiskFile {
     }
 }
 
-/// Replaces a file whole, or not at all. Which of the two is certain after a power cut only once its folder is
-/// [synced](sync_folder).
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(".partial");
-    let partial = Path::new(&partial);
-    let written = File::create(partial).and_then(|file| {
-        perform(Step::Write(&file, 0, bytes), partial)?;
-        perform(Step::Sync(&file), partial)
-    });
-    let replaced = written.and_then(|()| perform(Step::Rename(partial), path));
-    if replaced.is_err() {
-        // It would hold on to what little room a full disk has. The first error is the one to report.
-        let _ = fs::remove_file(partial);
-    }
-    replaced.map_err(Error::file("write", path))
+/// An open folder. What is written through it goes to that folder, even if another has since taken its name.
+#[derive(Debug)]
+pub(crate) struct Directory {
+    handle: Handle,
+    /// Where it was when it was opened.
+    path: PathBuf,
 }
 
-/// Makes the names in a folder outlast a power cut.
-pub(crate) fn sync_folder(path: &Path) -> Result<()> {
-    perform(Step::SyncFolder, path).map_err(Error::file("write", path))
+impl Directory {
+    pub fn open(path: &Path) -> Result<Self> {
+        // The parent of a bare file name is empty.
+        let handle = Handle::open(&Path::new(".").join(path)).map_err(Error::file("open", path))?;
+        Ok(Self { handle, path: path.into() })
+    }
+
+    /// Opens a folder within it.
+    pub fn child(&self, name: &str) -> Result<Self> {
+        let path = self.path.join(name);
+        Ok(Self { handle: self.handle.child(&path).map_err(Error::file("open", &path))?, path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether its path still leads to it.
+    pub fn is_in_place(&self) -> bool {
+        self.handle.is_at(&Path::new(".").join(&self.path))
+    }
+
+    /// Opens a file to read and write, and creates it if it is missing.
+    pub fn writable(&self, name: &str) -> Result<DiskFile> {
+        let path = self.path.join(name);
+        Ok(DiskFile { file: self.handle.writable(&path).map_err(Error::file("create", &path))?, path })
+    }
+
+    /// Replaces a file whole, or not at all. Which of the two is certain after a power cut only once the folder is
+    /// [synced](Self::sync).
+    pub fn replace(&self, name: impl AsRef<OsStr>, bytes: &[u8]) -> Result<()> {
+        let path = self.path.join(name.as_ref());
+        let mut partial = path.clone();
+        partial.as_mut_os_string().push(".partial");
+        let replaced = self.handle.writable(&partial).and_then(|file| {
+            file.set_len(0)?;
+            perform(Step::Write(&file, 0, bytes), &partial)?;
+            perform(Step::Sync(&file), &partial)?;
+            drop(file);
+            perform(Step::Rename(&self.handle, &partial), &path)
+        });
+        if replaced.is_err() {
+            // It would hold on to what little room a full disk has. The first error is the one to report.
+            let _ = self.handle.remove(&partial);
+        }
+        replaced.map_err(Error::file("write", &path))
+    }
+
+    /// Makes its names outlast a power cut, and tells whether the file system can do that.
+    pub fn sync(&self) -> Result<bool> {
+        match perform(Step::SyncFolder(&self.handle), &self.path) {
+            Ok(()) => Ok(true),
+            // Some mounts deny it for every folder. For a lock, the same error may mean that it is taken.
+            Err(cause) if is_unsupported(&cause) || cause.kind() == io::ErrorKind::PermissionDenied => {
+                Ok(false)
+            }
+            Err(cause) => Err(Error::file("write", &self.path)(cause)),
+        }
+    }
+
+    /// Keeps other processes out, by way of the file of that name. It gives no lock if the file system has none.
+    pub fn lock(&self, name: &str) -> Result<Option<Lock>> {
+        let DiskFile { file, path } = self.writable(name)?;
+        match perform(Step::Lock(&file), &path) {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(cause) if is_unsupported(&cause) => Ok(None),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                Err(Error::FolderInUse { path: self.path.clone() })
+            }
+            Err(cause) => Err(Error::file("lock", &path)(cause)),
+        }
+    }
 }
+
+/// The system releases it when the process ends, however that happens.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough while another thread's child process, just forked, shares the file.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// [`Directory::replace`], for a single file.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    Directory::open(path.parent().unwrap_or(path))?.replace(name_of(path), bytes)
+}
+
+/// [`Directory::sync`], for a folder that is not open.
+pub(crate) fn sync_folder(path: &Path) -> Result<()> {
+    Directory::open(path)?.sync().map(drop)
+}
+
+fn name_of(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
+}
+
+/// Whether this is how NFS, CIFS or FUSE say that they cannot lock a file or sync a folder at all.
+fn is_unsupported(cause: &io::Error) -> bool {
+    #[cfg(unix)]
+    if let Some(code) = Errno::from_io_error(cause) {
+        // The Linux kernel's own ENOTSUPP, which NFS lets through.
+        let leaked = Errno::from_raw_os_error(524);
+        let lacking = [Errno::NOLCK, Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP, leaked];
+        let not_for_this_file = [Errno::INVAL, Errno::BADF, Errno::ISDIR, Errno::PERM];
+        return lacking.contains(&code) || not_for_this_file.contains(&code);
+    }
+    cause.kind() == io::ErrorKind::Unsupported
+}
+
+/// The system's hold on a folder. Each path that it is given names something directly in that folder.
+#[derive(Debug)]
+pub(super) struct Handle(#[cfg(unix)] File);
 
 #[cfg(unix)]
-use std::os::unix::fs::FileExt;
+impl Handle {
+    fn open(path: &Path) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
+
+    fn child(&self, path: &Path) -> io::Result<Self> {
+        self.open_within(path, OFlags::RDONLY).map(Self)
+    }
+
+    fn writable(&self, path: &Path) -> io::Result<File> {
+        self.open_within(path, OFlags::RDWR | OFlags::CREATE)
+    }
+
+    fn open_within(&self, path: &Path, flags: OFlags) -> io::Result<File> {
+        let mode = Mode::from_raw_mode(0o666);
+        Ok(rustix::fs::openat(&self.0, name_of(path), flags | OFlags::CLOEXEC, mode)?.into())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.0, name_of(from), &self.0, name_of(to))?)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        Ok(rustix::fs::unlinkat(&self.0, name_of(path), AtFlags::empty())?)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_all()
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        match (self.0.metadata(), fs::metadata(path)) {
+            (Ok(own), Ok(named)) => own.dev() == named.dev() && own.ino() == named.ino(),
+            _ => false,
+        }
+    }
+}
+
+/// Windows moves no folder that has an open file, and needs none synced, so paths serve.
+#[cfg(not(unix))]
+impl Handle {
+    fn open(path: &Path) -> io::Result<Self> {
+        fs::metadata(path).map(|_| Self())
+    }
+
+    fn child(&self, path: &Path) -> io::Result<Self> {
+        Self::open(path)
+    }
+
+    fn writable(&self, path: &Path) -> io::Result<File> {
+        File::options().read(true).write(true).create(true).truncate(false).open(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        path.is_dir()
+    }
+}
 
 /// Unix's reads and writes at an offset, for systems that have only a cursor.
 #[cfg(not(unix))]

@@ -18,6 +18,8 @@ pub(crate) enum Fault {
     LostWrites,
     /// The power goes. Writes stay, but renames are undone unless their folder was synced.
     LostRenames,
+    /// Every lock and every sync of a folder fails with this error number, from that step on.
+    Mount(i32),
 }
 
 impl Fault {
@@ -88,6 +90,10 @@ impl Disk {
             self.synced.entry(path.into()).or_insert_with(|| fs::read(path).unwrap());
         }
         match (self.fault, step) {
+            (Some((at, Fault::Mount(code))), Step::Lock(_) | Step::SyncFolder(_)) if number >= at => {
+                return Err(io::Error::from_raw_os_error(code));
+            }
+            (Some((_, Fault::Mount(_))), _) => step.take(path)?,
             (Some((at, _)), Step::Write(file, offset, bytes)) if number == at => {
                 Step::Write(file, offset, &bytes[..bytes.len() / 2]).take(path)?;
                 return Err(io::ErrorKind::StorageFull.into());
@@ -96,8 +102,8 @@ impl Disk {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             (_, Step::Sync(_)) => drop(self.synced.insert(path.into(), fs::read(path)?)),
-            (_, Step::SyncFolder) => self.replaced.retain(|name, _| name.parent() != Some(path)),
-            (_, Step::Rename(from)) => {
+            (_, Step::SyncFolder(_)) => self.replaced.retain(|name, _| name.parent() != Some(path)),
+            (_, Step::Rename(_, from)) => {
                 self.replaced.entry(path.into()).or_insert_with(|| fs::read(path).ok());
                 let bytes = self.synced.remove(from).unwrap_or_default();
                 self.synced.insert(path.into(), bytes);

@@ -1,10 +1,11 @@
 //! An experiment, with its data read and its parts checked against each other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fedkern::{Model, Shape, Training};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, little_endian};
 use crate::data::partition::{Clients, Partition};
 use crate::data::{self, Data, Raw, Task};
 use crate::experiment::{AlgorithmName, Experiment, PipelineSection};
@@ -13,7 +14,10 @@ use crate::model::pipeline::{PipelineLearner, Schedule};
 use crate::model::weights::Tensors;
 use crate::model::{LossName, Network, SavedModel};
 use crate::round::algorithm::{Algorithm, Conditions, Traffic};
-use crate::round::{SimulationBuilder, memory};
+use crate::round::{Simulation, SimulationBuilder, memory};
+
+/// What a simulation has in place of an experiment's keys, by key.
+pub(crate) type Overrides = BTreeMap<String, String>;
 
 /// All that a run starts from. Making one finds any bad input, and writes nothing.
 ///
@@ -40,6 +44,8 @@ pub struct Setup {
     clients: Arc<Clients>,
     network: Network,
     algorithm: Arc<dyn Algorithm>,
+    /// What the run that saved `model.init` has against it.
+    pub(crate) init_notes: Vec<String>,
 }
 
 impl Setup {
@@ -56,7 +62,8 @@ impl Setup {
     }
 
     pub(crate) fn of_raw(experiment: Experiment, raw: Raw, allow: fn(&Model) -> Result<()>) -> Result<Self> {
-        let (shape, seed) = (raw.shape().to_vec(), experiment.seed);
+        let shape = raw.shape().to_vec();
+        let seed = experiment.seed;
         Self::assemble(experiment, &shape, allow, |task| Ok(raw.prepare(task, seed)?))
     }
 
@@ -75,9 +82,12 @@ impl Setup {
         let Experiment { seed, ref model, .. } = experiment;
         let allow = |model: &Model| allow(model).and_then(|()| memory::check_model(model));
         let mut network = Network::if_allowed(&[shape], &model.layers, seed, allow)?;
+        let mut init_notes = Vec::new();
         if let Some(path) = &model.init {
             let named = |cause| Error::setting("model.init", format!("{}: {cause}", path.display()));
             network.load(&Tensors::read(path)?).map_err(named)?;
+            let doubts = SavedModel::doubts(path, &network)?;
+            init_notes.extend(doubts.iter().map(|doubt| format!("`model.init`: {doubt}")));
         }
         if network.weights().is_empty() {
             return Err(Error::setting(
@@ -93,7 +103,7 @@ impl Setup {
             _ => experiment.partition().assign(&data.train, experiment.clients.count, seed)?,
         };
         let algorithm = experiment.algorithm(clients.len(), data.train.owner_names().unwrap_or_default())?;
-        let setup = Self { experiment, data, clients: Arc::new(clients), network, algorithm };
+        let setup = Self { experiment, data, clients: Arc::new(clients), network, algorithm, init_notes };
         setup.algorithm.check(&setup.conditions()?)?;
         Ok(setup)
     }
@@ -134,9 +144,11 @@ impl Setup {
         Ok(self.algorithm.traffic(parameters).packed(self.experiment.quantizer()?, parameters))
     }
 
-    /// What the user should know: unused keys, what reading the data did, clients without rows, and coarse uploads.
+    /// What the user should know: keys without effect, what reading the data did, a doubtful `model.init`, clients
+    /// without rows, and coarse uploads.
     pub fn notes(&self) -> Vec<String> {
-        let (all, holders) = (self.clients.len(), self.clients.holders().count());
+        let all = self.clients.len();
+        let holders = self.clients.holders().count();
         let empty = (1..all)
             .contains(&holders)
             .then(|| format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
@@ -146,54 +158,120 @@ impl Setup {
         self.experiment
             .notes()
             .into_iter()
-            .chain(self.data.notes.iter().cloned())
+            .chain(self.plain_mean_note())
+            .chain(self.data.notes.iter().chain(&self.init_notes).cloned())
             .chain(empty)
             .chain(coarse)
             .collect()
     }
 
+    /// The note on a robust aggregate that even a whole cohort is too small for.
+    pub(crate) fn plain_mean_note(&self) -> Option<String> {
+        // The clients of a coordinator without rows hold their own.
+        let holders =
+            if self.data.train.len() == 0 { self.clients.len() } else { self.clients.holders().count() };
+        self.experiment.cuts_nobody(self.per_round(holders))
+    }
+
     /// The experiment's simulation, whose hardware or algorithm can still be set.
     pub fn simulation(&self) -> Result<SimulationBuilder> {
-        let Self { experiment, data, clients, network, algorithm } = self;
-        let builder =
-            SimulationBuilder::new(self.learner()?, network.weights(), data.train.clone(), clients.clone());
-        let mut builder = builder.shared_algorithm(algorithm.clone()).seed(experiment.seed);
-        builder = builder.quantizer(experiment.quantizer()?).cost(experiment.cost);
-        if experiment.uses("clients.dropout") {
-            builder = builder.dropout(experiment.clients.dropout);
+        let Self { experiment, data, clients, network, algorithm, .. } = self;
+        let mut builder =
+            SimulationBuilder::new(self.learner()?, network.weights(), data.train.clone(), clients.clone())
+                .shared_algorithm(algorithm.clone())
+                .seed(experiment.seed)
+                .per_round(self.per_round(clients.holders().count()))
+                .dropout(self.dropout())
+                .quantizer(experiment.quantizer()?)
+                .cost(experiment.cost);
+        if self.nodes_start_apart() {
+            let network = network.clone();
+            let seed = experiment.seed;
+            builder = builder.node_start(move |node, weights| draw_node_start(&network, seed, node, weights));
         }
-        if algorithm.as_gossip().is_some() && experiment.model.init.is_none() {
-            let (network, seed) = (network.clone(), experiment.seed);
-            builder = builder.node_start(move |node, weights| {
-                // Frozen layers are never averaged, so all nodes share the federation's.
-                Ok(network.model().initialize(seed, node, weights, &mut network.frozen().to_vec())?)
-            });
+        Ok(builder)
+    }
+
+    /// Where a simulation that has not started departs from [the experiment's](Self::simulation).
+    pub(crate) fn overrides(&self, simulation: &Simulation) -> Result<Overrides> {
+        let experiment = &self.experiment;
+        let built = simulation.settings();
+        let mut overrides = Overrides::new();
+        let mut record = |key: &str, differs: bool, value: &dyn ToString| {
+            if differs {
+                overrides.insert(key.into(), value.to_string().replace(char::is_control, " "));
+            }
+        };
+        // An algorithm shows too few of its settings for two to be compared.
+        let is_other_algorithm = !std::ptr::addr_eq(built.algorithm, self.algorithm());
+        record("algorithm.name", is_other_algorithm, &built.algorithm.name());
+        if let Some(scale) = built.algorithm.correction_scale() {
+            record("algorithm.correction_scale", is_other_algorithm, &scale);
         }
-        Ok(match experiment.clients.per_round {
-            Some(_) if !experiment.uses("clients.per_round") => builder,
+        record("seed", built.seed != experiment.seed, &built.seed);
+        record(
+            "clients.per_round",
+            built.per_round != self.per_round(simulation.holders()),
+            &built.per_round,
+        );
+        record("clients.dropout", built.dropout != self.dropout(), &built.dropout);
+        let upload = built.quantizer.map_or("plain weights".into(), |quantizer| {
+            format!("{} levels in buckets of {}", quantizer.levels(), quantizer.bucket())
+        });
+        record("upload", built.quantizer != experiment.quantizer()?, &upload);
+
+        let own = "its own";
+        let learner = self.learner()?;
+        let fingerprint =
+            |learner: &dyn Learner| Some(learner.as_network()?.model().fingerprint(&self.data.classes));
+        record("cost", built.cost != experiment.cost, &own);
+        record("local", built.learner.training() != learner.training(), &own);
+        record("model.layers", fingerprint(built.learner) != fingerprint(&*learner), &own);
+        record("data.train", !built.data.is_clone_of(&self.data.train), &own);
+        record("clients.partition", built.clients != self.clients(), &own);
+
+        // One node stands for all. The first would not, since it starts from the network's weights anyway.
+        let node = built.clients.holders().last().unwrap_or(0) as u32;
+        let mut start = self.network.weights().to_vec();
+        if self.nodes_start_apart() && simulation.is_gossip() {
+            draw_node_start(&self.network, experiment.seed, node, &mut start)?;
+        }
+        let checksum = crc32fast::hash(&little_endian(&simulation.start_of(node)?));
+        let is_other_start = checksum != crc32fast::hash(&little_endian(&start));
+        record("model.init", is_other_start, &format!("weights with the checksum {checksum:08x}"));
+        Ok(overrides)
+    }
+
+    /// The clients that a round asks for, when that many can train.
+    fn per_round(&self, holders: usize) -> usize {
+        match self.experiment.clients.per_round.filter(|_| self.experiment.uses("clients.per_round")) {
             // A partition may leave clients empty, which the experiment cannot foresee.
-            Some(count) if count <= clients.len() => builder.per_round(count.min(clients.holders().count())),
-            Some(count) => builder.per_round(count),
-            None => builder,
-        })
+            Some(count) if count <= self.clients.len() => count.min(holders),
+            Some(count) => count,
+            None => holders,
+        }
+    }
+
+    fn dropout(&self) -> f64 {
+        if self.experiment.uses("clients.dropout") { self.experiment.clients.dropout } else { 0.0 }
+    }
+
+    fn nodes_start_apart(&self) -> bool {
+        self.algorithm.as_gossip().is_some() && self.experiment.model.init.is_none()
     }
 
     /// The network with those trained weights, ready to be saved.
     pub fn saved_model(&self, weights: &[f32]) -> Result<SavedModel> {
-        let Data { classes, columns, .. } = self.data.clone();
-        Ok(SavedModel {
-            network: self.network.with_weights(weights)?,
-            loss: self.experiment.model.loss,
-            classes,
-            columns,
-        })
+        let mut model = SavedModel::new(self.network.with_weights(weights)?, self.experiment.model.loss);
+        model.classes = self.data.classes.clone();
+        model.columns = self.data.columns.clone();
+        Ok(model)
     }
 
     fn conditions(&self) -> Result<Conditions> {
-        let (training, quantizer) = (self.experiment.training()?, self.experiment.quantizer()?);
         Ok(Conditions {
-            training,
-            quantizer,
+            training: self.experiment.training()?,
+            quantizer: self.experiment.quantizer()?,
             parameters: self.network.weights().len(),
             clients: self.clients.len(),
         })
@@ -222,6 +300,11 @@ impl Setup {
             None => Arc::new(learner),
         })
     }
+}
+
+fn draw_node_start(network: &Network, seed: u64, node: u32, weights: &mut [f32]) -> Result<()> {
+    // Frozen layers are never averaged, so all nodes share the federation's.
+    Ok(network.model().initialize(seed, node, weights, &mut network.frozen().to_vec())?)
 }
 
 fn task(loss: LossName, network: &Network) -> Result<Task> {

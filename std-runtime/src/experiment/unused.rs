@@ -1,14 +1,36 @@
 //! Keys that the rest of an experiment leaves without effect.
 
 use super::{
-    AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName, overrides,
+    AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
+    ServerSection, overrides,
 };
 
 impl Experiment {
     /// A sentence for each key that the file or an override gave, but that this run does not use.
     pub fn notes(&self) -> Vec<String> {
-        let given = self.unused().filter(|(key, _)| overrides::get(&self.given, key).is_some());
+        // A program sets fields, which leaves no trace in `given`.
+        let default = ServerSection::default();
+        let is_set = |key: &str| match key {
+            "server.aggregate" if self.server.aggregate != default.aggregate => true,
+            "server.optimizer" if self.server.optimizer != default.optimizer => true,
+            "server.lr" if self.server.lr != default.lr => true,
+            "server.momentum" if self.server.momentum != default.momentum => true,
+            _ => overrides::get(&self.given, key).is_some(),
+        };
+        let given = self.unused().filter(|(key, _)| is_set(key));
         given.map(|(key, why)| format!("`{key}` is unused: {why}")).collect()
+    }
+
+    /// Why a median or a trimmed mean is no more than a plain mean of that many updates, if that is so.
+    pub(crate) fn cuts_nobody(&self, updates: usize) -> Option<String> {
+        let trim = self.server.trim;
+        let rule = match self.server.aggregate {
+            _ if updates == 0 || !self.uses("server.aggregate") => return None,
+            AggregateName::Median if updates < 3 => "the median of `server.aggregate`".into(),
+            AggregateName::TrimmedMean if trim < 1.0 / updates as f64 => format!("a `server.trim` of {trim}"),
+            _ => return None,
+        };
+        Some(format!("{rule} cuts nobody from a cohort of {updates}, which leaves the plain mean"))
     }
 
     pub(crate) fn uses(&self, key: &str) -> bool {
@@ -27,10 +49,12 @@ impl Experiment {
         let serverless = central.or(gossip.then_some("gossip has no server"));
         let averaging = [AlgorithmName::FedAvg, AlgorithmName::FedProx, AlgorithmName::FedPaq];
         let own_rule = only(&averaging, "it belongs to fedavg, fedprox and fedpaq");
-        let (trimmed, server_sgd) = (
-            self.server.aggregate == AggregateName::TrimmedMean,
-            self.server.optimizer == ServerOptimizerName::Sgd,
+        let own_mean = own_rule.and(
+            central
+                .or(Some("this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq")),
         );
+        let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
+        let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
         let keys = [
             ("data.test_fraction", self.data.test.is_some().then_some("data.test is the test set")),
@@ -51,8 +75,8 @@ impl Experiment {
                 "upload.bucket",
                 serverless.or(self.upload.levels.is_none().then_some("upload.levels is not set")),
             ),
-            ("server.aggregate", own_rule),
-            ("server.trim", own_rule.or((!trimmed).then_some("it belongs to trimmed_mean"))),
+            ("server.aggregate", own_mean),
+            ("server.trim", own_mean.or((!trimmed).then_some("it belongs to trimmed_mean"))),
             ("server.optimizer", own_rule),
             ("server.lr", own_rule),
             ("server.momentum", own_rule.or((!server_sgd).then_some("it belongs to sgd"))),

@@ -1,16 +1,14 @@
 //! `nodes.csv` and `contacts.csv`, which only gossip writes.
 
-use super::{Folder, Log};
+use super::Folder;
+use super::log::Log;
 use crate::base::Result;
 use crate::data::Dataset;
-use crate::round::{NodeScore, Simulation};
+use crate::round::Simulation;
 
 pub(crate) const NODES: &str = "nodes.csv";
 pub(crate) const CONTACTS: &str = "contacts.csv";
-
-pub(crate) fn open_nodes(folder: &mut Folder) -> Result<Log> {
-    folder.log(NODES)?.with_header(&["round", "client", "train_loss", "test_loss"])
-}
+pub(super) const NODES_HEADER: &str = "round,client,train_loss,test_loss";
 
 /// Evaluates every node after that round, and adds their rows.
 pub(crate) fn append_nodes(
@@ -19,11 +17,11 @@ pub(crate) fn append_nodes(
     simulation: &mut Simulation,
     test: Option<&Dataset>,
 ) -> Result<()> {
-    let row = |node: NodeScore| {
+    for node in simulation.evaluate_nodes(test)? {
         let test_loss = node.test.map(|score| score.loss().to_string()).unwrap_or_default();
-        format!("{round},{},{},{test_loss}\n", node.client, node.train.loss())
-    };
-    log.append(String::from_iter(simulation.evaluate_nodes(test)?.into_iter().map(row)).as_bytes())
+        log.unwritten.extend(format!("{round},{},{},{test_loss}\n", node.client, node.train.loss()).bytes());
+    }
+    Ok(())
 }
 
 pub(crate) fn write_contacts(folder: &Folder, simulation: &Simulation) -> Result<()> {

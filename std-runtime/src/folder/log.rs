@@ -1,99 +1,173 @@
-//! The files that grow by rows as the rounds pass. A checkpoint counts their lines, and a resume cuts them back.
+//! The files that grow by rows as the rounds pass. A checkpoint marks their ends, and a resume cuts them back.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
+use super::{AcceptedFile, Folder, MetricsFile, gossip};
 use crate::base::disk::DiskFile;
 use crate::base::{Error, Result};
 
-/// A handle to append to one. Whoever buffers it must flush before the round ends.
-#[derive(Clone, Debug)]
-pub(crate) struct Log(Arc<Shared>);
-
+/// A run's logs. Rows are added in memory, and no file is touched before the first [`flush`](Self::flush).
 #[derive(Debug)]
-struct Shared {
-    file: DiskFile,
-    bytes: AtomicU64,
-    lines: AtomicU64,
+pub(crate) struct Logs {
+    /// Only gossip has nodes.
+    pub nodes: Option<Log>,
+    pub accepted: Log,
+    pub metrics: Log,
 }
 
-/// The start of a log.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Extent {
+/// Where each log ended at a checkpoint, by its name.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    #[serde(rename = "logs")]
+    lines: BTreeMap<String, u64>,
+    /// Release 0.1 kept none.
+    #[serde(default, rename = "log_checksums")]
+    checksums: BTreeMap<String, u32>,
+}
+
+impl Marks {
+    pub fn are_of_first_release(&self) -> bool {
+        self.checksums.is_empty()
+    }
+}
+
+impl Logs {
+    pub fn new(is_gossip: bool) -> Self {
+        Self {
+            nodes: is_gossip.then(|| Log::new(gossip::NODES, gossip::NODES_HEADER)),
+            accepted: Log::new(AcceptedFile::NAME, AcceptedFile::HEADER),
+            metrics: Log::new(MetricsFile::NAME, MetricsFile::HEADER),
+        }
+    }
+
+    /// Goes on from the marks of a checkpoint after `round`, if the files are still as they were up to there.
+    pub fn keep(&mut self, folder: &Folder, marks: &Marks, round: u32, clients: usize) -> Result<()> {
+        for log in self.each() {
+            let Some(&lines @ 1..) = marks.lines.get(log.name) else { continue };
+            let path = folder.file(log.name);
+            log.keep(&path, lines, round, clients)?;
+            if marks.checksums.get(log.name).is_some_and(|&then| then != log.checksum()) {
+                return Err(Error::damaged(&path, "its checksum is wrong, so a row has changed"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the new rows.
+    pub fn flush(&mut self, folder: &Folder) -> Result<()> {
+        self.each().try_for_each(|log| log.flush(folder))
+    }
+
+    /// Puts the rows that were flushed safely on the disk.
+    pub fn sync(&mut self, folder: &Folder) -> Result<Marks> {
+        let mut marks = Marks::default();
+        for log in self.each() {
+            log.file.iter().try_for_each(DiskFile::sync)?;
+            marks.lines.insert(log.name.into(), log.lines);
+            marks.checksums.insert(log.name.into(), log.checksum());
+        }
+        folder.directory.sync()?;
+        Ok(marks)
+    }
+
+    /// The metrics come last, so that a round in them has all its clients on record.
+    fn each(&mut self) -> impl Iterator<Item = &mut Log> {
+        self.nodes.iter_mut().chain([&mut self.accepted, &mut self.metrics])
+    }
+}
+
+/// A table of numbers, in the order of its rounds and then of its clients, if it has that column.
+#[derive(Debug)]
+pub(crate) struct Log {
+    name: &'static str,
+    header: &'static str,
+    file: Option<DiskFile>,
+    /// The bytes, the lines and the checksum of what the file holds.
     bytes: u64,
     lines: u64,
+    hasher: crc32fast::Hasher,
+    /// The whole lines that it still lacks.
+    pub(super) unwritten: Vec<u8>,
 }
 
-impl Extent {
-    /// A file's first `lines`, which it must have.
-    pub fn find(path: &Path, lines: u64) -> Result<Self> {
+impl Log {
+    fn new(name: &'static str, header: &'static str) -> Self {
+        let unwritten = format!("{header}\n").into_bytes();
+        Self { name, header, file: None, bytes: 0, lines: 0, hasher: Default::default(), unwritten }
+    }
+
+    fn checksum(&self) -> u32 {
+        self.hasher.clone().finalize()
+    }
+
+    fn flush(&mut self, folder: &Folder) -> Result<()> {
+        let is_first = self.file.is_none();
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(folder.directory.writable(self.name)?),
+        };
+        file.write_at(self.bytes, &self.unwritten).map_err(Error::file("write", file.path()))?;
+        self.bytes += self.unwritten.len() as u64;
+        self.lines += self.unwritten.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        self.hasher.update(&self.unwritten);
+        self.unwritten.clear();
+        // Cutting last means that the rows of repeated rounds are on the disk at every moment.
+        if is_first { file.truncate(self.bytes) } else { Ok(()) }
+    }
+
+    /// Takes the file's first `lines` as written, if a run of that size can have written them.
+    fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<()> {
         let mut reader = match File::open(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 return Err(Error::damaged(path, "it is missing"));
             }
             file => BufReader::new(file.map_err(Error::file("read", path))?),
         };
-        let (mut bytes, mut line) = (0, Vec::new());
-        for found in 0..lines {
-            line.clear();
-            bytes += reader.read_until(b'\n', &mut line).map_err(Error::file("read", path))? as u64;
-            if !line.ends_with(b"\n") {
-                let reason = format_args!("it has {found} whole lines, but had {lines} at the checkpoint");
+        self.unwritten.clear();
+        let mut bytes = Vec::new();
+        let mut previous = (0, usize::MAX);
+        for number in 1..=lines {
+            bytes.clear();
+            self.bytes += reader.read_until(b'\n', &mut bytes).map_err(Error::file("read", path))? as u64;
+            let Some(line) = bytes.strip_suffix(b"\n") else {
+                let reason = format!("it has {} whole lines, but had {lines} at the checkpoint", number - 1);
                 return Err(Error::damaged(path, reason));
+            };
+            // A copy to another system may have changed the line ends.
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            self.hasher.update(line);
+            self.hasher.update(b"\n");
+            let damaged = |reason| Err(Error::damaged(path, format!("line {number} {reason}")));
+            match self.round_and_client(line) {
+                _ if number == 1 && line == self.header.as_bytes() => {}
+                _ if number == 1 => return damaged("does not name the columns"),
+                None => return damaged("is not a row of numbers, one for each column"),
+                Some((_, client)) if client >= clients => return damaged("names no client of this run"),
+                Some(row @ (round, _)) if previous < row && round <= rounds => previous = row,
+                Some(_) => return damaged("is out of order, so a row is missing, repeated or moved"),
             }
         }
-        Ok(Self { bytes, lines })
-    }
-}
-
-impl Log {
-    /// Opens or creates the file, and drops all that follows `kept`.
-    pub fn open(path: PathBuf, kept: Extent) -> Result<Self> {
-        let file = DiskFile::writable(path)?;
-        file.truncate(kept.bytes)?;
-        Ok(Self(Arc::new(Shared { file, bytes: kept.bytes.into(), lines: kept.lines.into() })))
-    }
-
-    /// Writes these column names, unless it has kept its own.
-    pub fn with_header(mut self, columns: &[&str]) -> Result<Self> {
-        if self.is_empty() {
-            self.append(format!("{}\n", columns.join(",")).as_bytes())?;
-        }
-        Ok(self)
-    }
-
-    pub fn append(&mut self, lines: &[u8]) -> Result<()> {
-        self.write_all(lines).map_err(Error::file("write", self.path()))
-    }
-
-    pub fn path(&self) -> &Path {
-        self.0.file.path()
-    }
-
-    /// Whether it still needs its header.
-    pub fn is_empty(&self) -> bool {
-        self.0.bytes.load(Relaxed) == 0
-    }
-
-    /// Puts its lines safely on the disk, and counts them.
-    pub fn sync(&self) -> Result<u64> {
-        self.0.file.sync()?;
-        Ok(self.0.lines.load(Relaxed))
-    }
-}
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.file.write_at(self.0.bytes.load(Relaxed), bytes)?;
-        self.0.bytes.fetch_add(bytes.len() as u64, Relaxed);
-        self.0.lines.fetch_add(bytes.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
+        self.lines = lines;
         Ok(())
+    }
+
+    /// What orders a row, if it is well formed. Without a column of clients, the client is 0.
+    fn round_and_client(&self, line: &[u8]) -> Option<(u32, usize)> {
+        let mut cells = str::from_utf8(line).ok()?.split(',');
+        let mut key = (0, 0);
+        for column in self.header.split(',') {
+            match (column, cells.next()?) {
+                ("round", cell) => key.0 = cell.parse().ok()?,
+                ("client", cell) => key.1 = cell.parse().ok()?,
+                (_, cell) if cell.is_empty() || cell.parse::<f64>().is_ok() => {}
+                _ => return None,
+            }
+        }
+        cells.next().is_none().then_some(key)
     }
 }

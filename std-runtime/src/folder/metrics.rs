@@ -1,6 +1,6 @@
 //! `metrics.csv`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -53,22 +53,13 @@ impl Metrics {
     }
 }
 
-/// Written a row at a time, so that it can be watched.
-#[derive(Debug)]
-pub(crate) struct MetricsFile {
-    path: PathBuf,
-    writer: csv::Writer<Log>,
-}
+/// The file, which is written a row at a time so that it can be watched.
+pub(crate) struct MetricsFile;
 
 impl MetricsFile {
     pub const NAME: &str = "metrics.csv";
-
-    pub fn new(log: Log) -> Self {
-        Self {
-            path: log.path().into(),
-            writer: csv::WriterBuilder::new().has_headers(log.is_empty()).from_writer(log),
-        }
-    }
+    pub const HEADER: &str = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,\
+                              train_seconds,simulated_seconds";
 
     pub fn read(path: &Path) -> Result<Vec<Metrics>> {
         let rows: Vec<Metrics> = Table::open(path)?.whole_rows()?;
@@ -80,8 +71,9 @@ impl MetricsFile {
         }
     }
 
-    pub fn append(&mut self, metrics: &Metrics) -> Result<()> {
-        self.writer.serialize(metrics).map_err(Error::file("write", &self.path))?;
-        self.writer.flush().map_err(Error::file("write", &self.path))
+    pub fn append(log: &mut Log, metrics: &Metrics) -> Result<()> {
+        let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(&mut log.unwritten);
+        writer.serialize(metrics).map_err(Error::custom)?;
+        writer.flush().map_err(Error::custom)
     }
 }

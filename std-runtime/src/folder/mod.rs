@@ -5,26 +5,28 @@ pub(crate) mod clients;
 pub(crate) mod gossip;
 mod log;
 mod metrics;
+pub(crate) mod overrides;
 mod summary;
 pub(crate) mod table;
 
-use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub(crate) use accepted::AcceptedFile;
-use log::Extent;
-pub(crate) use log::Log;
+pub(crate) use log::{Logs, Marks};
 pub use metrics::Metrics;
 pub(crate) use metrics::MetricsFile;
 pub use summary::Summary;
 
-use crate::base::{Error, Result, disk};
+use crate::base::disk::{Directory, Lock};
+use crate::base::{Error, Result};
 use crate::model::SavedModel;
 use crate::round::checkpoint;
 
 pub(crate) const EXPERIMENT_FILE: &str = "experiment.toml";
+/// Only the folder of a fleet has this file.
+pub(crate) const DEVICES_FILE: &str = "devices.csv";
 /// Where new folders go.
 pub(crate) const RUNS: &str = "runs";
 const LOCK_FILE: &str = ".lock";
@@ -41,12 +43,9 @@ const RUN_FILES: [&str; 7] = [
 
 #[derive(Debug)]
 pub(crate) struct Folder {
-    path: PathBuf,
-    /// The system releases it when the process ends, however that happens.
-    lock: File,
-    logs: BTreeMap<&'static str, Log>,
-    /// What each log keeps from before a resume.
-    kept: BTreeMap<String, Extent>,
+    directory: Directory,
+    lock: Option<Lock>,
+    can_sync: bool,
 }
 
 impl Folder {
@@ -63,61 +62,55 @@ impl Folder {
     /// Takes `path`, whatever it holds.
     pub fn lock(path: &Path) -> Result<Self> {
         fs::create_dir_all(path).map_err(Error::file("create", path))?;
-        let name = path.join(LOCK_FILE);
-        let lock = File::create(&name).map_err(Error::file("create", &name))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), lock, logs: BTreeMap::new(), kept: BTreeMap::new() }),
-            Err(TryLockError::WouldBlock) => Err(Error::FolderInUse { path: path.into() }),
-            Err(TryLockError::Error(cause)) => Err(Error::file("lock", &name)(cause)),
-        }
+        let directory = Directory::open(path)?;
+        Ok(Self { lock: directory.lock(LOCK_FILE)?, can_sync: directory.sync()?, directory })
+    }
+
+    /// A sentence for each protection that its file system lacks.
+    pub fn notes(&self) -> Vec<String> {
+        let no_lock = self.lock.is_none().then_some("lock a file, so nothing keeps a second run out of it");
+        let no_sync = (!self.can_sync).then_some("sync a folder, so a power cut may cost it its checkpoint");
+        let lacks = no_lock.into_iter().chain(no_sync);
+        lacks.map(|lack| format!("the file system of {} cannot {lack}", self.path().display())).collect()
     }
 
     pub fn holds_a_run(&self) -> bool {
-        check_is_free(&self.path).is_err()
+        check_is_free(self.path()).is_err()
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.directory.path()
     }
 
+    /// A path to read from. It leads elsewhere once the folder is no longer [in place](Self::check_in_place).
     pub fn file(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+        self.path().join(name)
+    }
+
+    /// Fails if its path now leads to another folder, or to none.
+    pub fn check_in_place(&self) -> Result<()> {
+        if self.directory.is_in_place() {
+            return Ok(());
+        }
+        let reason = "the run's folder was moved, replaced or deleted; if it has a new name, continue there with \
+                      --resume";
+        Err(Error::run_file(self.path(), reason))
     }
 
     /// Replaces a file whole, or not at all.
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        disk::replace(&self.file(name), bytes)
+        self.directory.replace(name, bytes)
     }
 
-    /// Opens a file that grows as the rounds pass. It starts empty, or as it was at the checkpoint.
-    pub fn log(&mut self, name: &'static str) -> Result<Log> {
-        let log = Log::open(self.file(name), self.kept.get(name).copied().unwrap_or_default())?;
-        self.logs.insert(name, log.clone());
-        Ok(log)
+    /// Until the first checkpoint, this file alone tells a resume which run this is, so it must outlast a power cut.
+    pub fn write_experiment(&self, text: &str) -> Result<()> {
+        self.write(EXPERIMENT_FILE, text.as_bytes())?;
+        self.directory.sync().map(drop)
     }
 
-    /// Puts the logs safely on the disk, and gives each one's number of lines.
-    pub fn sync_logs(&self) -> Result<BTreeMap<String, u64>> {
-        let lines =
-            self.logs.iter().map(|(&name, log)| Ok((name.into(), log.sync()?))).collect::<Result<_>>()?;
-        disk::sync_folder(&self.path)?;
-        Ok(lines)
-    }
-
-    /// Checks that the logs still have those lines, which they will keep when they are opened.
-    pub fn keep_logs(&mut self, lines: BTreeMap<String, u64>) -> Result<()> {
-        for (name, lines) in lines {
-            let extent = Extent::find(&self.file(&name), lines)?;
-            self.kept.insert(name, extent);
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Folder {
-    /// Closing is not enough while another thread's child process, just forked, shares the file.
-    fn drop(&mut self) {
-        let _ = self.lock.unlock();
+    /// An empty manifest for its next checkpoint.
+    pub fn new_manifest(&self) -> Result<checkpoint::Manifest> {
+        self.directory.child(checkpoint::FOLDER).map(checkpoint::Manifest::new)
     }
 }
 
@@ -135,6 +128,8 @@ fn check_is_free(path: &Path) -> Result<()> {
 fn new_folder(stem: &str) -> Result<PathBuf> {
     let runs = Path::new(RUNS);
     fs::create_dir_all(runs).map_err(Error::file("create", runs))?;
+    // A program's own algorithm may have any name.
+    let stem = stem.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-");
     let mut number = 1;
     loop {
         let path = runs.join(format!("{stem}-{number}"));

@@ -1,10 +1,16 @@
 //! `summary.json`.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::Metrics;
 use crate::base::{Error, Result};
 use crate::experiment::Setup;
+use crate::model::SavedModel;
 use crate::round::{RoundReport, Simulation};
 
 /// A whole run in a few figures.
@@ -43,44 +49,57 @@ pub struct Summary {
     /// Why training diverged, if it did.
     #[serde(default)]
     pub diverged: Option<String>,
+    /// A sentence for each reason to doubt the model, such as a loss that has grown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// What the simulation had in place of the experiment's keys, if a program changed it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub overrides: BTreeMap<String, String>,
+    /// The CRC-32 of `model.safetensors`, which unlike the digest covers the scaling and the labels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model_checksum: Option<u32>,
 }
 
 impl Summary {
-    pub(crate) const FILE: &str = "summary.json";
+    pub(crate) const FILE: &str = SavedModel::SUMMARY_FILE;
 
-    pub(crate) fn new(setup: &Setup, simulation: &Simulation) -> Self {
-        let (network, options) = (setup.network(), simulation.options());
-        Self {
+    pub(crate) fn new(setup: &Setup, simulation: &Simulation) -> Result<Self> {
+        let network = setup.network();
+        let options = simulation.options();
+        let pipeline = setup.experiment().pipeline.as_ref();
+        Ok(Self {
             parameters: network.weights().len() + network.frozen().len(),
             simd: options.simd.to_string(),
-            threads: setup
-                .experiment()
-                .pipeline
-                .as_ref()
-                .map_or(options.threads.get(), |pipeline| pipeline.ranks),
+            threads: pipeline.map_or(options.threads.get(), |pipeline| pipeline.ranks),
             device: options.device.to_string(),
             ranks: simulation.ranks(),
+            overrides: setup.overrides(simulation)?,
             ..Self::default()
+        })
+    }
+
+    /// The one in a run's folder. A run that has never ended has none.
+    pub(crate) fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(Self::FILE);
+        match fs::read(&path) {
+            Ok(json) => {
+                serde_json::from_slice(&json).map(Some).map_err(|cause| Error::run_file(&path, cause))
+            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Error::file("read", &path)(cause)),
         }
     }
 
     pub(crate) fn add(&mut self, report: &RoundReport, metrics: &Metrics) {
-        (self.rounds, self.test_loss, self.test_accuracy) =
-            (metrics.round, metrics.test_loss, metrics.test_accuracy);
+        self.rounds = metrics.round;
+        self.test_loss = metrics.test_loss;
+        self.test_accuracy = metrics.test_accuracy;
         // The totals so far may come from a file.
         self.samples_trained = self.samples_trained.saturating_add(report.samples_trained());
         self.train_seconds += metrics.train_seconds;
         self.rejected = self.rejected.saturating_add(metrics.rejected);
         self.bytes_up = self.bytes_up.saturating_add(metrics.bytes_up);
         self.bytes_down = self.bytes_down.saturating_add(metrics.bytes_down);
-    }
-
-    pub(crate) fn note_end<T>(&mut self, trained: &Result<T>) {
-        self.diverged = trained
-            .as_ref()
-            .err()
-            .filter(|error| matches!(error, Error::Diverged { .. }))
-            .map(Error::to_string);
     }
 
     /// The file's text.

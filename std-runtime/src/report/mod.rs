@@ -18,13 +18,14 @@ use population::Population;
 use record::{Record, State};
 
 use crate::base::Result;
-use crate::folder::clients;
+use crate::folder::{clients, overrides};
 
 pub(crate) const FILE: &str = "report.html";
 
 /// The text of `report.html` for a run's folder. The run need not have ended.
 pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
-    let (run, clients) = (Record::open(folder.as_ref())?, folder.as_ref().join(clients::FILE));
+    let run = Record::open(folder.as_ref())?;
+    let clients = run.folder.join(clients::FILE);
     let population = clients.exists().then(|| Population::read(&clients)).transpose()?;
     let data = Path::new(run.setting("data.train")).file_name().unwrap_or_default();
     let mut page = Page::new(&format!("{} on {}", run.setting("algorithm.name"), data.display()));
@@ -35,6 +36,15 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
             "This run has done {} of its {} rounds.",
             run.metrics.len(),
             run.setting("rounds")
+        ));
+    } else if let Some(summary) = &run.summary {
+        summary.warnings.iter().for_each(|warning| page.warning(&format!("In this run, {warning}.")));
+    }
+    let (overrides, _) = overrides::split(&run.experiment);
+    if !overrides.is_empty() {
+        page.warning(&format!(
+            "This run had {}, whatever its experiment says.",
+            overrides::listed(&overrides)
         ));
     }
     page.facts(facts(&run, population.as_ref()));

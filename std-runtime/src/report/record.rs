@@ -1,7 +1,6 @@
 //! A run, as its folder tells it. Neither its data nor its model is read.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -9,7 +8,7 @@ use toml::{Table, Value};
 
 use crate::base::{Error, Result};
 use crate::experiment::Experiment;
-use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary};
+use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary, overrides};
 
 /// Dotted keys, and their values as `--set` takes them.
 pub(super) type Settings = IndexMap<String, String>;
@@ -52,10 +51,11 @@ impl Record {
             ));
         }
         let experiment = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
-        let settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
+        let mut settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
+        settings.extend(overrides::split(&experiment).0);
         let metrics = MetricsFile::read(&folder.join(MetricsFile::NAME))?;
         // A run that was resumed keeps its old summary until it ends again.
-        let summary = read_summary(folder)?.filter(|summary| summary.rounds as usize == metrics.len());
+        let summary = Summary::read(folder)?.filter(|summary| summary.rounds as usize == metrics.len());
         Ok(Self { folder: folder.into(), experiment, settings, metrics, summary })
     }
 
@@ -74,15 +74,6 @@ impl Record {
             None if self.setting("rounds") == self.metrics.len().to_string() => State::Finished,
             None => State::Unfinished,
         }
-    }
-}
-
-fn read_summary(folder: &Path) -> Result<Option<Summary>> {
-    let path = folder.join(Summary::FILE);
-    match fs::read(&path) {
-        Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|cause| Error::run_file(&path, cause)),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(Error::file("read", &path)(cause)),
     }
 }
 

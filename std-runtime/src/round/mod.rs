@@ -12,6 +12,7 @@ mod cuda;
 pub(crate) mod memory;
 mod nodes;
 mod prefix;
+mod settings;
 mod state;
 mod store;
 mod turn;

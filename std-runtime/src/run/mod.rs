@@ -1,22 +1,26 @@
 //! Runs an experiment to its end, and writes its folder.
 
 mod cadence;
+mod earlier;
 pub mod export;
 mod identity;
 mod need;
 pub mod plan;
 mod predictions;
 mod replay;
+mod results;
 mod resume;
 #[cfg(test)]
 mod tests;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cadence::Cadence;
+use earlier::Earlier;
 pub(crate) use identity::Identity;
 pub(crate) use need::Need;
 #[cfg(feature = "mpi")]
@@ -26,9 +30,7 @@ pub use replay::Replay;
 
 use crate::base::{Error, Machine, Result};
 use crate::experiment::Setup;
-use crate::folder::{self, AcceptedFile, Folder, Log, Metrics, MetricsFile, Summary, clients, gossip};
-use crate::model::SavedModel;
-use crate::report::{self, report_html};
+use crate::folder::{self, AcceptedFile, Folder, Logs, Metrics, MetricsFile, Summary, gossip};
 use crate::round::{RoundReport, Simulation, checkpoint};
 
 /// An experiment's simulation and its output folder: what `fedkern run` does.
@@ -48,32 +50,31 @@ pub struct Run<'a> {
     setup: &'a Setup,
     simulation: Simulation,
     folder: Folder,
+    logs: Logs,
     summary: Summary,
     replay: Option<Replay>,
     identity: Identity,
     cadence: Cadence,
     /// The round of the folder's checkpoint.
     checkpointed: Option<u32>,
+    /// The rounds that it has to repeat for want of a checkpoint, until it has.
+    earlier: Option<Earlier>,
     stop: Arc<AtomicBool>,
     /// Whether it has finished and lost its checkpoint, so that its files can only be left as they are.
     is_closed: bool,
 }
 
-/// The files that grow as the rounds pass.
-struct Logs {
-    metrics: MetricsFile,
-    accepted: AcceptedFile,
-    nodes: Option<Log>,
-}
-
 impl<'a> Run<'a> {
     /// Claims the folder, or a new one under `runs/`. One that holds a run is refused, and so is a run that
     /// does not fit in memory or on that disk.
+    ///
+    /// If the simulation is not just the setup's, as with another algorithm or seed, the folder says so: see
+    /// [`Summary::overrides`].
     pub fn new(setup: &'a Setup, mut simulation: Simulation, folder: Option<&Path>) -> Result<Self> {
         let need = Need::of(setup, &simulation)?;
         let budget = need.grant(&mut simulation, Machine::read())?;
         need.fit_on_disk(&folder.unwrap_or(Path::new(folder::RUNS)).join(checkpoint::FOLDER))?;
-        let folder = Folder::claim(folder, setup.algorithm().name())?;
+        let folder = Folder::claim(folder, simulation.settings().algorithm.name())?;
         let mut run = Self::in_folder(setup, simulation, folder)?;
         run.start(budget)?;
         Ok(run)
@@ -106,26 +107,37 @@ impl<'a> Run<'a> {
         self.folder.path().into()
     }
 
+    /// What the user should know before it trains, such as a protection that the folder's file system lacks.
+    pub fn notes(&self) -> Vec<String> {
+        let repeat = self.earlier.as_ref().map(|earlier| {
+            format!("the folder's files stay as they are until round {} has been repeated", earlier.rounds())
+        });
+        self.folder.notes().into_iter().chain(repeat).collect()
+    }
+
     /// Runs the remaining rounds, telling `watch` of each. A run that fails still writes its last good model.
     pub fn finish(mut self, mut watch: impl FnMut(&RoundReport, &Metrics)) -> Result<Summary> {
         if self.is_closed {
             return Ok(self.summary);
         }
         let trained = self.train(&mut watch);
-        self.summary.note_end(&trained);
-        let written = self.write_results();
+        // The results are made from files that are read by their paths.
+        self.folder.check_in_place()?;
+        if self.earlier.is_some() {
+            // It holds only the records that had no room in memory. Why training ended is the error to report.
+            let _ = fs::remove_dir_all(self.folder.file(checkpoint::FOLDER));
+            return trained.map(|()| self.summary);
+        }
+        let written = self.write_results(&trained);
+        self.folder.check_in_place()?;
         trained.and(written).map(|()| self.summary)
     }
 
     fn train(&mut self, watch: &mut dyn FnMut(&RoundReport, &Metrics)) -> Result<()> {
         let experiment = self.setup.experiment();
-        let mut logs = Logs {
-            metrics: MetricsFile::new(self.folder.log(MetricsFile::NAME)?),
-            accepted: AcceptedFile::new(self.folder.log(AcceptedFile::NAME)?)?,
-            nodes: self.simulation.is_gossip().then(|| gossip::open_nodes(&mut self.folder)).transpose()?,
-        };
+        self.flush_logs()?;
         while self.simulation.round() < experiment.rounds {
-            if self.stop.load(Ordering::Relaxed) {
+            if self.stop.load(Ordering::Relaxed) || self.folder.check_in_place().is_err() {
                 self.checkpoint()?;
                 return Err(Error::Stopped { round: self.round(), path: self.folder() });
             }
@@ -134,11 +146,13 @@ impl<'a> Run<'a> {
                 None => self.simulation.step(),
             };
             if let Err(Error::Diverged { report, .. }) = &stepped {
-                watch(report, &self.record(report, true, &mut logs)?);
+                watch(report, &self.record(report, true)?);
             }
             let report = stepped?;
-            let due = report.round == experiment.rounds || report.round.is_multiple_of(experiment.eval_every);
-            let metrics = self.record(&report, due, &mut logs)?;
+            let evaluate = report.round == experiment.rounds
+                || report.round.is_multiple_of(experiment.eval_every)
+                || self.earlier.as_ref().is_some_and(|earlier| earlier.was_evaluated(report.round));
+            let metrics = self.record(&report, evaluate)?;
             if self.cadence.is_due(self.simulation.unsaved_bytes()) {
                 self.checkpoint()?;
             }
@@ -147,33 +161,28 @@ impl<'a> Run<'a> {
         self.checkpoint()
     }
 
-    fn record(&mut self, report: &RoundReport, evaluate: bool, logs: &mut Logs) -> Result<Metrics> {
+    fn record(&mut self, report: &RoundReport, evaluate: bool) -> Result<Metrics> {
         let test = self.setup.data().test.as_ref();
         let score = test.filter(|_| evaluate).map(|test| self.simulation.evaluate(test)).transpose()?;
-        let metrics = Metrics::new(report, score);
-        // In this order, so that a round in the metrics has all its clients on record.
-        if let Some(nodes) = logs.nodes.as_mut().filter(|_| evaluate) {
+        let mut metrics = Metrics::new(report, score);
+        if let Some(earlier) = &self.earlier {
+            earlier.confirm(&self.folder, &mut metrics, || self.digest())?;
+            if report.round == earlier.rounds() {
+                self.folder.write_experiment(&self.identity.experiment)?;
+                self.earlier = None;
+            }
+        }
+        self.summary.add(report, &metrics);
+        if let Some(nodes) = self.logs.nodes.as_mut().filter(|_| evaluate) {
             gossip::append_nodes(nodes, report.round, &mut self.simulation, test)?;
         }
-        logs.accepted.append(report)?;
-        logs.metrics.append(&metrics)?;
-        self.summary.add(report, &metrics);
+        AcceptedFile::append(&mut self.logs.accepted, report);
+        MetricsFile::append(&mut self.logs.metrics, &metrics)?;
+        self.flush_logs()?;
         Ok(metrics)
     }
 
-    fn write_results(&mut self) -> Result<()> {
-        let model = self.setup.saved_model(self.simulation.weights())?;
-        self.folder.write(SavedModel::FILE, &model.to_bytes()?)?;
-        self.summary.digest = format!("{:016x}", model.network.digest()?);
-        if let (Some(test), None) = (&self.setup.data().test, self.summary.test_loss) {
-            let score = self.simulation.evaluate(test)?;
-            (self.summary.test_loss, self.summary.test_accuracy) = (Some(score.loss()), score.accuracy());
-        }
-        if self.simulation.is_gossip() {
-            gossip::write_contacts(&self.folder, &self.simulation)?;
-        }
-        clients::write(&self.folder, self.setup, &self.simulation.evaluate_clients()?)?;
-        self.folder.write(Summary::FILE, self.summary.to_json().as_bytes())?;
-        self.folder.write(report::FILE, report_html(self.folder.path())?.as_bytes())
+    fn flush_logs(&mut self) -> Result<()> {
+        if self.earlier.is_some() { Ok(()) } else { self.logs.flush(&self.folder) }
     }
 }

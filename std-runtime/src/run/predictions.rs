@@ -25,12 +25,14 @@ impl<'a> Predictions<'a> {
     /// Reads the file's features, which a table may have in any order and among other columns, and runs them.
     pub fn of_file(model: &'a SavedModel, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (network, shape) = (&model.network, model.network.model().input_shape());
-        let mut notes = Vec::new();
+        let network = &model.network;
+        let shape = network.model().input_shape();
+        let mut notes = model.notes().to_vec();
         let features = read_features(path, &model.columns, shape.dims(), &mut notes)?;
         let width = network.model().output_shape().len();
-        let (mut outputs, mut inputs, mut scratch) =
-            (vec![0.0; features.len() * width], Vec::new(), Vec::new());
+        let mut outputs = vec![0.0; features.len() * width];
+        let mut inputs = Vec::new();
+        let mut scratch = Vec::new();
         for (block, outputs) in outputs.chunks_mut(SCORE_ROWS * width).enumerate() {
             inputs.resize(outputs.len() / width * shape.len(), 0.0);
             for (row, sample) in inputs.chunks_mut(shape.len()).enumerate() {
@@ -41,7 +43,7 @@ impl<'a> Predictions<'a> {
         Ok(Self { model, width, outputs, notes })
     }
 
-    /// What the user should know of how the file was read, such as lines that got no prediction.
+    /// What the user should know: the [model's notes](SavedModel::notes), and lines that got no prediction.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -59,7 +61,8 @@ impl<'a> Predictions<'a> {
     /// Writes a header and a line for each row: `prediction`, if the model has classes or one output, and then
     /// `output_0`, `output_1` and so on.
     pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
-        let (mut writer, has_classes) = (csv::Writer::from_writer(out), !self.model.classes.is_empty());
+        let mut writer = csv::Writer::from_writer(out);
+        let has_classes = !self.model.classes.is_empty();
         let outputs = (0..self.width).map(|index| format!("output_{index}"));
         let header = match (has_classes, self.width) {
             (true, _) => Vec::from_iter(["prediction".into()].into_iter().chain(outputs)),

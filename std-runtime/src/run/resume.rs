@@ -1,24 +1,22 @@
 //! A run's part of a checkpoint, and how it starts from one.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cadence, Identity, Replay, Run};
-use crate::base::{Error, Machine, Result, disk};
+use super::{Cadence, Earlier, Identity, Need, Replay, Run};
+use crate::base::{Error, Machine, Result};
 use crate::experiment::{Experiment, Setup};
-use crate::folder::{AcceptedFile, EXPERIMENT_FILE, Folder, Summary};
+use crate::folder::{AcceptedFile, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary, overrides};
 use crate::round::Simulation;
 use crate::round::checkpoint::{self, Manifest};
-use crate::run::Need;
 
 #[derive(Serialize, Deserialize)]
 struct Progress {
-    /// The lines of each file that grows by rounds.
-    logs: BTreeMap<String, u64>,
+    #[serde(flatten)]
+    logs: Marks,
     /// A checksum of the cohorts that were replayed so far, if they were.
     replay: Option<u32>,
     summary: Summary,
@@ -29,7 +27,8 @@ impl<'a> Run<'a> {
     /// new, and `replay` the one that the run was [started with](Self::replaying).
     ///
     /// The experiment's `rounds` may have been raised. Any other change, to the data too, is refused, and so is a
-    /// damaged checkpoint; the folder then stays as it was.
+    /// damaged checkpoint or log; the folder then stays as it was. Rounds that have no checkpoint are trained again,
+    /// and [`finish`](Self::finish) changes nothing unless they end as they did.
     ///
     /// ```
     /// use fedkern_runtime::{Run, Setup, experiment::Experiment};
@@ -61,78 +60,119 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn in_folder(setup: &'a Setup, simulation: Simulation, folder: Folder) -> Result<Self> {
+        let summary = Summary::new(setup, &simulation)?;
+        let mut identity = Identity::of(setup)?;
+        identity.experiment.insert_str(0, &overrides::comment(&summary.overrides));
         Ok(Self {
-            summary: Summary::new(setup, &simulation),
-            identity: Identity::of(setup)?,
+            logs: Logs::new(simulation.is_gossip()),
+            summary,
+            identity,
             setup,
             simulation,
             folder,
             replay: None,
             cadence: Cadence::new(),
             checkpointed: None,
+            earlier: None,
             stop: Default::default(),
             is_closed: false,
         })
     }
 
     pub(super) fn start(&mut self, budget: u64) -> Result<()> {
-        self.folder.write(EXPERIMENT_FILE, self.identity.experiment.as_bytes())?;
-        // Until the first checkpoint, that file alone tells a resume which run this is.
-        disk::sync_folder(self.folder.path())?;
+        if self.earlier.is_none() {
+            self.folder.write_experiment(&self.identity.experiment)?;
+        }
         let folder = self.folder.file(checkpoint::FOLDER);
         fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
-        self.simulation.open(&folder, budget, None)
+        self.open_records(budget, None)
+    }
+
+    /// The records are opened by their paths, so the folder must be in place both before and after.
+    fn open_records(&mut self, budget: u64, manifest: Option<&mut Manifest>) -> Result<()> {
+        self.folder.check_in_place()?;
+        self.simulation.open(&self.folder.file(checkpoint::FOLDER), budget, manifest)?;
+        self.folder.check_in_place()
     }
 
     /// For a folder without a checkpoint: a new one, one whose run ended early, or one that was tidied.
     fn start_again(&mut self, need: &Need, budget: u64) -> Result<()> {
-        if self.folder.holds_a_run()
-            && let Some(summary) = self.finished_summary()?
-        {
-            (self.summary, self.is_closed) = (summary, true);
-            return Ok(());
+        let checkpoint = self.folder.file(checkpoint::FOLDER);
+        if self.folder.holds_a_run() {
+            let earlier = Earlier::read(&self.folder, self.earlier_experiment()?.rounds);
+            let rounds = self.setup.experiment().rounds;
+            if let Some(summary) = earlier.finished_after(rounds) {
+                self.summary = summary.clone();
+                self.is_closed = true;
+                return Ok(());
+            }
+            let done = earlier.rounds();
+            if self.folder.file(DEVICES_FILE).exists() {
+                // A coordinator records a round just before its checkpoint, and no device hears of it in between.
+                if done > u32::from(checkpoint.exists()) {
+                    return Err(
+                        self.refusal("its checkpoint is gone, and the rounds of a fleet cannot be repeated")
+                    );
+                }
+            } else if done > rounds {
+                return Err(self.refusal(format!("it has no checkpoint, and {done} rounds on record")));
+            } else if done > 0 {
+                self.earlier = Some(earlier);
+            }
         }
-        need.fit_on_disk(&self.folder.file(checkpoint::FOLDER))?;
+        need.fit_on_disk(&checkpoint)?;
         self.start(budget)
     }
 
-    /// Refuses a folder that holds another run, and gives this one's summary if it has finished.
-    fn finished_summary(&self) -> Result<Option<Summary>> {
-        let refusal = |reason: &str| Error::cannot_resume(self.folder.path(), reason);
+    /// The folder's own experiment, unless that is another run's.
+    fn earlier_experiment(&self) -> Result<Experiment> {
+        let then = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
+        let (_, text) = overrides::split(&then);
         // A file in any other spelling is somebody's own work. An earlier release's lacks the keys added since.
         let has_trained = self.folder.file(AcceptedFile::NAME).exists();
-        let is_ours = |text: &String| {
-            Experiment::parse(text, ".", &[])
-                .and_then(|read| read.to_toml())
-                .is_ok_and(|written| written == *text || (has_trained && is_among(text, &written)))
+        let is_ours = |experiment: &Experiment| {
+            experiment
+                .to_toml()
+                .is_ok_and(|written| written == text || (has_trained && is_among(text, &written)))
         };
-        let Some(then) = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).ok().filter(is_ours) else {
-            return Err(refusal("it has neither a checkpoint nor an experiment.toml that a run wrote"));
+        let Some(experiment) = Experiment::parse(text, ".", &[]).ok().filter(is_ours) else {
+            return Err(self.refusal("it has neither a checkpoint nor an experiment.toml that a run wrote"));
         };
-        if let Some(objection) = self.identity.objection_to_experiment(&then)? {
-            return Err(refusal(&objection));
+        if let Some(objection) = self.identity.objection_to_experiment(text)? {
+            return Err(self.refusal(objection));
         }
-        let summary = fs::read(self.folder.file(Summary::FILE)).ok();
-        let summary = summary.and_then(|json| serde_json::from_slice::<Summary>(&json).ok());
-        Ok(summary
-            .filter(|summary| summary.rounds == self.setup.experiment().rounds && summary.diverged.is_none()))
+        self.check_overrides(&then)?;
+        Ok(experiment)
+    }
+
+    /// Refuses a simulation that departs from the experiment otherwise than that text of `experiment.toml` says.
+    fn check_overrides(&self, text: &str) -> Result<()> {
+        let (then, _) = overrides::split(text);
+        if then == self.summary.overrides {
+            return Ok(());
+        }
+        let [then, now] = [&then, &self.summary.overrides].map(overrides::listed);
+        Err(self.refusal(format!("it ran with {then}, but this run has {now}")))
     }
 
     fn restore(&mut self, mut manifest: Manifest, need: &Need, budget: u64) -> Result<()> {
-        let refusal = |reason: &str| Error::cannot_resume(self.folder.path(), reason);
-        if let Some(objection) = self.identity.objection(&manifest.take_json("identity")?)? {
-            return Err(refusal(&objection));
+        let then: Identity = manifest.take_json("identity")?;
+        if let Some(objection) = self.identity.objection(&then)? {
+            return Err(self.refusal(objection));
         }
         let Progress { logs, replay, summary } = manifest.take_json("run")?;
+        // Release 0.1 recorded no overrides, and its programs must still be able to go on.
+        if !logs.are_of_first_release() {
+            self.check_overrides(&then.experiment)?;
+        }
         match (replay, self.replayed(summary.rounds)) {
             (then, now) if then == now => {}
-            (None, _) => return Err(refusal("it was started without `--replay`")),
-            (_, None) => return Err(refusal("it was started with `--replay`")),
-            _ => return Err(refusal("it was started with a `--replay` of other cohorts")),
+            (None, _) => return Err(self.refusal("it was started without `--replay`")),
+            (_, None) => return Err(self.refusal("it was started with `--replay`")),
+            _ => return Err(self.refusal("it was started with a `--replay` of other cohorts")),
         }
-        self.folder.keep_logs(logs)?;
-        let folder = self.folder.file(checkpoint::FOLDER);
-        self.simulation.open(&folder, budget, Some(&mut manifest))?;
+        self.logs.keep(&self.folder, &logs, summary.rounds, self.simulation.settings().clients.len())?;
+        self.open_records(budget, Some(&mut manifest))?;
         if self.simulation.round() != summary.rounds || summary.rounds > self.setup.experiment().rounds {
             return Err(manifest.damaged("its sections are not all of one round of the experiment"));
         }
@@ -143,24 +183,25 @@ impl<'a> Run<'a> {
             self.summary = summary;
             return Ok(());
         }
-        let Summary { simd, threads, device, ranks, .. } = self.summary.clone();
-        self.summary = Summary { simd, threads, device, ranks, ..summary };
-        need.fit_on_disk(&folder)?;
-        self.folder.write(EXPERIMENT_FILE, self.identity.experiment.as_bytes())
+        let Summary { simd, threads, device, ranks, overrides, .. } = self.summary.clone();
+        self.summary = Summary { simd, threads, device, ranks, overrides, ..summary };
+        need.fit_on_disk(&self.folder.file(checkpoint::FOLDER))?;
+        self.folder.write_experiment(&self.identity.experiment)
     }
 
-    /// Takes one, unless the last is of this round.
+    /// Takes one, unless the last is of this round, or the folder's files are of a later one.
     pub(super) fn checkpoint(&mut self) -> Result<()> {
-        let (started, round) = (Instant::now(), self.simulation.round());
-        if self.checkpointed == Some(round) {
+        let started = Instant::now();
+        let round = self.simulation.round();
+        if self.checkpointed == Some(round) || self.earlier.is_some() {
             return Ok(());
         }
-        let mut manifest = Manifest::new(&self.folder.file(checkpoint::FOLDER));
         let progress = Progress {
-            logs: self.folder.sync_logs()?,
+            logs: self.logs.sync(&self.folder)?,
             replay: self.replayed(round),
             summary: self.summary.clone(),
         };
+        let mut manifest = self.folder.new_manifest()?;
         manifest.put_json("identity", &self.identity)?;
         manifest.put_json("run", &progress)?;
         self.simulation.commit(manifest)?;
@@ -171,6 +212,10 @@ impl<'a> Run<'a> {
 
     fn replayed(&self, rounds: u32) -> Option<u32> {
         self.replay.as_ref().map(|replay| replay.checksum(rounds))
+    }
+
+    fn refusal(&self, reason: impl ToString) -> Error {
+        Error::cannot_resume(self.folder.path(), reason)
     }
 }
 

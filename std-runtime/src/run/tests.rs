@@ -1,7 +1,8 @@
 //! Whatever ends a run, its resume ends as a run that nothing ended.
 
-use std::fs;
+use std::collections::BTreeMap;
 
+use fedkern::Quantizer;
 use ndarray::{Array1, Array2};
 
 use super::*;
@@ -9,6 +10,10 @@ use crate::base::Options;
 use crate::base::faults::{Fault, Faults};
 use crate::data::{Dataset, Raw};
 use crate::experiment::Experiment;
+use crate::model::learner::NetworkLearner;
+use crate::report::report_html;
+use crate::round::SimulationBuilder;
+use crate::round::algorithm::{FedAvg, FedDyn};
 
 const EXPERIMENT: &str = r#"
     rounds = 3
@@ -61,7 +66,7 @@ fn results(folder: &Path) -> (Vec<Vec<u8>>, Vec<Metrics>, Summary) {
     (files, metrics, Summary { train_seconds: 0.0, ..summary })
 }
 
-/// Makes each write, sync and rename of a run fail in turn, in the ways that `faults` gives for its number.
+/// Makes each lock, write, sync and rename of a run fail in turn, in the ways that `faults` gives for its number.
 fn fail_at_every_step(case: &[&str], faults: impl Fn(usize) -> Vec<Fault>) {
     let setup = setup(case);
     let whole = tempfile::tempdir().unwrap();
@@ -172,4 +177,234 @@ fn counts_from_files_do_not_overflow() {
     let metrics = fs::read_to_string(&path).unwrap().replace(",0,3,", &format!(",0,{},", usize::MAX));
     fs::write(path, metrics).unwrap();
     assert!(report_html(folder.path()).unwrap().contains(",551,615"));
+}
+
+/// Every file of a run, but for its lock.
+fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries =
+        [folder.into(), folder.join(checkpoint::FOLDER)].into_iter().flat_map(fs::read_dir).flatten();
+    let paths = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    paths.map(|path| (path.strip_prefix(folder).unwrap().into(), fs::read(&path).unwrap())).collect()
+}
+
+/// Goes on with the run in `folder` until that round is done.
+fn stop_after(setup: &Setup, folder: &Path, round: u32) {
+    let stop = Arc::new(AtomicBool::new(false));
+    let run = open(setup, folder).unwrap().stop_on(stop.clone());
+    let outcome = run.finish(|report, _| stop.store(report.round == round, Ordering::Relaxed));
+    assert!(matches!(outcome, Err(Error::Stopped { .. })), "{outcome:?}");
+}
+
+#[test]
+fn rounds_without_a_checkpoint_are_kept_until_they_have_been_repeated() {
+    let gossip = |rounds| setup(&[CASES[5], &[rounds]].concat());
+    for ending in ["finished", "stopped", "killed"] {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let _disk = Faults::watch(folder, None);
+        match ending {
+            "finished" => drop(open(&gossip("rounds=3"), folder).unwrap().finish(|_, _| {}).unwrap()),
+            _ => stop_after(&gossip("rounds=4"), folder, 3),
+        }
+        if ending == "killed" {
+            fs::remove_file(folder.join(Summary::FILE)).unwrap();
+        }
+        fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
+        let before = files(folder);
+
+        let longer = gossip("rounds=5");
+        stop_after(&longer, folder, 2);
+        assert!(files(folder) == before, "{ending}");
+
+        let x = Array2::from_shape_fn((20, 2), |(row, column)| (row * column) as f32);
+        let other_rows = Dataset::classification(&x, &Array1::from_shape_fn(20, |row| row % 2)).unwrap();
+        let raw = Raw::new(other_rows, None, &longer.experiment().data).unwrap();
+        let changed = Setup::with_data(longer.experiment().clone(), raw).unwrap();
+        let outcome = open(&changed, folder).unwrap().finish(|_, _| {});
+        assert!(matches!(outcome, Err(Error::CannotResume { .. })) && files(folder) == before, "{ending}");
+
+        assert_eq!(open(&longer, folder).unwrap().finish(|_, _| {}).unwrap().rounds, 5);
+        for log in [MetricsFile::NAME, AcceptedFile::NAME, gossip::NODES] {
+            assert!(
+                fs::read(folder.join(log)).unwrap().starts_with(&before[Path::new(log)]),
+                "{ending}: {log}"
+            );
+        }
+    }
+}
+
+#[test]
+fn without_its_metrics_a_run_is_held_to_its_digest_and_a_fleets_is_not_repeated() {
+    let folder = edited(&[], &[]);
+    let folder = folder.path();
+    fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
+    fs::remove_file(folder.join(MetricsFile::NAME)).unwrap();
+    let summary = Summary { digest: "0".repeat(16), ..Summary::read(folder).unwrap().unwrap() };
+    fs::write(folder.join(Summary::FILE), summary.to_json()).unwrap();
+    let error = open(&setup(&[]), folder).unwrap().finish(|_, _| {}).unwrap_err();
+    assert!(error.to_string().contains("round 2 does not repeat what its summary.json"), "{error}");
+
+    fs::write(folder.join(folder::DEVICES_FILE), "id\n").unwrap();
+    assert!(open(&setup(&[]), folder).unwrap_err().to_string().contains("a fleet cannot be repeated"));
+}
+
+#[test]
+fn a_damaged_log_is_refused_before_any_training() {
+    type Damage = fn(&mut Vec<String>);
+    let damages: [(&str, Damage); 8] = [
+        ("letters", |lines| lines[2] = lines[2].replace(char::is_numeric, "x")),
+        ("missing", |lines| drop(lines.remove(1))),
+        ("repeated", |lines| lines.insert(1, lines[1].clone())),
+        ("reordered", |lines| lines.swap(1, 2)),
+        ("cut", |lines| lines[1].truncate(3)),
+        ("blank", |lines| lines[1].clear()),
+        ("header", |lines| lines[0].insert(0, 'x')),
+        ("digit", |lines| lines[1].push('1')),
+    ];
+    let setup = setup(&["algorithm.name=gossip"]);
+    for has_checksums in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let _disk = Faults::watch(folder, None);
+        // As after a kill, the logs go on past the checkpoint, so that a lost row leaves lines enough.
+        stop_after(&setup, folder, 2);
+        let mut manifest = checkpoint::Manifest::read(&folder.join(checkpoint::FOLDER)).unwrap().unwrap();
+        let saved = fs::read(folder.join("checkpoint/clients-0")).unwrap();
+        open(&setup, folder).unwrap().finish(|_, _| {}).unwrap();
+        fs::write(folder.join("checkpoint/clients-0"), saved).unwrap();
+        if !has_checksums {
+            let mut progress: serde_json::Map<_, _> = manifest.take_json("run").unwrap();
+            progress.remove("log_checksums").unwrap();
+            manifest.put_json("run", &progress).unwrap();
+        }
+        manifest.commit().unwrap();
+
+        for log in [MetricsFile::NAME, AcceptedFile::NAME, gossip::NODES] {
+            let path = folder.join(log);
+            let whole = fs::read_to_string(&path).unwrap();
+            for (name, damage) in damages.iter().filter(|(name, _)| has_checksums || *name != "digit") {
+                let mut lines = Vec::from_iter(whole.lines().map(String::from));
+                damage(&mut lines);
+                fs::write(&path, lines.join("\n") + "\n").unwrap();
+                let before = files(folder);
+                let error = open(&setup, folder).expect_err(name);
+                assert!(
+                    matches!(&error, Error::Damaged { path, .. } if path.ends_with(log)),
+                    "{name}: {error}"
+                );
+                assert!(files(folder) == before);
+            }
+            fs::write(path, whole.replace('\n', "\r\n")).unwrap();
+        }
+        assert_eq!(open(&setup, folder).unwrap().finish(|_, _| {}).unwrap().rounds, 3);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_that_takes_a_runs_place_is_left_alone_and_the_run_goes_on_where_it_went() {
+    let setup = setup(CASES[0]);
+    for swapped_after in 0..=3 {
+        let parent = tempfile::tempdir().unwrap();
+        let [own, moved, other] = ["own", "moved", "other"].map(|name| parent.path().join(name));
+        open(&setup, &other).unwrap().finish(|_, _| {}).unwrap();
+        let before = files(&other);
+        let swap = |round| {
+            if round == swapped_after {
+                fs::rename(&own, &moved).unwrap();
+                fs::rename(&other, &own).unwrap();
+            }
+        };
+        let run = open(&setup, &own).unwrap().checkpoint_every(Duration::MAX);
+        swap(0);
+        let error = run.finish(|report, _| swap(report.round)).unwrap_err();
+        assert!(error.to_string().contains("was moved"), "{error}");
+        assert!(files(&own) == before, "after round {swapped_after}");
+
+        let run = open(&setup, &moved).unwrap();
+        assert_eq!(run.round(), swapped_after);
+        run.finish(|_, _| {}).unwrap();
+        assert_eq!(results(&moved), results(&own));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_mount_without_locks_or_folder_syncs_holds_a_run_but_a_failing_disk_does_not() {
+    use rustix::io::Errno;
+
+    let setup = setup(CASES[0]);
+    let run_on = |code: Errno, from_step| {
+        let folder = tempfile::tempdir().unwrap();
+        let _disk = Faults::watch(folder.path(), Some((from_step, Fault::Mount(code.raw_os_error()))));
+        let run = open(&setup, folder.path())?;
+        let notes = run.notes();
+        run.finish(|_, _| {})?;
+        assert_eq!(open(&setup, folder.path())?.round(), 3);
+        Ok(notes)
+    };
+    for code in [Errno::NOLCK, Errno::NOTSUP, Errno::NOSYS, Errno::INVAL] {
+        let notes: Vec<String> = run_on(code, 0).unwrap();
+        assert!(notes[0].contains("cannot lock") && notes[1].contains("cannot sync"), "{notes:?}");
+    }
+    // The lock is the first step, so from the second only syncs fail.
+    for (from_step, failed) in [(0, "lock"), (1, "write")] {
+        for code in [Errno::IO, Errno::NOSPC, Errno::STALE] {
+            assert!(matches!(run_on(code, from_step), Err(Error::File { action, .. }) if action == failed));
+        }
+    }
+}
+
+#[test]
+fn what_a_program_changes_is_on_record_and_only_that_program_resumes_it() {
+    type Change = fn(SimulationBuilder) -> SimulationBuilder;
+    let changes: [(&str, &str, Change); 6] = [
+        ("algorithm.name", "fedavg", |builder| builder.algorithm(FedAvg)),
+        ("algorithm.correction_scale", "0.5", |builder| builder.algorithm(FedDyn::new(0.5).unwrap())),
+        ("seed", "7", |builder| builder.seed(7)),
+        ("clients.per_round", "2", |builder| builder.per_round(2)),
+        ("clients.dropout", "0.25", |builder| builder.dropout(0.25)),
+        ("upload", "7 levels in buckets of 4", |builder| builder.quantizer(Quantizer::new(7, 4).unwrap())),
+    ];
+    let shorter = setup(&["rounds=2"]);
+    let setup = setup(&[]);
+    for (key, value, change) in changes {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let _disk = Faults::watch(folder, None);
+        let changed = |setup: &Setup| change(setup.simulation().unwrap()).build().unwrap();
+        Run::new(&shorter, changed(&shorter), Some(folder)).unwrap().finish(|_, _| {}).unwrap();
+        assert_eq!(Summary::read(folder).unwrap().unwrap().overrides[key], value);
+        let read = |name| fs::read_to_string(folder.join(name)).unwrap();
+        assert!(read("experiment.toml").contains(&format!("#   {key} = {value}\n")));
+        let named = format!("`{key}` = {value}");
+        assert!(read("report.html").contains(&named));
+        assert!(export::Export::open(folder).unwrap().notes()[0].contains(&named));
+
+        assert!(open(&setup, folder).unwrap_err().to_string().contains(&named));
+        Run::resume(&setup, changed(&setup), folder, None).unwrap().finish(|_, _| {}).unwrap();
+        fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
+        assert!(open(&setup, folder).unwrap_err().to_string().contains(&named));
+        assert_eq!(Run::resume(&setup, changed(&setup), folder, None).unwrap().round(), 3);
+    }
+    let plain = edited(&[], &[]);
+    let seeded = setup.simulation().unwrap().seed(7).build().unwrap();
+    assert!(matches!(Run::resume(&setup, seeded, plain.path(), None), Err(Error::CannotResume { .. })));
+}
+
+#[test]
+fn only_what_differs_from_the_setup_is_an_override() {
+    let keys = |setup: &Setup, builder: SimulationBuilder| {
+        Vec::from_iter(setup.overrides(&builder.build().unwrap()).unwrap().into_keys())
+    };
+    for setup in CASES.iter().map(|case| setup(case)) {
+        assert_eq!(keys(&setup, setup.simulation().unwrap()), [""; 0]);
+    }
+    let gossip = setup(CASES[5]);
+    assert_eq!(keys(&gossip, gossip.simulation().unwrap().node_start(|_, _| Ok(()))), ["model.init"]);
+
+    let setup = setup(&[]);
+    let learner = NetworkLearner::new(setup.network().clone(), setup.training().unwrap().epochs(9)).unwrap();
+    let own = Simulation::builder(learner, &[0.0; 6], setup.data().train.clone(), setup.clients().clone());
+    assert_eq!(keys(&setup, own.per_round(3)), ["algorithm.name", "local", "model.init"]);
 }

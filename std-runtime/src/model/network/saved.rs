@@ -1,10 +1,11 @@
 //! `model.safetensors`: the weights, with all else that prediction needs in the metadata.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::Network;
 use crate::base::{Error, Result};
@@ -40,18 +41,21 @@ pub struct SavedModel {
     pub classes: Vec<String>,
     /// The features' names, if they came from a table.
     pub columns: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl SavedModel {
     /// The file's name in a run's folder.
     pub const FILE: &str = "model.safetensors";
+    /// The file beside it in which a run says how it ended.
+    pub(crate) const SUMMARY_FILE: &str = "summary.json";
 
     /// A model without labels or column names.
     pub fn new(network: Network, loss: LossName) -> Self {
-        Self { network, loss, classes: Vec::new(), columns: Vec::new() }
+        Self { network, loss, classes: Vec::new(), columns: Vec::new(), notes: Vec::new() }
     }
 
-    /// Opens a model file, or the one in a run's folder.
+    /// Opens a model file, or the one in a run's folder. Look at its [`notes`](Self::notes) before you use it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let path = if path.is_dir() { path.join(Self::FILE) } else { path.into() };
@@ -63,8 +67,8 @@ impl SavedModel {
                 "it has version {format} of the model format, and this fedkern has version {FORMAT}"
             )));
         }
-        let (inputs, layers): (Vec<Vec<usize>>, Vec<LayerSpec>) =
-            (metadata.get("inputs")?, metadata.get("layers")?);
+        let inputs: Vec<Vec<usize>> = metadata.get("inputs")?;
+        let layers: Vec<LayerSpec> = metadata.get("layers")?;
         let scaling = Scaling { mean: metadata.get("mean")?, std: metadata.get("std")? };
         let inputs = Vec::from_iter(inputs.iter().map(Vec::as_slice));
         let stored: usize = tensors.iter().map(|(_, tensor)| tensor.len()).sum();
@@ -76,9 +80,47 @@ impl SavedModel {
         })?
         .with_scaling(scaling)?;
         network.load(&tensors)?;
-        let (loss, classes, columns) =
-            (metadata.get("loss")?, metadata.get("classes")?, metadata.get("columns")?);
-        Ok(Self { network, loss, classes, columns })
+        Ok(Self {
+            loss: metadata.get("loss")?,
+            classes: metadata.get("classes")?,
+            columns: metadata.get("columns")?,
+            notes: Self::doubts(&path, &network)?,
+            network,
+        })
+    }
+
+    /// What the run that saved it has against it: that the file has changed since, that training diverged, and so on.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The [notes](Self::notes) on the file at `path`, which `network` was loaded from.
+    pub(crate) fn doubts(path: &Path, network: &Network) -> Result<Vec<String>> {
+        // A link may lead into a run's folder.
+        let target = fs::canonicalize(path).unwrap_or(path.into());
+        let summary = target.with_file_name(Self::SUMMARY_FILE);
+        if !target.ends_with(Self::FILE) || !summary.is_file() {
+            return Ok(Vec::new());
+        }
+        let name = path.display();
+        let ending = fs::read(&summary).and_then(|json| Ok(serde_json::from_slice::<Ending>(&json)?));
+        let ending = match ending {
+            Ok(ending) => ending,
+            Err(cause) => {
+                return Ok(vec![format!("{name} cannot be checked against its summary.json: {cause}")]);
+            }
+        };
+        let checksum = crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?);
+        let lost = match ending.model_checksum {
+            Some(then) => (then != checksum).then_some("checksum"),
+            None => (ending.digest != format!("{:016x}", network.digest()?)).then_some("digest"),
+        };
+        let change = lost.map(|what| {
+            format!("{name} no longer has the {what} in summary.json, so it is damaged or was replaced")
+        });
+        let troubles = ending.diverged.into_iter().chain(ending.warnings);
+        let troubles = troubles.map(|trouble| format!("in the run that saved {name}, {trouble}"));
+        Ok(change.into_iter().chain(troubles).collect())
     }
 
     /// The kernel's [`fingerprint`](fedkern::Model::fingerprint) of the network and its classes.
@@ -88,7 +130,7 @@ impl SavedModel {
 
     /// The file's bytes. Each value of the metadata is JSON.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Self { network, loss, classes, columns } = self;
+        let Self { network, loss, classes, columns, .. } = self;
         let inputs = Vec::from_iter(network.model().input_shapes().map(|shape| shape.dims().to_vec()));
         let mut tensors = network.to_tensors()?;
         tensors.metadata_mut().extend([
@@ -103,6 +145,16 @@ impl SavedModel {
         ]);
         Ok(tensors.to_safetensors())
     }
+}
+
+/// What a run's summary says of its model.
+#[derive(Deserialize)]
+struct Ending {
+    digest: String,
+    model_checksum: Option<u32>,
+    diverged: Option<String>,
+    #[serde(default)]
+    warnings: Vec<String>,
 }
 
 fn entry(key: &str, value: impl Serialize) -> Result<(String, String)> {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fedkern::ARITHMETIC_VERSION;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::base::{Error, Result};
-use crate::base::{disk, little_endian, read_floats};
+use crate::base::disk::Directory;
+use crate::base::{Error, Result, little_endian, read_floats};
 
 const FILE: &str = "manifest";
 const MAGIC: [u8; 8] = *b"fedkern\n";
@@ -20,23 +20,24 @@ const FORMAT_VERSION: u32 = 1;
 /// Each part of a run puts its own sections, and takes them back. One that nobody takes is an error.
 #[derive(Debug)]
 pub(crate) struct Manifest {
-    folder: PathBuf,
+    folder: Directory,
     sections: BTreeMap<String, Vec<u8>>,
 }
 
 impl Manifest {
     /// An empty one, for the checkpoint in `folder`.
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), sections: BTreeMap::new() }
+    pub fn new(folder: Directory) -> Self {
+        Self { folder, sections: BTreeMap::new() }
     }
 
     /// The one in `folder`, if there is one.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let (mut manifest, path) = (Self::new(folder), folder.join(FILE));
+        let path = folder.join(FILE);
         let bytes = match fs::read(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(Error::file("read", &path))?,
         };
+        let mut manifest = Self::new(Directory::open(folder)?);
         let mut rest = manifest.checked(&bytes)?;
         while !rest.is_empty() {
             let (name, section) =
@@ -82,8 +83,8 @@ impl Manifest {
             }
         }
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        disk::replace(&self.folder.join(FILE), &bytes)?;
-        disk::sync_folder(&self.folder)
+        self.folder.replace(FILE, &bytes)?;
+        self.folder.sync().map(drop)
     }
 
     pub fn put(&mut self, name: &str, section: Vec<u8>) {
@@ -96,7 +97,7 @@ impl Manifest {
     }
 
     pub fn put_json(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec(value).map_err(Error::file("write", &self.folder.join(FILE)))?;
+        let json = serde_json::to_vec(value).map_err(Error::file("write", &self.folder.path().join(FILE)))?;
         self.put(name, json);
         Ok(())
     }
@@ -111,7 +112,8 @@ impl Manifest {
     }
 
     pub fn take_floats(&mut self, name: &str, floats: &mut [f32]) -> Result<()> {
-        let (section, needed) = (self.take(name)?, size_of_val(floats));
+        let section = self.take(name)?;
+        let needed = size_of_val(floats);
         if section.len() != needed {
             let found = section.len();
             return Err(
@@ -133,12 +135,12 @@ impl Manifest {
     }
 
     pub fn damaged(&self, reason: impl Display) -> Error {
-        Error::damaged(&self.folder.join(FILE), reason)
+        Error::damaged(&self.folder.path().join(FILE), reason)
     }
 
     /// For a checkpoint that is whole, but not this run's.
     pub fn refusal(&self, reason: impl Display) -> Error {
-        Error::cannot_resume(&self.folder, reason)
+        Error::cannot_resume(self.folder.path(), reason)
     }
 }
 
@@ -171,12 +173,13 @@ mod tests {
     #[test]
     fn the_format_stays_as_documented() {
         let folder = tempfile::tempdir().unwrap();
-        let mut manifest = Manifest::new(folder.path());
+        let mut manifest = Manifest::new(Directory::open(folder.path()).unwrap());
         manifest.put_floats("w", &[1.0]);
         manifest.commit().unwrap();
         assert_eq!(fs::read(folder.path().join(FILE)).unwrap(), PINNED);
 
-        let (mut manifest, mut floats) = (read(PINNED).unwrap(), [0.0]);
+        let mut manifest = read(PINNED).unwrap();
+        let mut floats = [0.0];
         manifest.take_floats("w", &mut floats).unwrap();
         assert!(floats == [1.0] && manifest.finish().is_ok());
         assert!(read(PINNED).unwrap().finish().unwrap_err().to_string().contains("a section `w`"));

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
-use crate::base::disk::{self, DiskFile};
+use crate::base::disk::{Directory, DiskFile};
 use crate::base::sync::lock;
-use crate::base::{Error, Result};
-use crate::base::{little_endian, read_floats};
+use crate::base::{Error, Result, little_endian, read_floats};
 
 /// Records in neighbouring slots are written together, once they have this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
@@ -51,7 +50,7 @@ impl Record {
 /// One process's view of the record files. It writes to one, and may read from all.
 #[derive(Debug)]
 pub(crate) struct RecordFiles {
-    folder: PathBuf,
+    folder: Directory,
     record_bytes: u64,
     own: u32,
     files: BTreeMap<u32, DiskFile>,
@@ -70,9 +69,10 @@ struct Slots {
 impl RecordFiles {
     /// Opens the file numbered `own` and those that `saved` names, whose slots it will leave alone.
     pub fn open(folder: &Path, record_len: usize, own: u32, saved: &[Record]) -> Result<Self> {
-        let (record_bytes, mut files) = (4 * record_len as u64, BTreeMap::new());
+        let record_bytes = 4 * record_len as u64;
+        let mut files = BTreeMap::new();
         for Record { client, place } in saved {
-            let path = || path_of(folder, place.file);
+            let path = || folder.join(name_of(place.file));
             let (_, len) = match files.entry(place.file) {
                 Entry::Occupied(open) => open.into_mut(),
                 Entry::Vacant(vacant) => {
@@ -91,9 +91,10 @@ impl RecordFiles {
             }
         }
         let mut files = BTreeMap::from_iter(files.into_iter().map(|(number, (file, _))| (number, file)));
-        files.insert(own, DiskFile::writable(path_of(folder, own))?);
-        disk::sync_folder(folder)?;
-        let mut files = Self { folder: folder.into(), record_bytes, own, files, slots: Mutex::default() };
+        let folder = Directory::open(folder)?;
+        files.insert(own, folder.writable(&name_of(own))?);
+        folder.sync()?;
+        let mut files = Self { folder, record_bytes, own, files, slots: Mutex::default() };
         files.keep_only(saved);
         Ok(files)
     }
@@ -111,8 +112,13 @@ impl RecordFiles {
 
     /// Deletes the files that none of `writers` processes writes to, once `saved` no longer names them.
     pub fn remove_unused(&mut self, writers: u32, saved: &[Record]) -> Result<()> {
-        for entry in fs::read_dir(&self.folder).map_err(Error::file("read", &self.folder))? {
-            let path = entry.map_err(Error::file("read", &self.folder))?.path();
+        if !self.folder.is_in_place() {
+            // The files under its name are another run's.
+            return Ok(());
+        }
+        let folder = self.folder.path();
+        for entry in fs::read_dir(folder).map_err(Error::file("read", folder))? {
+            let path = entry.map_err(Error::file("read", folder))?.path();
             if let Some(number) = number_of(&path).filter(|&number| number >= writers)
                 && saved.iter().all(|record| record.place.file != number)
             {
@@ -175,7 +181,8 @@ pub(crate) struct Batch<'a> {
 
 impl Batch<'_> {
     pub fn push(&mut self, floats: &[f32]) -> Result<Place> {
-        let (files, bytes) = (self.files, little_endian(floats));
+        let files = self.files;
+        let bytes = little_endian(floats);
         if bytes.len() >= BATCH_BYTES / 4 {
             return files.write(None, floats);
         }
@@ -204,8 +211,8 @@ impl Batch<'_> {
     }
 }
 
-fn path_of(folder: &Path, number: u32) -> PathBuf {
-    folder.join(format!("clients-{number}"))
+fn name_of(number: u32) -> String {
+    format!("clients-{number}")
 }
 
 fn number_of(path: &Path) -> Option<u32> {

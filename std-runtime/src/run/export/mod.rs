@@ -7,6 +7,7 @@ mod literal;
 mod rust;
 
 use std::fmt::{self, Display};
+use std::fs;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -15,7 +16,7 @@ use fedkern::{Model, Quantizer, Training};
 
 use crate::base::{Error, Result};
 use crate::experiment::{AlgorithmName, Experiment, Setup};
-use crate::folder::EXPERIMENT_FILE;
+use crate::folder::{EXPERIMENT_FILE, overrides};
 use crate::model::SavedModel;
 use crate::run::plan::stored_parts;
 
@@ -56,19 +57,33 @@ impl FromStr for Language {
 pub struct Export {
     saved: SavedModel,
     experiment: Experiment,
+    notes: Vec<String>,
 }
 
 impl Export {
     /// That model, with the experiment's seed, local settings and algorithm.
     pub fn new(model: SavedModel, experiment: Experiment) -> Self {
-        Self { saved: model, experiment }
+        Self { notes: model.notes().into(), saved: model, experiment }
     }
 
     /// The model that the run in that folder ended on. The run's data is not needed.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let model = SavedModel::open(folder.join(SavedModel::FILE))?;
-        Ok(Self::new(model, Experiment::load(folder.join(EXPERIMENT_FILE), &[])?))
+        let path = folder.join(EXPERIMENT_FILE);
+        let mut export = Self::new(model, Experiment::load(&path, &[])?);
+        let text = fs::read(&path).map_err(Error::file("read", &path))?;
+        let (overrides, _) = overrides::split(&String::from_utf8_lossy(&text));
+        if !overrides.is_empty() {
+            let ran = overrides::listed(&overrides);
+            export.notes.push(format!("the source has the experiment's settings, but the run had {ran}"));
+        }
+        Ok(export)
+    }
+
+    /// What the user should know before shipping it, such as the [model's notes](SavedModel::notes).
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// The same, with the weights that the experiment starts from. It reads the experiment's files.
@@ -80,7 +95,8 @@ impl Export {
                 "the experiment's files no longer give the run's layers, frozen weights, scaling and labels";
             return Err(Error::setting("start", reason));
         }
-        Ok(Self::new(start, setup.experiment().clone()))
+        let experiment = setup.experiment().clone();
+        Ok(Self { saved: start, experiment, notes: [self.notes, setup.init_notes].concat() })
     }
 
     /// The source file.
@@ -109,9 +125,10 @@ struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    fn new(Export { saved, experiment }: &'a Export) -> Result<Self> {
+    fn new(Export { saved, experiment, .. }: &'a Export) -> Result<Self> {
         experiment.validate()?;
-        let (network, training) = (&saved.network, experiment.training()?);
+        let network = &saved.network;
+        let training = experiment.training()?;
         if experiment.model.loss != saved.loss {
             return Err(Error::setting("model.loss", "it is not the loss that the model was saved with"));
         }
@@ -121,7 +138,8 @@ impl<'a> Facts<'a> {
                 return Err(Error::setting("model", format!("the tensor {name:?} holds {value}")));
             }
         }
-        let (model, batch) = (network.model(), training.batch_size());
+        let model = network.model();
+        let batch = training.batch_size();
         let arena = training.arena_len(&model);
         if u32::try_from(batch.max(arena.saturating_mul(4))).is_err() {
             let reason =
@@ -132,7 +150,8 @@ impl<'a> Facts<'a> {
             (experiment.algorithm.name == AlgorithmName::FedDyn).then_some(experiment.algorithm.alpha);
         let corrected = experiment.is_corrected()?;
         let coarsest = Geometry::new(Geometry::MAX_WORD, Geometry::MAX_WORD);
-        let (digest, quantizer) = (network.digest()?, experiment.quantizer()?);
+        let digest = network.digest()?;
+        let quantizer = experiment.quantizer()?;
         let in_a_fleet = coarsest.written_len(&Client::stored_parts(&model, &training, quantizer.is_some()));
         let slot_len = coarsest.written_len(&stored_parts(&model, experiment)?).max(in_a_fleet);
         Ok(Self { saved, experiment, model, training, digest, slot_len, corrected, alpha, quantizer })

@@ -1,0 +1,80 @@
+//! The files that a run writes at its end, and its warnings about the model.
+
+use super::Run;
+use crate::base::{Error, Result};
+use crate::folder::{Metrics, MetricsFile, Summary, clients, gossip};
+use crate::model::SavedModel;
+use crate::report::{self, report_html};
+
+/// A loss that ends this many times as high as it began has blown up. Noise and overfitting stay well below that.
+const BLOW_UP_FACTOR: f64 = 10.0;
+
+impl Run<'_> {
+    pub(super) fn write_results(&mut self, trained: &Result<()>) -> Result<()> {
+        let model = self.setup.saved_model(self.simulation.weights())?.to_bytes()?;
+        self.folder.write(SavedModel::FILE, &model)?;
+        self.summary.model_checksum = Some(crc32fast::hash(&model));
+        self.summary.digest = self.digest()?;
+        if let (Some(test), None) = (&self.setup.data().test, self.summary.test_loss) {
+            let score = self.simulation.evaluate(test)?;
+            self.summary.test_loss = Some(score.loss());
+            self.summary.test_accuracy = score.accuracy();
+        }
+        match trained {
+            Err(error @ Error::Diverged { .. }) => self.summary.diverged = Some(error.to_string()),
+            _ => self.summary.warnings = self.warnings()?,
+        }
+        self.folder.write(Summary::FILE, self.summary.to_json().as_bytes())?;
+        if self.simulation.is_gossip() {
+            gossip::write_contacts(&self.folder, &self.simulation)?;
+        }
+        clients::write(&self.folder, self.setup, &self.simulation.evaluate_clients()?)?;
+        self.folder.write(report::FILE, report_html(self.folder.path())?.as_bytes())
+    }
+
+    pub(super) fn digest(&self) -> Result<String> {
+        Ok(format!("{:016x}", self.setup.network().model().digest(self.simulation.weights())?))
+    }
+
+    fn warnings(&mut self) -> Result<Vec<String>> {
+        // The file also has the rounds before a resume.
+        let rows = MetricsFile::read(&self.folder.file(MetricsFile::NAME))?;
+        let experiment = self.setup.experiment();
+        let mut warnings = Vec::new();
+        if self.round() < experiment.rounds {
+            warnings.push(format!("training ended after {} of {} rounds", self.round(), experiment.rounds));
+        }
+        if let Some((first, last)) = self.first_and_last_loss(&rows)?
+            && (last > BLOW_UP_FACTOR * first || last.is_nan())
+        {
+            warnings.push(format!(
+                "the loss has grown from {first:.2e} to {last:.2e}; try a lower `local.lr`, or set `local.clip`"
+            ));
+        }
+        let mut untrimmed = rows.iter().filter_map(|row| experiment.cuts_nobody(row.accepted));
+        // If no cohort can be large enough, the setup has said so.
+        if self.setup.plain_mean_note().is_none()
+            && let Some(reason) = untrimmed.next()
+        {
+            let count = 1 + untrimmed.count();
+            warnings.push(format!("{count} of {} rounds had too few updates: {reason}", rows.len()));
+        }
+        Ok(warnings)
+    }
+
+    /// The first round's loss may have blown up already, so the starting weights are measured where there are rows.
+    fn first_and_last_loss(&mut self, rows: &[Metrics]) -> Result<Option<(f64, f64)>> {
+        let data = self.setup.data();
+        let samples = data.test.as_ref().unwrap_or(&data.train);
+        if samples.len() == 0 {
+            let mut losses = rows.iter().filter_map(|row| row.train_loss);
+            return Ok(losses.next().zip(losses.next_back()));
+        }
+        let first = self.simulation.evaluate_weights(self.setup.network().weights(), samples)?.loss();
+        let last = match self.summary.test_loss {
+            Some(loss) => loss,
+            None => self.simulation.evaluate(samples)?.loss(),
+        };
+        Ok(Some((first, last)))
+    }
+}
