@@ -9,6 +9,7 @@ mod fleet;
 mod limits;
 mod memory;
 mod mpi;
+mod notes;
 mod predict;
 mod replay;
 mod report;
