@@ -12,6 +12,7 @@ mod cost;
 pub(crate) mod memory;
 mod nodes;
 mod record;
+mod settings;
 mod state;
 mod store;
 mod turn;
