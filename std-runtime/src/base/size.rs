@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::base::Error;
+use bytesize::ByteSize;
 
-const PREFIXES: [&str; 5] = ["", "K", "M", "G", "T"];
+use crate::base::Error;
 
 /// A number of bytes. As text it is such as `4096`, `512MiB`, `1.5G` (the same as `1.5GiB`) or `200MB`.
 ///
@@ -23,26 +23,22 @@ impl FromStr for Size {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim().to_ascii_uppercase();
-        let (number, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-        let scale =
-            PREFIXES.iter().zip(0..).find_map(|(prefix, power)| match unit.trim().strip_prefix(prefix)? {
-                "" | "IB" => Some(1024_f64.powi(power)),
-                "B" => Some(1000_f64.powi(power)),
-                _ => None,
-            });
-        let bytes =
-            number.parse::<f64>().ok().zip(scale).map(|(number, scale)| Self((number * scale) as u64));
-        bytes.ok_or_else(|| Error::setting("size", "must be a size such as 0, 512MiB or 2GiB"))
+        let text = text.trim().to_ascii_uppercase().replace(char::is_whitespace, " ");
+        // To bytesize a bare `G` is 10⁹, and here it is 2³⁰.
+        let bare = text.strip_suffix("IB").unwrap_or(&text);
+        let suffix = if bare.ends_with(['K', 'M', 'G', 'T', 'P', 'E']) { "IB" } else { "" };
+        match format!("{bare}{suffix}").parse() {
+            Ok(ByteSize(bytes)) => Ok(Self(bytes)),
+            Err(_) => Err(Error::setting("size", "must be a size such as 0, 512MiB or 2GiB")),
+        }
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.checked_ilog2().unwrap_or(0) as usize / 10).min(PREFIXES.len() - 1) {
-            0 => write!(f, "{} bytes", self.0),
-            power => write!(f, "{:.1} {}iB", self.0 as f64 / (1_u64 << (10 * power)) as f64, PREFIXES[power]),
+        match self.0 {
+            ..1024 => write!(f, "{} bytes", self.0),
+            bytes => write!(f, "{}", ByteSize(bytes).display().iec()),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! A device's name.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use crate::base::Error;
@@ -24,9 +23,9 @@ impl DeviceId {
     }
 }
 
-/// From the system's randomness, but no secret.
+/// A number from the system's randomness. A system without any could not have made a `HashMap` either.
 pub(super) fn unique_number() -> u64 {
-    RandomState::new().hash_one(std::time::SystemTime::now())
+    getrandom::u64().expect("the system gives random numbers")
 }
 
 impl fmt::Display for DeviceId {

@@ -1,5 +1,7 @@
 //! An HTML page that needs no other file and runs no script. All text enters it here, and is escaped.
 
+use html_escape::encode_double_quoted_attribute as escaped;
+
 use super::plot::Plot;
 use crate::base::Result;
 
@@ -21,7 +23,8 @@ pub(super) struct Page(String);
 
 impl Page {
     pub fn new(title: &str) -> Self {
-        let (title, style) = (escaped(title), include_str!("page.css"));
+        let title = escaped(title);
+        let style = include_str!("page.css");
         Self(format!(
             "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
@@ -72,9 +75,14 @@ impl Page {
         self.heading(heading);
         self.0 += "<div class=\"figures\">\n";
         for Figure { name, caption, plot } in figures {
-            let (svg, name, caption) = (plot.to_svg()?, escaped(name), escaped(caption));
-            let link = format!("<a download=\"{name}.svg\" href=\"{}\">Save&nbsp;SVG</a>", data_url(&svg));
-            self.0 += &format!("<figure>\n{svg}<figcaption>{caption} {link}</figcaption>\n</figure>\n");
+            let svg = plot.to_svg()?;
+            let link = format!(
+                "<a download=\"{}.svg\" href=\"{}\">Save&nbsp;SVG</a>",
+                escaped(name),
+                data_url(&svg)
+            );
+            self.0 +=
+                &format!("<figure>\n{svg}<figcaption>{} {link}</figcaption>\n</figure>\n", escaped(caption));
         }
         self.0 += "</div>\n";
         Ok(())
@@ -87,10 +95,6 @@ impl Page {
     fn element(&mut self, tag: &str, attributes: &str, text: &str) {
         self.0 += &format!("<{tag}{attributes}>{}</{tag}>\n", escaped(text));
     }
-}
-
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 fn data_url(svg: &str) -> String {
