@@ -65,6 +65,18 @@ fn every_way_to_save_a_table_gives_the_same_data() {
 }
 
 #[test]
+fn an_older_encoding_is_found_wherever_it_first_shows() {
+    use encoding_rs::{GBK, WINDOWS_1251, WINDOWS_1252};
+    let western = ["naïve", "£5", "µg/m³", "œuf", "ø", "Größe"].map(|label| (label, WINDOWS_1252));
+    for (label, encoding) in
+        western.into_iter().chain([("ходьба пешком", WINDOWS_1251), ("走路跑步坐着", GBK)])
+    {
+        let table = format!("a,label\n{}2,{label}", "1,a\n".repeat(20_000));
+        assert_eq!(load(encoding.encode(&table).0, json!({}), CLASSES).unwrap().classes, ["a", label]);
+    }
+}
+
+#[test]
 fn a_label_by_position_works_with_or_without_a_header() {
     let body = CLEAN.split_once('\n').unwrap().1;
     for above in ["", "a,b,c\n", "# a,b,c\n", "Cups\n", "Cups,,\n", "Cups\nRows,3\na,b,c\n"] {

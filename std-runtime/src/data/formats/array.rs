@@ -5,6 +5,7 @@ use std::io::Read;
 use ndarray::{ArrayView, ShapeBuilder};
 
 use super::input::Input;
+use super::table::encoding_of;
 use crate::base::{Machine, Size};
 use crate::data::categories::Categories;
 use crate::data::dataset::check_length;
@@ -95,7 +96,9 @@ impl<'a> Array<'a> {
         Ok(match (self.header.kind, size) {
             (Kind::Bytes, _) => {
                 let bytes = self.words(u8::from_le_bytes)?;
-                Categories::new(bytes.chunks(size), |name| unpadded(&super::table::decode_bytes(name)))
+                Categories::new(bytes.chunks(size), |name| {
+                    unpadded(&encoding_of(name).decode_without_bom_handling(name).0)
+                })
             }
             (Kind::Utf32, _) => {
                 let letter =

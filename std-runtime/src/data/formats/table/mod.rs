@@ -23,7 +23,7 @@ pub use matrix::read_matrix;
 use number::{DecimalMarks, is_number};
 use rows::{Row, Rows, is_word};
 pub(crate) use text::decode as decode_text;
-pub(super) use text::decode_bytes;
+pub(super) use text::encoding_of;
 
 pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec<String>) -> Result<Samples> {
     let file = input.place.clone();

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 use crate::data::formats::input::Input;
 use crate::data::{DataError, Result};
@@ -11,36 +12,55 @@ use crate::data::{DataError, Result};
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
+/// The detector tries some 25 encodings on each byte, so it gets only this much past the first that is not UTF-8.
+const SAMPLE_BYTES: usize = 1 << 16;
+/// Tells the detector to expect Windows-1252. With no hint it takes `naïve`, `£5` or `µg/m³` for other encodings.
+const WESTERN_DOMAIN: &[u8] = b"fr";
+
 pub(super) fn read(mut input: Input, path: &Path) -> Result<String> {
     decode(read_within_limits(&mut input, path)?)
         .ok_or_else(|| DataError::format(input.place, "is not text, .npz or IDX; save it as CSV in UTF-8"))
 }
 
-/// `None` if the bytes are not text.
-pub(crate) fn decode(bytes: Vec<u8>) -> Option<String> {
-    let (encoding, mark_len) = match (Encoding::for_bom(&bytes), &bytes[..]) {
-        (Some(marked), _) => marked,
-        (_, [1..=255, 0, ..]) => (UTF_16LE, 0),
-        (_, [0, 1..=255, ..]) => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
+/// The text of a file, or `None` if it holds none.
+pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<String> {
+    let encoding = match bytes[..] {
+        // The detector knows no UTF-16, and `Encoding::decode` knows it only by a byte-order mark.
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => encoding_of(&bytes),
     };
-    let text = if encoding == UTF_8 && mark_len == 0 {
-        Some(String::from_utf8(bytes).unwrap_or_else(|other| decode_bytes(other.as_bytes()).into()))
-    } else {
-        encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_len..]).map(String::from)
+    let text = match encoding.decode(&bytes) {
+        (_, _, true) => return None,
+        (Cow::Owned(text), ..) => text,
+        // The bytes are the text already, and a copy would double a large table's memory.
+        (Cow::Borrowed(text), ..) => {
+            let mark_len = bytes.len() - text.len();
+            bytes.drain(..mark_len);
+            String::from_utf8(bytes).ok()?
+        }
     };
-    let text = text.filter(|text| !text.contains('\0'))?;
-    Some(if text.contains('\r') { with_line_feeds(text) } else { text })
+    (!text.contains('\0')).then(|| if text.contains('\r') { with_line_feeds(text) } else { text })
 }
 
-/// UTF-8 if it can be, and else Windows-1252.
-pub(in crate::data::formats) fn decode_bytes(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::from)
+/// The likeliest encoding of text that has no byte-order mark.
+pub(in crate::data::formats) fn encoding_of(bytes: &[u8]) -> &'static Encoding {
+    let utf8_len = Encoding::utf8_valid_up_to(bytes);
+    let start = bytes[..utf8_len].iter().rposition(is_line_end).unwrap_or(0);
+    let end = bytes.len().min(utf8_len + SAMPLE_BYTES);
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&bytes[start..end], end == bytes.len());
+    detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow)
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 /// Works in place, as the text may be most of a run's memory.
 fn with_line_feeds(text: String) -> String {
-    let (mut bytes, mut after_return) = (text.into_bytes(), false);
+    let mut bytes = text.into_bytes();
+    let mut after_return = false;
     bytes.retain_mut(|byte| {
         let keep = !(after_return && *byte == b'\n');
         after_return = *byte == b'\r';
@@ -60,7 +80,6 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
     if Input::exceeds(path, MAX_BYTES)? {
         return too_long(place);
     }
-    let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
     let (mut bytes, mut line_start) = (Vec::new(), 0);
     loop {
         let (start, piece) = (bytes.len(), input.start()?);
