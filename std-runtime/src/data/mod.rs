@@ -30,7 +30,7 @@ mod source;
 pub use dataset::Dataset;
 pub use features::{Element, Features};
 pub use formats::read_matrix;
-pub(crate) use formats::{declared_separator, decode_text};
+pub(crate) use formats::{Dialect, decode_text};
 pub use labels::Task;
 pub use load::{Data, Raw, read, read_features};
 pub use scaling::Scaling;

@@ -7,7 +7,7 @@ use fedkern::link::Status;
 
 use super::DeviceId;
 use crate::base::{Error, Result, bounded, inert};
-use crate::data::{declared_separator, decode_text};
+use crate::data::{Dialect, decode_text};
 
 /// Room for the largest fleet, with long names for its gateways.
 const MAX_BYTES: u64 = 512 << 20;
@@ -46,15 +46,10 @@ impl DeviceList {
 
     pub(super) fn parse(bytes: Vec<u8>) -> Result<Self, String> {
         let text = decode_text(bytes).ok_or("it is not text; save it as CSV in UTF-8")?;
-        let declared = declared_separator(&text);
-        // The header decides, as a gateway's name may hold any of these.
-        let names = text.trim_start().lines().next().unwrap_or_default().as_bytes();
-        let separator =
-            declared.into_iter().chain(*b",;\t").find(|byte| names.contains(byte)).unwrap_or(b',');
-        let mut reader = csv::ReaderBuilder::new();
-        reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-        let mut records = reader.from_reader(text.as_bytes()).into_records().skip(declared.iter().count());
+        let dialect = Dialect::of_header(&text);
+        let mut records = dialect.reader(text.as_bytes()).into_records().skip(dialect.declaring_rows);
         let mut header = records.next().transpose().map_err(|error| error.to_string())?.unwrap_or_default();
+        header.trim();
         header.truncate(header.len() - header.iter().rev().take_while(|name| name.is_empty()).count());
         let places = COLUMNS.map(|name| header.iter().position(|column| column.eq_ignore_ascii_case(name)));
         let row_numbers = usize::from(header.get(0) == Some("")); // as pandas writes them
@@ -64,9 +59,11 @@ impl DeviceList {
                 Vec::from_iter(&header).join(",").escape_debug()
             ));
         }
-        let (mut list, mut numbers) = (BTreeMap::new(), BTreeSet::new());
+        let mut list = BTreeMap::new();
+        let mut numbers = BTreeSet::new();
         for record in records {
-            let record = record.map_err(|error| error.to_string())?;
+            let mut record = record.map_err(|error| error.to_string())?;
+            record.trim();
             let at = |reason| format!("line {}: {reason}", record.position().map_or(0, csv::Position::line));
             if record.iter().all(str::is_empty) {
                 continue;
@@ -110,9 +107,12 @@ impl Entry {
         let retired = retired.map(|cell| {
             cell.to_lowercase().parse().map_err(|_| format!("`retired` is {cell:?}, not true or false"))
         });
-        let (client, retired) = (client.transpose()?, retired.transpose()?.unwrap_or(false));
         gateway.map(check_gateway).transpose()?;
-        Ok(Self { client, gateway: gateway.map(String::from), retired })
+        Ok(Self {
+            client: client.transpose()?,
+            gateway: gateway.map(String::from),
+            retired: retired.transpose()?.unwrap_or(false),
+        })
     }
 }
 
@@ -138,16 +138,23 @@ pub(super) struct Roster {
 
 impl Roster {
     /// An empty one, with those numbers to give.
-    pub fn new(seats: &[u32], allowed: Option<DeviceList>) -> Result<Self> {
-        let free = BTreeSet::from_iter(seats.iter().copied());
+    pub fn new(clients: &[u32], allowed: Option<DeviceList>) -> Result<Self> {
+        let free = BTreeSet::from_iter(clients.iter().copied());
         let reserved = BTreeSet::from_iter(allowed.iter().flat_map(DeviceList::numbers));
         if let Some(client) = reserved.difference(&free).next() {
             return Err(Error::fleet(format_args!(
                 "the list of devices names client {client}, which the experiment lacks"
             )));
         }
-        let (members, numbers) = Default::default();
-        Ok(Self { members, numbers, free, allowed, reserved, active: 0, changed: false })
+        Ok(Self {
+            members: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+            free,
+            allowed,
+            reserved,
+            active: 0,
+            changed: false,
+        })
     }
 
     /// Takes up what [`to_csv`](Self::to_csv) wrote. The list of allowed devices can move or retire any of them.
@@ -218,7 +225,9 @@ impl Roster {
 
     pub fn retire(&mut self, client: u32) {
         if let Some(member) = self.members.get_mut(&client).filter(|member| !member.retired) {
-            (member.retired, self.changed, self.active) = (true, true, self.active - 1);
+            member.retired = true;
+            self.active -= 1;
+            self.changed = true;
         }
     }
 
@@ -249,6 +258,7 @@ impl Roster {
         self.free.remove(&client);
         self.numbers.insert(id, client);
         self.members.insert(client, Member { id, gateway, retired: false });
-        (self.active, self.changed) = (self.active + 1, true);
+        self.active += 1;
+        self.changed = true;
     }
 }

@@ -6,10 +6,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use csv::{ByteRecord, ErrorKind, Reader, ReaderBuilder};
+use csv::{ByteRecord, ErrorKind, Reader};
 use serde::de::DeserializeOwned;
 
 use crate::base::{Error, Result};
+use crate::data::Dialect;
 
 pub(crate) struct Table {
     path: PathBuf,
@@ -23,15 +24,18 @@ impl Table {
         let mut file = BufReader::new(File::open(path).map_err(Error::file("read", path))?);
         // A spreadsheet may have saved it with another separator.
         let start = file.fill_buf().map_err(Error::file("read", path))?;
-        let separator = start.iter().copied().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-        let mut reader = ReaderBuilder::new()
-            .delimiter(separator)
-            .flexible(true)
-            .buffer_capacity(1 << 16)
-            .from_reader(file);
-        let names = reader.byte_headers().map_err(Error::file("read", path))?;
-        let header = names.iter().map(|name| String::from_utf8_lossy(name).trim().into()).collect();
-        Ok(Self { path: path.into(), reader, header, row: ByteRecord::new() })
+        let dialect = Dialect::of_header(&String::from_utf8_lossy(start));
+        let mut table = Self {
+            path: path.into(),
+            reader: dialect.reader(file),
+            header: Vec::new(),
+            row: ByteRecord::new(),
+        };
+        for _ in 0..=dialect.declaring_rows {
+            table.advance()?;
+        }
+        table.header = (0..table.row.len()).map(|column| table.text(column).trim().into()).collect();
+        Ok(table)
     }
 
     pub fn header(&self) -> &[String] {
@@ -64,11 +68,12 @@ impl Table {
     /// The remaining rows, but for a last one that is short: a run that is under way, or was killed, may have
     /// written part of it.
     pub fn whole_rows<T: DeserializeOwned>(mut self) -> Result<Vec<T>> {
-        let (names, mut rows) =
-            (ByteRecord::from_iter(self.header.iter().map(|name| name.to_lowercase())), Vec::new());
+        let names = ByteRecord::from_iter(self.header.iter().map(|name| name.to_lowercase()));
+        let mut rows = Vec::new();
         while self.advance()? {
             if self.row.len() != names.len() {
-                let (error, is_short) = (self.ragged_row(), self.row.len() < names.len());
+                let error = self.ragged_row();
+                let is_short = self.row.len() < names.len();
                 return if is_short && !self.advance()? { Ok(rows) } else { Err(error) };
             }
             let mut cells = self.row.clone();

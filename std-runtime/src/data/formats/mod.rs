@@ -15,7 +15,7 @@ use super::source::builtin_name;
 use super::{Column, DataError, Result};
 use input::Input;
 pub use table::read_matrix;
-pub(crate) use table::{declared_separator, decode_text};
+pub(crate) use table::{Dialect, decode_text};
 
 /// The 1,797 images of "Optical Recognition of Handwritten Digits" that scikit-learn ships, by
 /// E. Alpaydin and C. Kaynak (UCI Machine Learning Repository), under CC BY 4.0. Repacked as bytes.

@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::columns::folded;
+use super::dialect::Dialect;
 use super::number::{counts_up, is_number};
 use super::rows::{Row, Rows, is_word};
-
-/// In order of preference: a comma or a space may also be inside a cell.
-const SEPARATORS: [u8; 5] = *b"\t;|, ";
 
 /// The rows that are looked at, which also bounds the lines above a header.
 pub(super) const SAMPLE_ROWS: usize = 200;
 
 pub(super) struct Layout {
-    pub separator: u8,
+    pub dialect: Dialect,
     pub header: Option<Vec<String>>,
     pub width: usize,
     /// The line that the data starts on, or after.
@@ -29,8 +27,8 @@ pub(super) struct Layout {
 impl Layout {
     /// `expected` are names that the header should hold. `None` if there are no rows.
     pub fn sniff(text: &str, expected: &[&str]) -> Option<Self> {
-        let (separator, rows) = split(text, 2);
-        let rows: Vec<Row> = rows.take(SAMPLE_ROWS).collect();
+        let dialect = Dialect::of_numbers(text, 2);
+        let rows: Vec<Row> = Rows::new(text, dialect).take(SAMPLE_ROWS).collect();
         let body = Body::of(&rows)?;
         let first_data = rows.iter().position(|row| body.resembles(row))?;
 
@@ -42,7 +40,7 @@ impl Layout {
         let names = header.map(names_at);
         let above = &rows[..header.unwrap_or(first_data)];
         Some(Self {
-            separator,
+            dialect,
             width: names.as_ref().map_or(body.filled_len, Vec::len),
             header: names,
             first_line: header.map_or(rows[first_data].line, |header| rows[header].line + 1),
@@ -51,37 +49,6 @@ impl Layout {
             starts_with_positions: header.is_none() && are_positions(&first),
         })
     }
-}
-
-/// The separator, and the rows but for one that declares it. They should have at least `width` cells.
-pub(super) fn split(text: &str, width: usize) -> (u8, impl Iterator<Item = Row>) {
-    let declared = declared_separator(text);
-    let separator = declared.unwrap_or_else(|| likeliest_separator(text, width));
-    (separator, Rows::new(text, separator).skip(declared.iter().count()))
-}
-
-/// Excel's `sep=;` on the first line.
-pub(crate) fn declared_separator(text: &str) -> Option<u8> {
-    match text.lines().next()?.trim_matches('"').as_bytes().split_at_checked(4)? {
-        (key, [separator, ..]) if key.eq_ignore_ascii_case(b"sep=") && separator.is_ascii() => {
-            Some(*separator)
-        }
-        _ => None,
-    }
-}
-
-/// The one that sets the most numbers free: in rows of the `width` that is expected, and else in any.
-fn likeliest_separator(text: &str, width: usize) -> u8 {
-    let score = |&separator: &u8| {
-        let split =
-            Rows::new(text, separator).take(SAMPLE_ROWS).filter(|row| row.len() > 1 && !row.is_comment());
-        split.fold((0, 0, 0), |(in_full_rows, in_all, rows), row| {
-            let numbers = row.numbers();
-            (in_full_rows + if row.len() < width { 0 } else { numbers }, in_all + numbers, rows + 1)
-        })
-    };
-    // Of equals the last wins.
-    SEPARATORS.into_iter().rev().max_by_key(score).unwrap_or(b',')
 }
 
 /// What the typical row of data looks like.

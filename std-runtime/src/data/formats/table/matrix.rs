@@ -8,9 +8,10 @@ use std::path::Path;
 use ndarray::Array2;
 
 use super::columns::folded;
+use super::dialect::Dialect;
 use super::number::{DecimalMarks, counts_up, is_number};
-use super::rows::Row;
-use super::{NumberReader, check_shape, layout, text};
+use super::rows::{Row, Rows};
+use super::{NumberReader, check_shape, text};
 use crate::base::clipped;
 use crate::data::categories::canonical;
 use crate::data::formats::input::Input;
@@ -28,8 +29,9 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
     let path = path.as_ref();
     let file = path.display().to_string();
     let text = text::read(Input::open(path)?, path)?;
-    let (separator, rows) = layout::split(&text, size);
-    let rows: Vec<Row> = rows.filter(|row| row.open_quote || !row.is_comment()).collect();
+    let dialect = Dialect::of_numbers(&text, size);
+    let rows: Vec<Row> =
+        Rows::new(&text, dialect).filter(|row| row.open_quote || !row.is_comment()).collect();
 
     let clients = Clients::new(clients);
     let are_names =
@@ -67,8 +69,8 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
     let mut numbers = NumberReader { file: &file, names: &names, marks: DecimalMarks::default() };
     let mut matrix = Array2::zeros((size, size));
     for ((index, column), value) in matrix.indexed_iter_mut() {
-        let (index, column) = (place(index), place(column));
-        let (row, column) = (&body[index], first_column + column);
+        let row = &body[place(index)];
+        let column = first_column + place(column);
         if !row.cell(column).is_empty() {
             let advice = "write a number, or leave the cell blank for 0";
             *value = numbers.read(row.cell(column), row.line, column, advice)?;
@@ -80,7 +82,7 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
             }
         }
     }
-    numbers.marks.check(separator)?;
+    numbers.marks.check(dialect.separator)?;
     Ok(matrix)
 }
 
@@ -149,7 +151,8 @@ fn check_same_order(columns: &[&str], rows: &[Row], file: &str) -> Result<()> {
     if !row_keys.contains(&key(columns[at])) {
         return Ok(());
     }
-    let (row, column) = (clipped(rows[at].cell(0)), clipped(columns[at]));
+    let row = clipped(rows[at].cell(0));
+    let column = clipped(columns[at]);
     Err(DataError::format(
         format!("{file}, line {}", rows[at].line),
         format!("the row {row:?} stands where the header has {column:?}; put rows and columns in one order"),

@@ -1,6 +1,7 @@
 //! Tables in text, as people and their spreadsheets save them.
 
 mod columns;
+mod dialect;
 mod layout;
 mod matrix;
 mod number;
@@ -17,7 +18,7 @@ use crate::data::features::Stored;
 use crate::data::samples::{Labels, Origin, Samples, cell_place};
 use crate::data::{Column, DataError, Features, Result};
 use columns::{Columns, Roles};
-pub(crate) use layout::declared_separator;
+pub(crate) use dialect::Dialect;
 use layout::{Layout, SAMPLE_ROWS};
 pub use matrix::read_matrix;
 use number::{DecimalMarks, is_number};
@@ -59,7 +60,8 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
 
     let mut cells = Cells::default();
     let mut numbers = NumberReader { file: &file, names: &columns.names, marks: DecimalMarks::default() };
-    let (mut rows, mut row) = (Rows::new(&text, layout.separator), Row::default());
+    let mut rows = Rows::new(&text, layout.dialect);
+    let mut row = Row::default();
     let mut comments = Vec::new();
     while rows.advance(&mut row) {
         if row.line < layout.first_line {
@@ -78,7 +80,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
     }
 
     let labels = cells.labels(&roles, &mut numbers)?;
-    numbers.marks.check(layout.separator)?;
+    numbers.marks.check(layout.dialect.separator)?;
     let name = |&index: &usize| columns.names[index].clone();
     Ok(Samples {
         features: Features::new(

@@ -1,7 +1,8 @@
 //! Splits text into rows of trimmed cells, and knows the line of each.
 
-use csv::{Reader, ReaderBuilder, StringRecord};
+use csv::{Reader, StringRecord};
 
+use super::dialect::Dialect;
 use super::number::is_number;
 use crate::data::categories::is_missing;
 
@@ -57,18 +58,15 @@ pub(super) fn is_word(cell: &str) -> bool {
 
 pub(super) struct Rows<'a> {
     text: &'a str,
-    separator: u8,
+    pub dialect: Dialect,
     reader: Reader<&'a [u8]>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(text: &'a str, separator: u8) -> Self {
-        let reader = ReaderBuilder::new()
-            .delimiter(separator)
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(text.as_bytes());
-        Self { text, separator, reader }
+    pub fn new(text: &'a str, dialect: Dialect) -> Self {
+        let mut rows = Self { text, dialect, reader: dialect.reader(text.as_bytes()) };
+        rows.by_ref().take(dialect.declaring_rows).for_each(drop);
+        rows
     }
 
     /// Reads the next row that is not blank into `row`, or returns false at the end.
@@ -83,7 +81,7 @@ impl<'a> Rows<'a> {
             row.line = start.line() as u32 + source.iter().take_while(|&&byte| byte == b'\n').count() as u32;
             row.open_quote = row.record.as_slice().contains('\n')
                 && source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
-            if self.separator == b' ' {
+            if self.dialect.separator == b' ' {
                 row.record = words(&row.record);
             }
             if row.filled_len() > 0 {
