@@ -67,11 +67,12 @@ fn every_way_to_save_a_table_gives_the_same_data() {
 #[test]
 fn an_older_encoding_is_found_wherever_it_first_shows() {
     use encoding_rs::{GBK, WINDOWS_1251, WINDOWS_1252};
-    let western = ["naïve", "£5", "µg/m³", "œuf", "ø", "Größe"].map(|label| (label, WINDOWS_1252));
+    let western = ["naïve", "£5", "µg/m³", "œuf", "ø", "Größe", "x (µT) y (µT) t (µs) u (µV)"]
+        .map(|label| (label, WINDOWS_1252));
     for (label, encoding) in
         western.into_iter().chain([("ходьба пешком", WINDOWS_1251), ("走路跑步坐着", GBK)])
     {
-        let table = format!("a,label\n{}2,{label}", "1,a\n".repeat(20_000));
+        let table = format!("a,label\n{}{}", "1,a\n".repeat(20_000), format!("2,{label}\n").repeat(100));
         assert_eq!(load(encoding.encode(&table).0, json!({}), CLASSES).unwrap().classes, ["a", label]);
     }
 }

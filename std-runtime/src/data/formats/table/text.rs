@@ -5,6 +5,7 @@ use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use indexmap::IndexSet;
 
 use crate::data::formats::input::Input;
 use crate::data::{DataError, Result};
@@ -12,8 +13,8 @@ use crate::data::{DataError, Result};
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
-/// The detector tries some 25 encodings on each byte, so it gets only this much past the first that is not UTF-8.
-const SAMPLE_BYTES: usize = 1 << 16;
+/// The detector tries some 25 encodings on each byte, which is too slow for all of a large table.
+const SAMPLE_WORDS: usize = 10_000;
 /// Tells the detector to expect Windows-1252. With no hint it takes `naïve`, `£5` or `µg/m³` for other encodings.
 const WESTERN_DOMAIN: &[u8] = b"fr";
 
@@ -45,16 +46,23 @@ pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<String> {
 
 /// The likeliest encoding of text that has no byte-order mark.
 pub(in crate::data::formats) fn encoding_of(bytes: &[u8]) -> &'static Encoding {
-    let utf8_len = Encoding::utf8_valid_up_to(bytes);
-    let start = bytes[..utf8_len].iter().rposition(is_line_end).unwrap_or(0);
-    let end = bytes.len().min(utf8_len + SAMPLE_BYTES);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&bytes[start..end], end == bytes.len());
+    detector.feed(&telling_words(bytes), true);
     detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow)
 }
 
-fn is_line_end(byte: &u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
+/// The first word that is not UTF-8, and some that follow, as the detector is made for prose. In a table, a label
+/// that is repeated would outvote the rest, and a header with three `µT` would pass for Chinese.
+fn telling_words(bytes: &[u8]) -> Vec<u8> {
+    // No usual encoding has these bytes inside a letter.
+    let ends_word = |byte: &u8| *byte < b'0' || *byte == b';';
+    let is_ascii_or_sign = |byte: &u8| matches!(byte, 0..=0x7f | 0xa0..=0xbf);
+    let utf8 = &bytes[..Encoding::utf8_valid_up_to(bytes)];
+    let start = utf8.iter().rposition(ends_word).map_or(0, |end| end + 1);
+    let mut words = bytes[start..].split_inclusive(ends_word).take(SAMPLE_WORDS);
+    let mut sample = IndexSet::<&[u8]>::from_iter(words.next());
+    sample.extend(words.filter(|word| !word.iter().all(is_ascii_or_sign)));
+    Vec::from_iter(sample).concat()
 }
 
 /// Works in place, as the text may be most of a run's memory.
@@ -80,6 +88,7 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
     if Input::exceeds(path, MAX_BYTES)? {
         return too_long(place);
     }
+    let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
     let (mut bytes, mut line_start) = (Vec::new(), 0);
     loop {
         let (start, piece) = (bytes.len(), input.start()?);
