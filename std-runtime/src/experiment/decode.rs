@@ -4,8 +4,12 @@ use toml::{Table, Value};
 
 use super::{Experiment, Problem};
 
-/// Below this Jaro similarity a guess misleads more than it helps.
-const LEAST_SIMILARITY: f64 = 0.7;
+/// What other frameworks call a key, and fedkern's name for the same thing.
+const SYNONYMS: [(&str, &str); 3] =
+    [("batch_size", "batch"), ("learning_rate", "lr"), ("alpha", "concentration")];
+
+/// Under another heading these mean another thing: a model's `dropout` is not that of the clients.
+const AMBIGUOUS: [&str; 5] = ["alpha", "count", "dropout", "group", "name"];
 
 const UNKNOWN_FIELD: &str = "unknown field `";
 
@@ -48,15 +52,36 @@ fn explain(key: String, message: &str) -> Problem {
     }
 }
 
+/// The one name that was meant. If two could have been, a guess would mislead.
 fn nearest(found: &str, known: &[String]) -> Option<String> {
-    let scored = known.iter().map(|name| (strsim::jaro(&found.to_lowercase(), name), name));
-    let (similarity, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (similarity >= LEAST_SIMILARITY).then(|| name.clone())
+    let typed = letters(found);
+    let only = |is_meant: &dyn Fn(&str) -> bool| {
+        let mut meant = known.iter().filter(|name| is_meant(name));
+        meant.next().filter(|_| meant.next().is_none()).cloned()
+    };
+    only(&|name| letters(name) == typed || SYNONYMS.contains(&(found, name)))
+        .or_else(|| only(&|name| is_slip(&typed, &letters(name))))
+}
+
+/// A name without what people vary: letter case, and the marks between its words.
+fn letters(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-', ' '], "")
+}
+
+/// Whether a letter was dropped, added, changed or swapped with the next; or two were, in a long name.
+fn is_slip(typed: &str, name: &str) -> bool {
+    // These are names of other things: `conv3d` or `relu6`, `gelu` or `elu`, and `mae`.
+    let other_number = !typed.matches(char::is_numeric).eq(name.matches(char::is_numeric));
+    let other_start = name.len() <= 4 && !typed.chars().take(2).any(|letter| name.starts_with(letter));
+    let other_letter =
+        name.len() <= 3 && typed.len() <= name.len() && !typed.chars().all(|c| name.contains(c));
+    let slips = if name.len() < 10 { 1 } else { 2 };
+    !(other_number || other_start || other_letter) && strsim::osa_distance(typed, name) <= slips
 }
 
 /// The full key of a `name` that is spelt right but stands under the wrong heading.
 fn in_another_section(key: &str, name: &str) -> Option<String> {
-    if key.starts_with("model.layers.") {
+    if key.starts_with("model.layers.") || key != name && AMBIGUOUS.contains(&name) {
         return None;
     }
     // serde lists no keys on request, so each section is offered this one in turn.
