@@ -21,4 +21,5 @@ pub(crate) use machine::Machine;
 pub use options::{Device, Options};
 pub use outcome::{Outcome, RoundReport, Verdict};
 pub use size::Size;
+pub use text::abridged;
 pub(crate) use text::{clipped, inert, listed};

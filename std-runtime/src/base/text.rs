@@ -31,6 +31,17 @@ pub(crate) fn clipped(text: &str) -> String {
     }
 }
 
+/// A message, or a long part of one, with its middle left out if it has more than `limit` bytes. The start of a
+/// message names the place, and its end gives the advice.
+pub fn abridged(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let start = text.char_indices().take_while(|&(at, _)| at < limit / 2);
+    let end = text.char_indices().skip_while(|&(at, _)| at < text.len() - limit / 2);
+    start.chain([(0, '…')]).chain(end).map(|(_, letter)| letter).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@ use super::categories::Categories;
 use super::dataset::Targets;
 use super::features::pick;
 use super::{DataError, Dataset, Features, Missing, Result};
+use crate::base::clipped;
 
 /// One file's rows. A missing number is NaN.
 #[derive(Debug)]
@@ -69,7 +70,7 @@ impl Origin {
 }
 
 pub(super) fn cell_place(file: &str, line: u32, column: &str) -> String {
-    format!("{file}, line {line}, column {column:?}")
+    format!("{file}, line {line}, column {:?}", clipped(column))
 }
 
 impl Labels {
@@ -128,7 +129,8 @@ impl Samples {
         if gappy.is_empty() {
             return Ok(());
         }
-        let (file, count) = (&self.origin.file, gappy.len());
+        let file = &self.origin.file;
+        let count = gappy.len();
         if missing == Missing::Mean {
             notes.push(format!("{file}: filled missing values with the mean in {count} of {len} rows"));
             return Ok(());

@@ -187,6 +187,60 @@ fn an_unknown_name_gets_the_nearest_right_one() {
 }
 
 #[test]
+fn only_a_slip_of_the_finger_gets_a_suggestion() {
+    let suggestion = |set: &str| match Experiment::builtin(&[set]).unwrap_err().problem() {
+        Problem::UnknownKey { nearest, .. } | Problem::UnknownValue { nearest, .. } => nearest.clone(),
+        other => panic!("{set}: {other}"),
+    };
+    for (set, meant) in [
+        ("local.epocs=1", "epochs"),
+        ("local.rl=1", "lr"),
+        ("local.optimiser=sgd", "optimizer"),
+        ("local.weightDecay=1", "weight_decay"),
+        ("ounds=1", "rounds"),
+        ("clients.consentraton=1", "concentration"),
+        ("clients.alpha=1", "concentration"),
+        ("alpha=1", "algorithm.alpha"),
+        ("model.layers.1.otu=1", "out"),
+        ("model.layers.1.type=MaxPool2d", "max_pool2d"),
+        ("model.layers.1.type=cnov2d", "conv2d"),
+        ("clients.partition=dirchlet", "dirichlet"),
+    ] {
+        assert_eq!(suggestion(set).as_deref(), Some(meant), "{set}");
+    }
+    for set in [
+        "local.eps=1",
+        "local.lr_decay=1",
+        "clients.fraction=1",
+        "data.split=1",
+        "data.val_fraction=1",
+        "model.dropout=1",
+        "model.name=cnn",
+        "model.layers.1.units=1",
+        "model.layers.1.type=gelu",
+        "model.layers.1.type=conv3d",
+        "model.layers.1.type=global_max_pool",
+        "model.loss=mae",
+        "algorithm.name=fednova",
+    ] {
+        assert_eq!(suggestion(set), None, "{set}");
+    }
+}
+
+#[test]
+fn a_long_key_value_or_line_is_quoted_in_part() {
+    let long = "é".repeat(20_000);
+    for set in [format!("{long}=1"), format!("local.lr={long}"), format!("algorithm.name={long}")] {
+        let message = Experiment::builtin(&[&set]).unwrap_err().to_string();
+        assert!(message.len() < 1500 && message.contains("\n  --set "), "{message}");
+    }
+    let layers = "{ type = 'relu' }, ".repeat(1000);
+    let message =
+        edited("{ type = \"relu\" }", &format!("{layers}{{ tpye = 'tanh' }}, {layers}{{}}")).to_string();
+    assert!(message.len() < 1500 && message.contains("{ type = 'relu' }, { tpye = 'tanh' }"), "{message}");
+}
+
+#[test]
 fn a_problem_points_at_its_line() {
     let nested = "{ type = \"parallel\", branches = [[],\n[{ type = \"conv1d\", kernal = 3 }]] }";
     for (from, to, culprit, words) in [

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::base::Error;
+use crate::base::{Error, clipped};
 
 /// A device's opaque id, written as 32 hexadecimal digits. A UUID's hyphens are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,7 +41,8 @@ impl FromStr for DeviceId {
         let digits = text.trim().replace('-', "");
         let is_whole = digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
         let id = u128::from_str_radix(&digits, 16).ok().filter(|_| is_whole);
-        id.map(|id| Self(id.to_be_bytes()))
-            .ok_or_else(|| Error::fleet(format_args!("{text:?} is not an id of 32 hexadecimal digits")))
+        id.map(|id| Self(id.to_be_bytes())).ok_or_else(|| {
+            Error::fleet(format_args!("{:?} is not an id of 32 hexadecimal digits", clipped(text)))
+        })
     }
 }

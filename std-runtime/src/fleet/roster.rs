@@ -6,7 +6,7 @@ use std::path::Path;
 use fedkern::link::Status;
 
 use super::DeviceId;
-use crate::base::{Error, Result, bounded, inert};
+use crate::base::{Error, Result, bounded, clipped, inert};
 use crate::data::{Dialect, decode_text};
 
 /// Room for the largest fleet, with long names for its gateways.
@@ -56,7 +56,7 @@ impl DeviceList {
         if places[0].is_none() || row_numbers + places.iter().flatten().count() < header.len() {
             return Err(format!(
                 "the header is `{}`, but must be `id` and any of `client`, `gateway` and `retired`",
-                Vec::from_iter(&header).join(",").escape_debug()
+                clipped(&Vec::from_iter(&header).join(",")).escape_debug()
             ));
         }
         let mut list = BTreeMap::new();

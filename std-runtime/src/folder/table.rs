@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use csv::{ByteRecord, ErrorKind, Reader};
 use serde::de::DeserializeOwned;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, clipped};
 use crate::data::Dialect;
 
 pub(crate) struct Table {
@@ -132,7 +132,8 @@ impl Table {
     }
 
     fn bad_cell(&self, column: usize, expected: &str) -> Error {
-        let (name, text) = (&self.header[column], self.text(column));
+        let name = clipped(&self.header[column]);
+        let text = clipped(&self.text(column));
         self.refusal(format_args!("`{name}` is {text:?}, not {expected}"))
     }
 

@@ -4,9 +4,16 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use crate::base::abridged;
+
+/// The bytes that are shown of a problem, whose reason may quote a value of any length.
+const PROBLEM_BYTES: usize = 700;
+/// The bytes that are shown of a line, on each side of the fault.
+const CONTEXT_BYTES: usize = 200;
+
 /// Why an experiment is refused. `Display` gives the problem, and under it the line that caused it.
 #[derive(Debug, thiserror::Error)]
-#[error("{problem}{}", location.as_ref().map(|location| format!("\n{location}")).unwrap_or_default())]
+#[error("{}{}", abridged(&problem.to_string(), PROBLEM_BYTES), location.as_ref().map(|location| format!("\n{location}")).unwrap_or_default())]
 pub struct ExperimentError {
     problem: Box<Problem>,
     location: Option<Location>,
@@ -123,8 +130,11 @@ impl Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.name == Self::OVERRIDE {
-            return write!(f, "  {} {}", self.name, self.text);
+            return write!(f, "  {} {}", self.name, abridged(&self.text, 2 * CONTEXT_BYTES));
         }
-        write!(f, "  {}:{}: {}", self.name, self.line(), self.source_line())
+        let (before, after) = self.text.split_at(self.span.start);
+        let sides = [before.rsplit('\n').next(), after.lines().next()];
+        let line = sides.map(|side| abridged(side.unwrap_or_default(), CONTEXT_BYTES)).concat();
+        write!(f, "  {}:{}: {}", self.name, self.line(), line.trim())
     }
 }
