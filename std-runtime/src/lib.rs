@@ -70,6 +70,8 @@ mod cluster;
 pub mod fleet;
 
 // The public paths, which do not change when a file moves.
+#[doc(hidden)] // For the command.
+pub use base::abridged;
 pub use base::{Device, Error, Options, Result, Size};
 pub use data::partition;
 pub use experiment::setup::Setup;

@@ -4,7 +4,10 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use fedkern_runtime::Error;
+use fedkern_runtime::{Error, abridged};
+
+/// The most that is shown of a note or an error, any of which may quote the user's text.
+pub const MESSAGE_BYTES: usize = 1500;
 
 /// A message, and the exit status that goes with it.
 pub struct Failure {
@@ -59,7 +62,7 @@ impl<T, E: Into<Error>> BadInput<T> for Result<T, E> {
 
 /// Writes a line to standard error. If that is closed there is nobody to tell, and the work goes on.
 pub fn tell(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", abridged(&line.to_string(), MESSAGE_BYTES));
 }
 
 /// Writes results to standard output. A reader that stops early, as `head` does, is no failure.

@@ -84,7 +84,14 @@ impl HostArguments {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        // clap quotes a bad argument whole.
+        Err(error) if error.use_stderr() && error.to_string().len() > failure::MESSAGE_BYTES => {
+            return Failure::bad_input(error.to_string().trim_start_matches("error: ")).report();
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    let outcome = match cli.command {
         Command::Run(arguments) => run::run(arguments),
         Command::Init(arguments) => init::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
