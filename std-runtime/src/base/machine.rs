@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+const ULIMIT: &str = "`ulimit` allows";
+
 /// Bytes of memory, where the system tells.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Machine {
@@ -12,25 +14,26 @@ pub(crate) struct Machine {
     pub free: Option<u64>,
 }
 
+/// One of the bounds on this process's memory.
+pub(crate) struct Limit {
+    pub bytes: u64,
+    /// What sets it, in words that a size can follow.
+    pub bound: &'static str,
+    /// What the process has taken of it.
+    pub used: u64,
+}
+
 impl Machine {
     pub fn read() -> Self {
-        let read = |path: &Path| fs::read_to_string(path).ok();
-        let meminfo = read(Path::new("/proc/meminfo")).unwrap_or_default();
-        let groups = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
-        let limits = [
-            (meminfo_bytes(&meminfo, "MemTotal:"), "the machine has"),
-            (cgroup_limit(&groups, read), "its control group allows"),
-            (resource_limit(), "`ulimit` allows"),
-        ];
-        let limit = limits.into_iter().filter_map(|(bytes, source)| Some((bytes?, source))).min();
-        Self { limit, free: meminfo_bytes(&meminfo, "MemAvailable:") }
+        let limit = limits().map(|limit| (limit.bytes, limit.bound)).min();
+        Self { limit, free: proc_bytes(&proc_file("meminfo"), "MemAvailable:") }
     }
 
     /// One of that many processes' share.
     #[cfg(feature = "mpi")]
     pub fn shared(self, processes: u64) -> Self {
         let limit = match self.limit {
-            Some((bytes, _)) if processes > 1 && Some(bytes) != resource_limit() => {
+            Some((bytes, bound)) if processes > 1 && bound != ULIMIT => {
                 Some((bytes / processes, "one rank's share of the machine is"))
             }
             own => own,
@@ -39,8 +42,33 @@ impl Machine {
     }
 }
 
-fn meminfo_bytes(meminfo: &str, key: &str) -> Option<u64> {
-    let line = meminfo.lines().find_map(|line| line.strip_prefix(key))?;
+/// A limit that has no room for that many more bytes.
+pub(crate) fn shortage(bytes: u64) -> Option<Limit> {
+    limits().find(|limit| limit.used.saturating_add(bytes) > limit.bytes)
+}
+
+fn limits() -> impl Iterator<Item = Limit> {
+    let [address_space, data_segment] = resource_limits();
+    let group = cgroup_limit(&proc_file("self/cgroup"), |path| fs::read_to_string(path).ok());
+    let limits = [
+        (address_space, ULIMIT, "VmSize:"),
+        (data_segment, ULIMIT, "VmData:"),
+        (group, "its control group allows", "RssAnon:"),
+        (proc_bytes(&proc_file("meminfo"), "MemTotal:"), "the machine has", "RssAnon:"),
+    ];
+    let status = proc_file("self/status");
+    limits.into_iter().filter_map(move |(bytes, bound, usage_key)| {
+        Some(Limit { bytes: bytes?, bound, used: proc_bytes(&status, usage_key).unwrap_or(0) })
+    })
+}
+
+/// Empty on a system that has no such file.
+fn proc_file(name: &str) -> String {
+    fs::read_to_string(Path::new("/proc").join(name)).unwrap_or_default()
+}
+
+fn proc_bytes(text: &str, key: &str) -> Option<u64> {
+    let line = text.lines().find_map(|line| line.strip_prefix(key))?;
     line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
@@ -61,15 +89,16 @@ fn cgroup_limit(groups: &str, read: impl Fn(&Path) -> Option<String>) -> Option<
     groups.lines().filter_map(limit_of).min()
 }
 
+/// What `ulimit -v` and `ulimit -d` allow.
 #[cfg(target_os = "linux")]
-fn resource_limit() -> Option<u64> {
+fn resource_limits() -> [Option<u64>; 2] {
     use rustix::process::{Resource, getrlimit};
-    [Resource::As, Resource::Data].into_iter().filter_map(|resource| getrlimit(resource).current).min()
+    [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn resource_limit() -> Option<u64> {
-    None
+fn resource_limits() -> [Option<u64>; 2] {
+    [None; 2]
 }
 
 /// The free bytes on the disk that holds `path`, or will once it is created.
@@ -105,6 +134,6 @@ mod tests {
         // A container sees its own group at the root, under the host's name for it.
         assert_eq!(cgroup_limit("5:cpu:/job\n4:memory:/docker/1f\n", read), Some(7000));
         assert_eq!(cgroup_limit("5:cpu:/job\n", read), None);
-        assert_eq!(meminfo_bytes("MemTotal:  9 kB\nMemAvailable:   2 kB\n", "MemAvailable:"), Some(2048));
+        assert_eq!(proc_bytes("MemTotal:  9 kB\nMemAvailable:   2 kB\n", "MemAvailable:"), Some(2048));
     }
 }

@@ -194,8 +194,8 @@ fn find_classes(train: &Samples, room: usize, notes: &mut Vec<String>) -> Result
 }
 
 /// Gives each number back its spelling, such as `007` or `+1`, unless `cells` have several for it.
-fn as_written(names: &[String], cells: &[String]) -> Vec<String> {
-    let distinct: HashSet<&str> = cells.iter().map(|cell| cell.trim()).collect();
+fn as_written(names: &[String], cells: &csv::StringRecord) -> Vec<String> {
+    let distinct: HashSet<&str> = cells.iter().map(str::trim).collect();
     let mut spellings = HashMap::<_, Vec<_>>::new();
     for cell in distinct.into_iter().filter(|cell| cell.parse::<f64>().is_ok()) {
         spellings.entry(canonical(cell)).or_default().push(cell);

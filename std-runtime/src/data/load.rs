@@ -10,7 +10,10 @@ use super::categories::lookalikes;
 use super::formats::{self, Request};
 use super::labels::Encoding;
 use super::samples::{Field, Samples};
-use super::{Column, DataError, Dataset, Features, Missing, Result, Scaling, Source, Task};
+use super::{Column, DataError, Dataset, Features, Missing, Result, Scaling, Source, Task, memory};
+
+/// For each row, while it is given a target, held out or not, and dealt to a client.
+const WORKING_ROW_BYTES: usize = 24;
 
 /// Reads a source's files.
 pub fn read(source: &Source) -> Result<Raw> {
@@ -134,6 +137,11 @@ impl Raw {
     /// Turns labels into targets, holds out test rows by `seed`, and measures the scaling on the rest.
     pub fn prepare(self, task: Task, seed: u64) -> Result<Data> {
         let Self { mut train, mut test, source, mut notes } = self;
+        for Samples { features, labels, origin, .. } in std::iter::once(&train).chain(&test) {
+            // The targets are held twice, whole and split.
+            let row_bytes = WORKING_ROW_BYTES + 2 * size_of::<f32>() * labels.width();
+            memory::check(features.len().saturating_mul(row_bytes), &origin.file)?;
+        }
         let fraction = if test.is_some() { 0.0 } else { source.test_fraction };
         let (train_rows, test_rows) = hold_out(train.features.len(), fraction, seed)?;
         if source.missing == Missing::Mean {
@@ -153,19 +161,19 @@ impl Raw {
             })
         };
         let all = encode(&mut train)?;
-        let (train_set, test_set) =
-            match test {
-                Some(mut test) => {
-                    let test_set = encode(&mut test)?;
-                    notes.extend(first_unseen_class(&all, &test_set).map(|row| {
-                    let place = test.origin.place(row, Field::Label(0));
-format!("{place}: no training row has this label; correct it, or add such rows to train on")
-                }));
-                    (all, Some(test_set))
-                }
-                None if test_rows.is_empty() => (all, None),
-                None => (all.select(&train_rows), Some(all.select(&test_rows))),
-            };
+        let test_file = test.as_mut().map(encode).transpose()?;
+        if let Some((samples, set)) = test.as_ref().zip(test_file.as_ref())
+            && let Some(row) = first_unseen_class(&all, set)
+        {
+            let place = samples.origin.place(row, Field::Label(0));
+            notes.push(format!(
+                "{place}: no training row has this label; correct it, or add such rows to train on"
+            ));
+        }
+        let (train_set, test_set) = match test_rows[..] {
+            [] => (all, test_file),
+            _ => (all.select(&train_rows), Some(all.select(&test_rows))),
+        };
         let clients = train_set.owner_names().unwrap_or_default();
         for (what, names) in [("labels", &encoding.classes[..]), ("clients", clients)] {
             notes.extend(lookalikes(names).map(|[first, second]| {

@@ -22,6 +22,7 @@ mod features;
 mod formats;
 mod labels;
 mod load;
+mod memory;
 pub mod partition;
 mod samples;
 mod scaling;

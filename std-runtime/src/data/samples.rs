@@ -35,7 +35,7 @@ pub(super) struct Origin {
     pub label_columns: Vec<String>,
     pub client_column: Option<String>,
     /// A table's labels, as they are written.
-    pub label_cells: Vec<String>,
+    pub label_cells: csv::StringRecord,
     /// The number of columns, if they are known only by position.
     pub headerless_width: Option<usize>,
     /// Each row's number in the file, once some have been dropped.

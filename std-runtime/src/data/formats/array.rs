@@ -6,12 +6,11 @@ use ndarray::{ArrayView, ShapeBuilder};
 
 use super::input::Input;
 use super::table::encoding_of;
-use crate::base::{Machine, Size};
 use crate::data::categories::Categories;
 use crate::data::dataset::check_length;
 use crate::data::features::{Stored, check_rows};
 use crate::data::samples::Labels;
-use crate::data::{DataError, Features, Result};
+use crate::data::{DataError, Features, Result, memory};
 
 const MAX_BYTES: u64 = 64 << 30;
 
@@ -145,6 +144,7 @@ impl<'a> Array<'a> {
         if !self.header.column_major {
             return Ok(items);
         }
+        memory::check(size_of_val(&items[..]), &self.input.place)?;
         let view = ArrayView::from_shape(self.header.axes.as_slice().f(), &items);
         Ok(view.expect("as many items were read as the axes hold").iter().copied().collect())
     }
@@ -152,7 +152,7 @@ impl<'a> Array<'a> {
     /// The rest of the input as words of `N` bytes, which `decode` gets in little-endian order.
     fn words<const N: usize, T>(&mut self, decode: impl Fn([u8; N]) -> T) -> Result<Vec<T>> {
         let Input { place, reader, .. } = &mut self.input;
-        check_memory((self.bytes / N).saturating_mul(size_of::<T>()), place)?;
+        memory::check((self.bytes / N).saturating_mul(size_of::<T>()), place)?;
         let mut words = Vec::new();
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         while words.len() * N < self.bytes {
@@ -169,7 +169,7 @@ impl<'a> Array<'a> {
             }
             if words.len() + wanted / N > words.capacity() {
                 let more = done.max(FIRST_RESERVE_BYTES).min(self.bytes - done);
-                words.try_reserve_exact(more / N).map_err(|cause| DataError::io(&place, cause))?;
+                memory::reserve(&mut words, more / N, place)?;
             }
             let (fresh, _) = chunk.as_chunks_mut::<N>();
             if self.header.big_endian {
@@ -183,16 +183,5 @@ impl<'a> Array<'a> {
             return Err(DataError::format(&self.input.place, problem));
         }
         Ok(words)
-    }
-}
-
-/// The system would rather kill the process than refuse it the memory.
-fn check_memory(bytes: usize, place: &str) -> Result<()> {
-    match (bytes > FIRST_RESERVE_BYTES).then(Machine::read).and_then(|machine| machine.limit) {
-        Some((limit, bound)) if limit < bytes as u64 => {
-            let problem = format!("needs {} of memory, but {bound} {}", Size(bytes as u64), Size(limit));
-            Err(DataError::format(place, problem))
-        }
-        _ => Ok(()),
     }
 }

@@ -33,17 +33,18 @@ impl Input<'_> {
         Ok(input)
     }
 
-    /// Whether a file unpacks to more than `limit` bytes, found without keeping any. A pipe cannot tell.
-    pub fn exceeds(path: &Path, limit: u64) -> Result<bool> {
-        let Some(size) = path.metadata().ok().filter(|about| about.is_file()).map(|about| about.len()) else {
-            return Ok(false);
-        };
-        let Input { place, reader, at_most } = Input::open(path)?;
-        if size > limit || at_most <= limit {
-            return Ok(size > limit);
+    /// The bytes that a file unpacks to, found without keeping any. The count may stop once it is past `limit`.
+    /// A pipe cannot tell, and gives 0.
+    pub fn measure(path: &Path, limit: u64) -> Result<u64> {
+        let size = path.metadata().ok().filter(|about| about.is_file()).map_or(0, |about| about.len());
+        if size == 0 || size > limit {
+            return Ok(size);
         }
-        let unpacked = io::copy(&mut reader.take(limit + 1), &mut io::sink());
-        Ok(unpacked.map_err(|cause| DataError::io(place, cause))? > limit)
+        let Input { place, reader, at_most } = Input::open(path)?;
+        if at_most == size {
+            return Ok(size);
+        }
+        io::copy(&mut reader.take(limit + 1), &mut io::sink()).map_err(|cause| DataError::io(place, cause))
     }
 
     /// The next few bytes, which stay unread. Empty at the end.
@@ -72,6 +73,6 @@ mod tests {
         let mut encoder = flate2::write::GzEncoder::new(&file, flate2::Compression::best());
         encoder.write_all(&[b'1'; 100_000]).unwrap();
         encoder.finish().unwrap();
-        assert_eq!([99_999, 100_000].map(|limit| Input::exceeds(file.path(), limit).unwrap()), [true, false]);
+        assert_eq!([999, 100_000].map(|limit| Input::measure(file.path(), limit).unwrap()), [1000, 100_000]);
     }
 }

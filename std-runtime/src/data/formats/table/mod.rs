@@ -10,13 +10,15 @@ mod text;
 
 use std::path::Path;
 
+use csv::StringRecord;
+
 use super::input::Input;
 use super::{DEFAULT_LABEL, Request};
 use crate::base::clipped;
 use crate::data::categories::{Categories, is_missing};
 use crate::data::features::Stored;
 use crate::data::samples::{Labels, Origin, Samples, cell_place};
-use crate::data::{Column, DataError, Features, Result};
+use crate::data::{Column, DataError, Features, Result, memory};
 use columns::{Columns, Roles};
 pub(crate) use dialect::Dialect;
 use layout::{Layout, SAMPLE_ROWS};
@@ -25,6 +27,9 @@ use number::{DecimalMarks, is_number};
 use rows::{Row, Rows, is_word};
 pub(crate) use text::decode as decode_text;
 pub(super) use text::encoding_of;
+
+/// For a label or a client while a table loads: its text, where that ends, and its number.
+const NAME_BYTES: usize = 24;
 
 pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec<String>) -> Result<Samples> {
     let file = input.place.clone();
@@ -58,7 +63,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
     let columns = Columns::new(&layout, &file);
     let roles = columns.roles(request, notes)?;
 
-    let mut cells = Cells::default();
+    let mut cells = Cells::with_room_for(&text, &roles, &file)?;
     let mut numbers = NumberReader { file: &file, names: &columns.names, marks: DecimalMarks::default() };
     let mut rows = Rows::new(&text, layout.dialect);
     let mut row = Row::default();
@@ -79,6 +84,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
         notes.push(format!("{file}: skipped the comments among the rows, {count} in all, from line {first}"));
     }
 
+    drop(text);
     let labels = cells.labels(&roles, &mut numbers)?;
     numbers.marks.check(layout.dialect.separator)?;
     let name = |&index: &usize| columns.names[index].clone();
@@ -89,7 +95,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
             &file,
         )?,
         labels,
-        owners: roles.client.map(|_| Categories::new(cells.owners, with_decimal_point)),
+        owners: roles.client.map(|_| Categories::new(&cells.owners, with_decimal_point)),
         origin: Origin {
             lines: cells.lines,
             label_cells: cells.labels,
@@ -133,38 +139,56 @@ struct Cells {
     bytes: Vec<u8>,
     floats: Vec<f32>,
     /// Kept as text until it is known whether all are numbers.
-    labels: Vec<String>,
-    owners: Vec<String>,
+    labels: StringRecord,
+    owners: StringRecord,
 }
 
 impl Cells {
+    fn with_room_for(text: &str, roles: &Roles, file: &str) -> Result<Self> {
+        let rows = text.lines().filter(|line| !line.is_empty()).count();
+        // A cell takes a byte of the text at least, so short rows below a wide header claim nothing.
+        let cells_of = |columns: usize| rows.saturating_mul(columns).min(text.len());
+        let mut cells = Self::default();
+        memory::reserve(&mut cells.lines, rows, file)?;
+        memory::reserve(&mut cells.bytes, cells_of(roles.features.len()), file)?;
+        memory::check(
+            cells_of(roles.labels.len() + roles.client.iter().len()).saturating_mul(NAME_BYTES),
+            file,
+        )?;
+        Ok(cells)
+    }
+
     fn push(&mut self, row: &Row, roles: &Roles, numbers: &mut NumberReader) -> Result<()> {
         self.lines.push(row.line);
         for &column in &roles.features {
             let advice = "correct it or, if the column is not a feature, list it in data.ignore";
-            self.push_feature(numbers.read(row.cell(column), row.line, column, advice)? as f32);
+            let value = numbers.read(row.cell(column), row.line, column, advice)?;
+            self.push_feature(value as f32, numbers.file)?;
         }
-        self.labels.extend(roles.labels.iter().map(|&column| row.cell(column).into()));
-        self.owners.extend(roles.client.map(|column| row.cell(column).into()));
+        self.labels.extend(roles.labels.iter().map(|&column| row.cell(column)));
+        self.owners.extend(roles.client.map(|column| row.cell(column)));
         Ok(())
     }
 
-    fn push_feature(&mut self, value: f32) {
+    fn push_feature(&mut self, value: f32, file: &str) -> Result<()> {
         if !self.floats.is_empty() {
             self.floats.push(value);
         } else if f32::from(value as u8).to_bits() == value.to_bits() {
             self.bytes.push(value as u8);
         } else {
-            self.floats = std::mem::take(&mut self.bytes).into_iter().map(f32::from).chain([value]).collect();
+            let bytes = std::mem::take(&mut self.bytes);
+            memory::reserve(&mut self.floats, bytes.capacity(), file)?;
+            self.floats.extend(bytes.into_iter().map(f32::from).chain([value]));
         }
+        Ok(())
     }
 
     fn labels(&self, roles: &Roles, numbers: &mut NumberReader) -> Result<Labels> {
         let width = roles.labels.len();
-        if width == 1 && self.labels.iter().any(|cell| is_word(cell)) {
-            return Ok(Labels::Words(Categories::new(&self.labels, |word| with_decimal_point(word.clone()))));
+        if width == 1 && self.labels.iter().any(is_word) {
+            return Ok(Labels::Words(Categories::new(&self.labels, with_decimal_point)));
         }
-        let value = |(at, cell): (usize, &String)| {
+        let value = |(at, cell): (usize, &str)| {
             let advice = "with several label columns, each holds numbers";
             numbers.read(cell, self.lines[at / width], roles.labels[at % width], advice)
         };
@@ -176,8 +200,8 @@ impl Cells {
 }
 
 /// Makes the name `1,0` the same as `1`.
-fn with_decimal_point(name: String) -> String {
-    if is_number(&name) { name.replace(',', ".") } else { name }
+fn with_decimal_point(name: &str) -> String {
+    if is_number(name) { name.replace(',', ".") } else { name.into() }
 }
 
 struct NumberReader<'a> {

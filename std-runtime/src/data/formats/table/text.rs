@@ -8,7 +8,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use indexmap::IndexSet;
 
 use crate::data::formats::input::Input;
-use crate::data::{DataError, Result};
+use crate::data::{DataError, Result, memory};
 
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -19,7 +19,12 @@ const SAMPLE_WORDS: usize = 10_000;
 const WESTERN_DOMAIN: &[u8] = b"fr";
 
 pub(super) fn read(mut input: Input, path: &Path) -> Result<String> {
-    decode(read_within_limits(&mut input, path)?)
+    let bytes = read_within_limits(&mut input, path)?;
+    if str::from_utf8(&bytes).is_err() {
+        // In UTF-8 a letter takes up to three times the bytes, and the decoder makes room for that.
+        memory::check(bytes.len().saturating_mul(3), &input.place)?;
+    }
+    decode(bytes)
         .ok_or_else(|| DataError::format(input.place, "is not text, .npz or IDX; save it as CSV in UTF-8"))
 }
 
@@ -85,13 +90,17 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
     let place = input.place.clone();
     let too_large = |place, limit, unit| Err(DataError::TooLarge { place, limit, unit });
     let too_long = |place| too_large(place, MAX_BYTES, "bytes in a table; save it as .npz");
-    if Input::exceeds(path, MAX_BYTES)? {
+    let len = Input::measure(path, MAX_BYTES)?;
+    if len > MAX_BYTES {
         return too_long(place);
     }
     let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
-    let (mut bytes, mut line_start) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    memory::reserve(&mut bytes, len as usize, &place)?;
+    let mut line_start = 0;
     loop {
-        let (start, piece) = (bytes.len(), input.start()?);
+        let start = bytes.len();
+        let piece = input.start()?;
         if piece.is_empty() {
             return Ok(bytes);
         }
@@ -104,6 +113,9 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
             return too_long(place);
         }
         line_start = piece.iter().rposition(is_line_end).map_or(line_start, |end| start + end + 1);
+        if start + piece.len() > bytes.capacity() {
+            memory::reserve(&mut bytes, start.max(piece.len()), &place)?;
+        }
         bytes.extend_from_slice(piece);
         input.reader.consume(bytes.len() - start);
     }
