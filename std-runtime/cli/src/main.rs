@@ -7,6 +7,7 @@ mod failure;
 mod init;
 mod join;
 mod link;
+mod memory;
 mod plan;
 mod predict;
 mod resume;
