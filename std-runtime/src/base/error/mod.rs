@@ -131,7 +131,8 @@ impl Error {
     }
 
     pub(crate) fn threads(reason: impl ToString) -> Self {
-        Self::Threads { reason: reason.to_string() }
+        // The system gives one error for too many threads, and for no room for a stack.
+        super::budget::lack_of_stack().unwrap_or_else(|| Self::Threads { reason: reason.to_string() })
     }
 
     /// For `map_err`, on the GPU of that number.
