@@ -27,11 +27,17 @@ impl Desk {
         File::options().write(true).open(self.path(name)).unwrap().set_len(len).unwrap();
     }
 
+    /// The command, under what `ulimit` makes of `limit`.
+    fn limited(&self, limit: &str, arguments: &[&str]) -> assert_cmd::Command {
+        let mut shell = assert_cmd::Command::new("sh");
+        shell.current_dir(self.path("")).args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]);
+        shell.arg(env!("CARGO_BIN_EXE_fedkern")).args(arguments);
+        shell
+    }
+
     #[track_caller]
     fn refuses(&self, arguments: &[&str], overrides: &[&str], words: &str) {
-        let mut shell = assert_cmd::Command::new("sh");
-        shell.current_dir(self.path("")).args(["-c", "ulimit -d 131072 && exec \"$@\"", "sh"]);
-        shell.arg(env!("CARGO_BIN_EXE_fedkern")).args(arguments);
+        let mut shell = self.limited("-d 131072", arguments);
         shell.args(overrides.iter().flat_map(|set| ["--set", set]));
         let message = String::from_utf8(shell.assert().code(2).get_output().stderr.clone()).unwrap();
         assert!(message.contains(words), "{message}");
@@ -126,4 +132,62 @@ fn a_model_file_cannot_claim_more_than_it_holds() {
     let header = format!(r#"{{"__metadata__":{{{keys}}}}}"#);
     desk.write("model", [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat());
     desk.refuses(&["predict", "model", "rows"], &[], "500000000 parameters, but it holds 0");
+}
+
+#[test]
+fn data_that_memory_cannot_hold_is_refused_by_name_at_each_step() {
+    let desk = Desk::with_layers(LINEAR);
+    let refusal = |overrides: &[&str]| {
+        let mut command = desk.limited("-d 16384", &["plan", "experiment", "--threads", "1"]);
+        command.args(overrides.iter().flat_map(|set| ["--set", set]));
+        String::from_utf8(command.assert().code(2).get_output().stderr.clone()).unwrap()
+    };
+    let wide_row = "0.5,".repeat(100) + "1\n";
+    let too_long = wide_row.repeat(50_000);
+    let too_many_floats = wide_row.repeat(22_000);
+    let too_many_labels = "1,1\n".repeat(1_000_000);
+    for table in [too_long, too_many_floats, too_many_labels] {
+        desk.write("rows", table);
+        let message = refusal(&["data.label=-1"]);
+        assert!(message.contains("rows: needs") && message.contains("`ulimit` allows 16.0 MiB"), "{message}");
+    }
+
+    // These can be read, but not held out and dealt.
+    let rows = 600_000_u32;
+    desk.write_hollow("rows", &[[0, 0, 8, 1], rows.to_be_bytes()].concat(), 8 + u64::from(rows));
+    let message = refusal(&["data.train_labels=rows"]);
+    assert!(message.contains("rows: needs 18.3 MiB of memory"), "{message}");
+}
+
+#[test]
+fn memory_that_was_not_foreseen_is_no_crash() {
+    let desk = Desk::with_layers(LINEAR);
+    desk.write("experiment", format!("data.mean = [{}]", "0,".repeat(500_000)));
+    let outcome = desk.limited("-d 16384", &["plan", "experiment"]).assert().code(2);
+    assert!(outcome.get_output().stderr.starts_with(b"error: out of memory"));
+
+    let outcome = desk.limited("-d 32768", &["run", "--threads", "64"]).assert().code(2);
+    assert!(String::from_utf8_lossy(&outcome.get_output().stderr).contains("memory"));
+}
+
+#[test]
+fn no_message_quotes_more_than_a_screen_of_text() {
+    let desk = Desk::with_layers(LINEAR);
+    let long = "x".repeat(50_000);
+    desk.ok(&["run", "experiment", "--out", "record"]);
+    desk.write("record/accepted.csv", format!("round,client,samples\n1,0,\"{}", "1,0,2\n".repeat(8000)));
+    desk.write("wide", "a,".repeat(10_000));
+    desk.write("devices", format!("id,retired\n{},{long}", "0".repeat(32)));
+    let label = format!("data.label={long}");
+    let cases: [(&[&str], &str); 5] = [
+        (&["run", "experiment", "--replay", "record"], "accepted.csv: row 1: `samples` is \"1,0,2"),
+        (&["run", "wide"], "wide:1: a,a,"),
+        (&["run", "experiment", "--set", &label], "its columns are"),
+        (&[&SERVE[..], &["--devices", "devices"]].concat(), "not true or false"),
+        (&["run", "--threads", &long], "--threads"),
+    ];
+    for (arguments, words) in cases {
+        let message = desk.fails(2, arguments);
+        assert!(message.len() < 1600 && message.contains(words), "{message}");
+    }
 }
