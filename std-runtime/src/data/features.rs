@@ -52,6 +52,19 @@ macro_rules! elements {
 
 elements!(u8 => U8, i8 => I8, u16 => U16, i16 => I16, f32 => F32, u32, i32, u64, i64, usize, isize, f64);
 
+/// Evaluates `$body` with `$values` bound to the stored numbers, whatever their type.
+macro_rules! with_values {
+    ($stored:expr, $values:ident => $body:expr) => {
+        match &*$stored {
+            Stored::U8($values) => $body,
+            Stored::I8($values) => $body,
+            Stored::U16($values) => $body,
+            Stored::I16($values) => $body,
+            Stored::F32($values) => $body,
+        }
+    };
+}
+
 /// Samples without labels, as [`read_features`](super::read_features) gives them. Cheap to clone.
 #[derive(Clone)]
 #[doc(hidden)] // As `read_features` is.
@@ -111,26 +124,12 @@ impl Features {
             out.iter_mut().zip(values).for_each(|(out, &value)| *out = value.into());
         }
         assert_eq!(out.len(), self.width, "the buffer must be as long as one sample");
-        let span = self.span(row);
-        match &*self.stored {
-            Stored::U8(values) => widen(&values[span], out),
-            Stored::I8(values) => widen(&values[span], out),
-            Stored::U16(values) => widen(&values[span], out),
-            Stored::I16(values) => widen(&values[span], out),
-            Stored::F32(values) => out.copy_from_slice(&values[span]),
-        }
+        with_values!(self.stored, values => widen(&values[self.span(row)], out));
     }
 
     /// Starts to bring a row into the cache.
     pub(super) fn prefetch(&self, row: usize) {
-        let span = self.span(row);
-        match &*self.stored {
-            Stored::U8(values) => prefetch(&values[span]),
-            Stored::I8(values) => prefetch(&values[span]),
-            Stored::U16(values) => prefetch(&values[span]),
-            Stored::I16(values) => prefetch(&values[span]),
-            Stored::F32(values) => prefetch(&values[span]),
-        }
+        with_values!(self.stored, values => prefetch(&values[self.span(row)]));
     }
 
     fn span(&self, row: usize) -> std::ops::Range<usize> {
@@ -144,24 +143,13 @@ impl Features {
 
     /// The bytes of the rows that this view shows.
     pub(super) fn bytes(&self) -> usize {
-        let element = match *self.stored {
-            Stored::U8(_) | Stored::I8(_) => 1,
-            Stored::U16(_) | Stored::I16(_) => 2,
-            Stored::F32(_) => 4,
-        };
-        self.len * self.width * element
+        self.len * with_values!(self.stored, values => size_of_val(&values[..self.width]))
     }
 
     /// Shows `sink` each row as it is stored, little-endian.
     pub(super) fn feed(&self, sink: &mut dyn FnMut(&[u8])) {
-        for span in (0..self.len).map(|row| self.span(row)) {
-            match &*self.stored {
-                Stored::U8(values) => sink(&values[span]),
-                Stored::I8(values) => sink(&little_endian(&values[span])),
-                Stored::U16(values) => sink(&little_endian(&values[span])),
-                Stored::I16(values) => sink(&little_endian(&values[span])),
-                Stored::F32(values) => sink(&little_endian(&values[span])),
-            }
+        for row in 0..self.len {
+            with_values!(self.stored, values => sink(&little_endian(&values[self.span(row)])));
         }
     }
 

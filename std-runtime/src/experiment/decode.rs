@@ -70,11 +70,11 @@ fn letters(name: &str) -> String {
 
 /// Whether a letter was dropped, added, changed or swapped with the next; or two were, in a long name.
 fn is_slip(typed: &str, name: &str) -> bool {
-    // These are names of other things: `conv3d` or `relu6`, `gelu` or `elu`, and `mae`.
+    // In a short name, one letter often makes another thing: `gelu`, `elu`, `nadam`, `mae`. So does any number.
+    let is_jumbled = typed.len() == name.len() && name.chars().all(|letter| typed.contains(letter));
+    let other_start = name.len() <= 4 && typed.chars().next() != name.chars().next() && !is_jumbled;
+    let other_letter = name.len() <= 3 && typed.len() == name.len() && !is_jumbled;
     let other_number = !typed.matches(char::is_numeric).eq(name.matches(char::is_numeric));
-    let other_start = name.len() <= 4 && !typed.chars().take(2).any(|letter| name.starts_with(letter));
-    let other_letter =
-        name.len() <= 3 && typed.len() <= name.len() && !typed.chars().all(|c| name.contains(c));
     let slips = if name.len() < 10 { 1 } else { 2 };
     !(other_number || other_start || other_letter) && strsim::osa_distance(typed, name) <= slips
 }

@@ -210,7 +210,8 @@ fn only_a_slip_of_the_finger_gets_a_suggestion() {
     }
     for set in [
         "local.eps=1",
-        "local.lr_decay=1",
+        "local.lr_schedule=1",
+        "local.optimizer=nadam",
         "clients.fraction=1",
         "data.split=1",
         "data.val_fraction=1",
