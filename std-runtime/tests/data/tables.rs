@@ -72,8 +72,8 @@ fn an_older_encoding_is_found_wherever_it_first_shows() {
     for (label, encoding) in
         western.into_iter().chain([("ходьба пешком", WINDOWS_1251), ("走路跑步坐着", GBK)])
     {
-        let table = format!("a,label\n{}{}", "1,a\n".repeat(20_000), format!("2,{label}\n").repeat(100));
-        assert_eq!(load(encoding.encode(&table).0, json!({}), CLASSES).unwrap().classes, ["a", label]);
+        let table = format!("a,label\n{}{}", "1,A\n".repeat(20_000), format!("2,{label}\n").repeat(100));
+        assert_eq!(load(encoding.encode(&table).0, json!({}), CLASSES).unwrap().classes, ["A", label]);
     }
 }
 

@@ -19,12 +19,7 @@ const SAMPLE_WORDS: usize = 10_000;
 const WESTERN_DOMAIN: &[u8] = b"fr";
 
 pub(super) fn read(mut input: Input, path: &Path) -> Result<String> {
-    let bytes = read_within_limits(&mut input, path)?;
-    if str::from_utf8(&bytes).is_err() {
-        // In UTF-8 a letter takes up to three times the bytes, and the decoder makes room for that.
-        memory::check(bytes.len().saturating_mul(3), &input.place)?;
-    }
-    decode(bytes)
+    decode(read_within_limits(&mut input, path)?)
         .ok_or_else(|| DataError::format(input.place, "is not text, .npz or IDX; save it as CSV in UTF-8"))
 }
 
