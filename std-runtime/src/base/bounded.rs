@@ -19,7 +19,8 @@ pub(crate) fn read_if(path: &Path, limit: u64, is_wanted: impl Fn(&[u8]) -> bool
         let refusal = || format!("it is longer than the limit of {}", Size(limit));
         if len > limit { Err(io::Error::new(ErrorKind::FileTooLarge, refusal())) } else { Ok(()) }
     };
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
     (&file).take(START_BYTES).read_to_end(&mut bytes)?;
     if is_wanted(&bytes) {
         // A pipe's length is 0, so it is measured as it arrives.

@@ -145,10 +145,11 @@ impl Samples {
 
     /// A row's values that are infinite, or missing (NaN).
     fn not_finite(&self, row: usize) -> impl Iterator<Item = (Field, f32)> {
-        let (numbers, no_word) = match &self.labels {
-            Labels::Numbers { values, width } => (&values[row * width..][..*width], false),
-            Labels::Words(words) => (&[][..], words.is_missing(row)),
+        let numbers = match &self.labels {
+            Labels::Numbers { values, width } => &values[row * width..][..*width],
+            Labels::Words(_) => &[],
         };
+        let no_word = matches!(&self.labels, Labels::Words(words) if words.is_missing(row));
         let no_owner = self.owners.as_ref().is_some_and(|owners| owners.is_missing(row));
         let labels = numbers.iter().enumerate().map(|(index, &label)| (Field::Label(index), label as f32));
         (self.features.not_finite(row).map(|(index, value)| (Field::Feature(index), value)))
