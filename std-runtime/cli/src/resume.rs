@@ -53,7 +53,10 @@ impl FolderArguments {
 }
 
 pub fn catch_stop(note: &'static str) -> Result<Arc<AtomicBool>, Failure> {
-    stop_flag(note).map_err(|cause| Failure::failed(format_args!("cannot catch Ctrl-C: {cause}")))
+    stop_flag(note).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => Failure::bad_input("out of memory, or of threads; see `ulimit -a`"),
+        _ => Failure::failed(format_args!("cannot catch Ctrl-C: {cause}")),
+    })
 }
 
 /// Set by Ctrl-C, and by the signal with which a scheduler ends a job. A later Ctrl-C ends the process at once.
