@@ -4,6 +4,7 @@ use super::categories::Categories;
 use super::dataset::Targets;
 use super::features::pick;
 use super::{DataError, Dataset, Features, Missing, Result};
+use crate::base::clipped;
 
 /// One file's rows. A missing number is NaN.
 #[derive(Debug)]
@@ -34,7 +35,7 @@ pub(super) struct Origin {
     pub label_columns: Vec<String>,
     pub client_column: Option<String>,
     /// A table's labels, as they are written.
-    pub label_cells: Vec<String>,
+    pub label_cells: csv::StringRecord,
     /// The number of columns, if they are known only by position.
     pub headerless_width: Option<usize>,
     /// Each row's number in the file, once some have been dropped.
@@ -69,7 +70,7 @@ impl Origin {
 }
 
 pub(super) fn cell_place(file: &str, line: u32, column: &str) -> String {
-    format!("{file}, line {line}, column {column:?}")
+    format!("{file}, line {line}, column {:?}", clipped(column))
 }
 
 impl Labels {
@@ -128,7 +129,8 @@ impl Samples {
         if gappy.is_empty() {
             return Ok(());
         }
-        let (file, count) = (&self.origin.file, gappy.len());
+        let file = &self.origin.file;
+        let count = gappy.len();
         if missing == Missing::Mean {
             notes.push(format!("{file}: filled missing values with the mean in {count} of {len} rows"));
             return Ok(());
@@ -143,10 +145,11 @@ impl Samples {
 
     /// A row's values that are infinite, or missing (NaN).
     fn not_finite(&self, row: usize) -> impl Iterator<Item = (Field, f32)> {
-        let (numbers, no_word) = match &self.labels {
-            Labels::Numbers { values, width } => (&values[row * width..][..*width], false),
-            Labels::Words(words) => (&[][..], words.is_missing(row)),
+        let numbers = match &self.labels {
+            Labels::Numbers { values, width } => &values[row * width..][..*width],
+            Labels::Words(_) => &[],
         };
+        let no_word = matches!(&self.labels, Labels::Words(words) if words.is_missing(row));
         let no_owner = self.owners.as_ref().is_some_and(|owners| owners.is_missing(row));
         let labels = numbers.iter().enumerate().map(|(index, &label)| (Field::Label(index), label as f32));
         (self.features.not_finite(row).map(|(index, value)| (Field::Feature(index), value)))

@@ -1,10 +1,9 @@
 //! A device's name.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
-use crate::base::Error;
+use crate::base::{Error, clipped};
 
 /// A device's opaque id, written as 32 hexadecimal digits. A UUID's hyphens are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,9 +23,9 @@ impl DeviceId {
     }
 }
 
-/// From the system's randomness, but no secret.
+/// A number from the system's randomness. A system without any could not have made a `HashMap` either.
 pub(super) fn unique_number() -> u64 {
-    RandomState::new().hash_one(std::time::SystemTime::now())
+    getrandom::u64().expect("the system gives random numbers")
 }
 
 impl fmt::Display for DeviceId {
@@ -42,7 +41,8 @@ impl FromStr for DeviceId {
         let digits = text.trim().replace('-', "");
         let is_whole = digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
         let id = u128::from_str_radix(&digits, 16).ok().filter(|_| is_whole);
-        id.map(|id| Self(id.to_be_bytes()))
-            .ok_or_else(|| Error::fleet(format_args!("{text:?} is not an id of 32 hexadecimal digits")))
+        id.map(|id| Self(id.to_be_bytes())).ok_or_else(|| {
+            Error::fleet(format_args!("{:?} is not an id of 32 hexadecimal digits", clipped(text)))
+        })
     }
 }
