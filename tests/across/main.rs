@@ -6,11 +6,13 @@ mod faults;
 mod federation;
 mod golden;
 mod gossip;
+mod layers;
 mod pipelines;
 mod prefix;
 mod same_bits;
 mod shim;
 mod stored;
+mod turn;
 
 use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::{Options, Setup, Simulation};

@@ -239,6 +239,75 @@ static void each_fault_of_the_store_has_its_status(void) {
     GIVES(OTHER_MODEL, store_record, &store, &found);
 }
 
+// Takes a turn from the state `own`, and gives the length of its upload.
+static size_t take_turn(FedkernRule rule, const FedkernRoundStart *from, const float *own, uint8_t *bytes) {
+    FedkernSamples samples = rows(9);
+    FedkernUpload upload;
+    size_t len;
+    start();
+    GIVES(OK, trainer_write, &trainer, FEDKERN_CORRECTION, 0, own, N);
+    GIVES(OK, turn_begin, &trainer, &rule, from, &turn, &samples);
+    GIVES(OUT_OF_ORDER, turn_finish, &trainer, from, &upload, &len, NULL);
+    do GIVES(OK, round_step, &trainer, &more); while (more);
+    GIVES(OUT_OF_ORDER, round_finish, &trainer, NULL);
+    GIVES(OK, turn_finish, &trainer, from, &upload, &len, NULL);
+    GIVES(OK, turn_upload, &trainer, from, &upload, 0, bytes, 3);
+    GIVES(OK, turn_upload, &trainer, from, &upload, 3, bytes + 3, len - 3);
+    GIVES(SHORT_BUFFER, turn_upload, &trainer, from, &upload, len, bytes, 1);
+    GIVES(OVERLAP, turn_upload, &trainer, from, &upload, 0, (uint8_t *)arena, 1);
+    return len;
+}
+
+// The formulas are those of docs/numerics.md.
+static void every_algorithm_takes_the_same_calls(void) {
+    static float own[N], control[N];
+    static uint8_t bytes[sizeof own];
+    for (size_t at = 0; at < N; at++) own[at] = 0.001f * (at % 7), control[at] = 0.002f * (at % 5);
+    const FedkernRoundStart from = {.weights = model_weights, .control = control, .state = own, .weights_len = N};
+    const float alpha = model_rule.strength;
+
+    start();
+    GIVES(OK, trainer_write, &trainer, FEDKERN_CORRECTION, 0, own, N);
+    train(9);
+    State round = state();
+    CHECK(take_turn(model_rule, NULL, own, bytes) == sizeof own);
+    State now = state();
+    CHECK(memcmp(&now, &round, sizeof now) == 0 && memcmp(bytes, now.vectors[0], sizeof own) == 0);
+
+    // FedProx is FedDyn from a state of zero.
+    start();
+    train(9);
+    round = state();
+    take_turn((FedkernRule){.algorithm = FEDKERN_FEDPROX, .strength = alpha}, NULL, own, bytes);
+    CHECK(memcmp(bytes, round.vectors[0], sizeof own) == 0);
+
+    // With a quantiser, the state follows the weights that the server decodes.
+    FedkernRule packed = {.algorithm = FEDKERN_FEDDYN, .strength = alpha, .levels = 7};
+    CHECK(take_turn(packed, &from, own, bytes) == 4 + (N + 1) / 2);
+    now = state();
+    float norm;
+    memcpy(&norm, bytes, sizeof norm);
+    for (size_t at = 0; at < N; at++) {
+        float decoded = model_weights[at] + norm / 7 * ((bytes[4 + at / 2] >> at % 2 * 4 & 15) - 7);
+        float offset = __builtin_fmaf(alpha, model_weights[at], own[at]);
+        CHECK(now.vectors[1][at] == __builtin_fmaf(-alpha, decoded, offset));
+    }
+
+    FedkernRule scaffold = {.algorithm = FEDKERN_SCAFFOLD};
+    take_turn(scaffold, &from, own, bytes);
+    now = state();
+    float distance = model_training.steps * (model_training.lr * model_training.lr_decay);
+    for (size_t at = 0; at < N; at++) {
+        float slope = (now.vectors[0][at] - model_weights[at]) / distance;
+        CHECK(now.vectors[1][at] == own[at] + (-control[at] - slope));
+    }
+
+    FedkernSamples samples = rows(9);
+    GIVES(SHORT_BUFFER, turn_begin, &trainer, &packed, NULL, &turn, &samples);
+    GIVES(OVERLAP, turn_begin, &trainer, &packed, &(FedkernRoundStart){arena, NULL, NULL, N}, &turn, &samples);
+    GIVES(BAD_SETTING, turn_begin, &trainer, &(FedkernRule){.algorithm = 9}, NULL, &turn, &samples);
+}
+
 static void the_server_weighs_by_rows_and_refuses_bad_updates(void) {
     FedkernServer server;
     FedkernTraining fedavg = {.algorithm = FEDKERN_FEDAVG};
@@ -298,6 +367,7 @@ int main(void) {
     the_rows_may_change_or_be_none();
     an_abandoned_round_is_never_saved_or_trained_from();
     each_fault_of_the_store_has_its_status();
+    every_algorithm_takes_the_same_calls();
     the_server_weighs_by_rows_and_refuses_bad_updates();
     a_client_says_hello_then_listens_and_sleeps_ever_longer();
     puts("all checks passed");

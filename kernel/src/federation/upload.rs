@@ -51,28 +51,42 @@ impl RoundStart for () {
 
 /// A [`RoundStart`] in RAM, or in flash that is mapped to memory.
 #[derive(Clone, Copy, Debug)]
-pub struct StartSlices<'a>([&'a [f32]; 3]);
+pub struct StartSlices<'a> {
+    /// Indexed by [`StartVector`].
+    vectors: [&'a [f32]; 3],
+    is_in_working_order: bool,
+}
 
 impl<'a> StartSlices<'a> {
     /// It has only the server's model.
     pub const fn new(model: &'a [f32]) -> Self {
-        Self([model, &[], &[]])
+        Self { vectors: [model, &[], &[]], is_in_working_order: false }
     }
 
     /// Adds the server's control and the client's `own`, for SCAFFOLD.
     pub const fn with_controls(self, server: &'a [f32], own: &'a [f32]) -> Self {
-        Self([self.0[0], server, own])
+        Self { vectors: [self.vectors[0], server, own], ..self }
+    }
+
+    /// The model, the control and the state as a trainer lays them out, for a rule with no quantiser.
+    #[doc(hidden)] // For the simulator.
+    pub const fn working(vectors: [&'a [f32]; 3]) -> Self {
+        Self { vectors, is_in_working_order: true }
     }
 }
 
 impl RoundStart for StartSlices<'_> {
     fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
         const NAMES: [&str; 3] = ["the round's model", "the server's control", "the client's control"];
-        let values = self.0[vector as usize];
+        let values = self.vectors[vector as usize];
         let end = offset.saturating_add(out.len());
         Error::check_room(NAMES[vector as usize], end, values.len())?;
         out.copy_from_slice(&values[offset..end]);
         Ok(())
+    }
+
+    fn in_working_order(&self) -> Option<[&[f32]; 3]> {
+        self.is_in_working_order.then_some(self.vectors)
     }
 }
 

@@ -35,9 +35,9 @@ pub(crate) use pass::{Pass, WeightWork};
 use scaling::Scaling;
 pub use tape::Tape;
 
-use crate::Shape;
 use crate::error::{Error, Result, check};
 use crate::layer::{Kind, Map};
+use crate::{Optimizer, Shape};
 
 /// A network's layers, with its frozen weights and its input scaling. It holds nothing that training changes,
 /// and is cheap to copy.
@@ -64,6 +64,8 @@ pub struct Model<'a> {
     scaling: Scaling<'a>,
     /// Set in a trainer's working copy, whose linear weights lie transposed so that the products stream them.
     input_major: bool,
+    /// Set in such a copy if a last layer of few outputs stays canonical. See [`Self::is_transposed`].
+    keeps_narrow_end: bool,
     /// Whether any sample may have its [channels last](arrangement). A small dense model has no time to ask more.
     rearranges: bool,
 }
@@ -73,9 +75,19 @@ impl<'a> Model<'a> {
     pub const FAST_SCRATCH: usize = 64 * 1024;
 
     const fn new(nodes: &'a [Node], plan: &'a Plan) -> Self {
-        let (nodes, span) = (nodes.split_at(plan.totals.nodes).0, [plan.totals.inputs, plan.totals.nodes]);
+        let (nodes, _) = nodes.split_at(plan.totals.nodes);
+        let span = [plan.totals.inputs, plan.totals.nodes];
         let rearranges = arrangement::may_rearrange(nodes);
-        Self { nodes, plan, span, frozen: &[], scaling: Scaling::NONE, input_major: false, rearranges }
+        Self {
+            nodes,
+            plan,
+            span,
+            frozen: &[],
+            scaling: Scaling::NONE,
+            input_major: false,
+            keeps_narrow_end: false,
+            rearranges,
+        }
     }
 
     /// Sets the parameters of the frozen layers, in canonical order.
@@ -125,8 +137,11 @@ impl<'a> Model<'a> {
         self.plan.widths[mode as usize].saturating_mul(rows).saturating_add(self.plan.totals.scratch)
     }
 
-    pub(crate) const fn working_copy(self) -> Self {
-        Self { input_major: true, ..self }
+    /// The model as a trainer with that optimiser lays it out. Clipping sums the gradient as it lies, in an order
+    /// that the arithmetic rule fixes. Without it a layout changes no bit.
+    pub(crate) const fn working_copy(self, optimizer: &Optimizer) -> Self {
+        let is_plain = !optimizer.needs_whole_gradient() && optimizer.state_len(1) == 0;
+        Self { input_major: true, keeps_narrow_end: cfg!(vectors) && is_plain, ..self }
     }
 
     pub(crate) fn has_dropout(&self) -> bool {

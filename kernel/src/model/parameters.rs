@@ -9,7 +9,7 @@ use crate::math::in_standard_mode;
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
 use crate::math::sum::LANES;
-use crate::{Error, Purpose, Result, Shape, Simd, Stream};
+use crate::{Error, Optimizer, Purpose, Result, Shape, Simd, Stream};
 
 /// One tensor of parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,10 +88,28 @@ impl<'a> Model<'a> {
     /// Where each tensor starts that a trainer keeps transposed, and its canonical rows and columns. All else lies in
     /// a trainer's working order as it does in the canonical one.
     #[doc(hidden)] // For the simulator, which keeps whole rounds in that order.
-    pub fn transposed_tensors(&self) -> impl Iterator<Item = (usize, [usize; 2])> + use<'a> {
-        let model = self.working_copy();
+    pub fn transposed_tensors(
+        &self,
+        optimizer: &Optimizer,
+    ) -> impl Iterator<Item = (usize, [usize; 2])> + use<'a> {
+        let model = self.working_copy(optimizer);
         let nodes = model.steps().map(|(_, node)| node).filter(move |node| model.is_transposed(node));
         nodes.map(move |node| (model.parameter_range(node).start, [node.output.len(), node.input.len()]))
+    }
+
+    /// Rearranges a vector from this model's order into that of `other`, which differs at most in its last layer.
+    #[cfg(vectors)]
+    pub(crate) fn rearrange_for(&self, other: &Self, simd: Simd, vector: &mut [f32]) {
+        let Some(last) =
+            self.nodes.last().filter(|last| self.is_transposed(last) != other.is_transposed(last))
+        else {
+            return;
+        };
+        let canonical = [last.output.len(), last.input.len()];
+        let size = if self.is_transposed(last) { [canonical[1], canonical[0]] } else { canonical };
+        if let Some(parameters) = vector.get_mut(self.parameter_range(last)) {
+            crate::math::turn::turn(simd, &mut parameters[..size[0] * size[1]], size, &mut []);
+        }
     }
 
     /// Whether a node is a linear layer whose weights lie with their inputs first.
@@ -99,6 +117,7 @@ impl<'a> Model<'a> {
     pub(super) fn is_transposed(&self, node: &Node) -> bool {
         // A few outputs would not fill a vector, so the gradients of such a last layer spread lanes over its inputs.
         let is_narrow_end = cfg!(vectors)
+            && self.keeps_narrow_end
             && node.input.flows
             && node.output.len() <= LANES
             && self.nodes.last().is_some_and(|last| core::ptr::eq(last, node));

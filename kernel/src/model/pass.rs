@@ -3,11 +3,12 @@
 use super::Model;
 use super::arrangement::Channels;
 use super::node::{Branches, Mode, Node, Port, Slot};
-use crate::Simd;
 use crate::layer::{Activation, Context, DropoutKey, Kind, Map, Op};
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
 use crate::optim::{Parameters, Sink, Step};
+use crate::tensor::{View, concat};
+use crate::{Shape, Simd};
 
 /// What the backward pass does about the weights.
 pub(crate) enum WeightWork<'a> {
@@ -220,7 +221,8 @@ impl Pass<'_> {
 
     #[inline(never)]
     fn defer(&self, node: &Node, record: &mut &mut [f32]) {
-        let (all, Node { input, output, .. }) = (self.activations.all(), node);
+        let all = self.activations.all();
+        let Node { input, output, .. } = node;
         append(self.simd, record, all.read(input.value[Mode::Train as usize], input.len()));
         append(self.simd, record, all.read(output.gradient, output.len()));
     }
@@ -279,14 +281,15 @@ impl Pass<'_> {
 
     #[inline(never)]
     fn join_forward(&mut self, index: usize, node: &Node) {
-        let (mut branches, mut place) =
-            (Branches::of_join(self.model.nodes, index), node.output.value[self.mode as usize]);
-        while let Some(last) = branches.next_end(self.model.nodes) {
-            let part = &self.model.nodes[last].output;
-            let (room, others) = self.activations.write(place, part.len());
-            copy(self.simd, room, others.read(part.value[self.mode as usize], part.len()));
-            place = place.shifted(part.len());
-        }
+        let nodes = self.model.nodes;
+        let mode = self.mode as usize;
+        let (joined, others) = self.activations.split(node.output.value[mode]);
+        let mut branches = Branches::of_join(nodes, index);
+        let outputs = core::iter::from_fn(move || branches.next_end(nodes)).map(|last| &nodes[last].output);
+        let flat = |port: &Port| {
+            View::of_samples(others.read(port.value[mode], port.len()), Shape::new([port.len()]))
+        };
+        assert!(concat(outputs.map(flat), 1, joined).is_ok(), "the plan has made room for them");
     }
 
     #[inline(never)]

@@ -3,6 +3,7 @@
 use super::node::{Branches, Node, Port};
 use crate::error::{Error, Misfit, Result, check};
 use crate::layer::{Kind, Layer};
+use crate::tensor::cut::split_part;
 use crate::{MAX_LEN, Shape};
 
 /// What the layers so far add up to.
@@ -189,8 +190,7 @@ impl Resolver<'_> {
             if from < taken || from >= to || to > port.shape.dim(0) {
                 return Err(Misfit::Slice { from, to });
             }
-            column = from * (port.shape.len() / port.shape.dim(0));
-            port.shape = port.shape.with_dim(0, to - from);
+            (column, port.shape) = split_part(port.shape, 0, port.shape.len() / port.shape.dim(0), from..to);
         }
         let frozen = frozen || self.nodes[parallel].frozen;
         self.nodes[index] = Node { frozen, input: port, output: port, column, ..self.nodes[index] };

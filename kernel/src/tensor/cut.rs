@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::View;
+use super::{Shape, View};
 use crate::{Error, Result};
 
 /// The axis that `dim` names in a tensor of that rank. A negative `dim` counts from the end.
@@ -65,6 +65,17 @@ pub fn scatter<'a, T: Copy>(
 {
     check_chunkable(tensors, count, dim)?;
     Ok((0..count).map(move |index| tensors.iter().map(move |&x| one_chunk(x, count, dim, index))))
+}
+
+/// Where one part of a [`split`] starts, and its shape, on an axis whose elements lie `stride` apart. A parallel
+/// layer's branches are such parts, which a model works out at compile time.
+pub(crate) const fn split_part(
+    whole: Shape,
+    axis: usize,
+    stride: usize,
+    part: Range<usize>,
+) -> (usize, Shape) {
+    (part.start.saturating_mul(stride), whole.with_dim(axis, part.end - part.start))
 }
 
 fn check_chunkable<T: Copy>(tensors: &[Option<View<T>>], count: usize, dim: isize) -> Result<()> {

@@ -2,6 +2,7 @@ use core::fmt;
 use core::ops::Range;
 
 use super::Shape;
+use super::cut::split_part;
 use crate::math::matrix::Matrix;
 use crate::{Error, Result};
 
@@ -59,8 +60,8 @@ impl<'a, T: Copy> View<'a, T> {
 
     /// The part that lies in `range` along `axis`. The caller has checked both.
     pub(super) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
-        let shape = self.shape.with_dim(axis, range.len());
-        let data = if shape.is_empty() { &[] } else { &self.data[range.start * self.strides[axis]..] };
+        let (start, shape) = split_part(self.shape, axis, self.strides[axis], range);
+        let data = if shape.is_empty() { &[] } else { &self.data[start..] };
         Self { data, shape, strides: self.strides }
     }
 

@@ -29,15 +29,31 @@ pub struct Batch {
     len: u32,
 }
 
+impl Training {
+    /// The batches of a turn over that many rows.
+    #[doc(hidden)] // For the runtime, which tells a server.
+    pub fn steps_over(&self, rows: u32) -> u64 {
+        let (size, used) = self.batch_and_pass(rows);
+        match self.length {
+            Length::Epochs(epochs) => u64::from(epochs) * u64::from(used.div_ceil(size)),
+            Length::Steps(steps) => u64::from(if rows == 0 { 0 } else { steps }),
+        }
+    }
+
+    /// The rows in a whole batch of that many, and those that a pass trains on.
+    #[inline(always)]
+    fn batch_and_pass(&self, rows: u32) -> (u32, u32) {
+        let size = self.batch.min(rows as usize).max(1) as u32;
+        (size, if self.drop_last { rows - rows % size } else { rows })
+    }
+}
+
 impl Batches {
     pub(super) fn new(training: &Training, turn: Turn, rows: usize) -> Result<Self> {
         Error::check_limit("rows of a client", u32::MAX as usize, rows)?;
-        let (rows, size) = (rows as u32, training.batch.min(rows).max(1) as u32);
-        let used = if training.drop_last { rows - rows % size } else { rows };
-        let left = match training.length {
-            Length::Epochs(epochs) => u64::from(epochs) * u64::from(used.div_ceil(size)),
-            Length::Steps(steps) => u64::from(if rows == 0 { 0 } else { steps }),
-        };
+        let rows = rows as u32;
+        let (size, used) = training.batch_and_pass(rows);
+        let left = training.steps_over(rows);
         let order = training.shuffle.then(|| turn.stream(Purpose::Shuffle).permutation(rows, 0));
         Ok(Self {
             rows,
@@ -63,9 +79,11 @@ impl Batches {
     pub(super) fn advance(&mut self) {
         self.left -= 1;
         let next = &mut self.next;
-        (next.step, next.first) = (next.step.wrapping_add(1), next.first + next.len);
+        next.step = next.step.wrapping_add(1);
+        next.first += next.len;
         if next.first == self.used && self.left > 0 {
-            (self.pass, next.first) = (self.pass + 1, 0);
+            self.pass += 1;
+            next.first = 0;
             if let Some(order) = &mut next.order {
                 *order = next.turn.stream(Purpose::Shuffle).permutation(self.rows, self.pass);
             }
@@ -119,7 +137,8 @@ impl Batch {
     #[inline(always)]
     pub(super) fn rows_in(&self, simd: Simd, part: Range<usize>) -> impl Iterator<Item = usize> {
         const AT_ONCE: usize = 8;
-        let (start, mut found) = (part.start, [0; AT_ONCE]);
+        let start = part.start;
+        let mut found = [0; AT_ONCE];
         part.map(move |at| {
             // A network takes long to answer, but no longer for a vector of places than for one.
             let Some(order) =

@@ -37,7 +37,7 @@ pub(super) fn fits(model: &Model, training: &Training, simd: Simd, spare: usize)
         && model.dense_layers().all(|layer| layer.inputs * layer.outputs <= MAX_WEIGHTS)
         && model.output_shape().len() <= MAX_CLASSES
         && rows <= MAX_ROWS
-        && LINE + hidden_widths().sum::<usize>() * (2 * rows + ROWS) <= spare
+        && LINE + MAX_CLASSES * MAX_ROWS + hidden_widths().sum::<usize>() * (2 * rows + ROWS) <= spare
 }
 
 /// One step on one batch.
@@ -105,7 +105,7 @@ impl Step<'_> {
         let weights = Matrix::dense(&self.weights[layer.weights()], classes, inputs);
         let bias = layer.bias().map(|bias| &self.weights[bias]);
 
-        let mut gradient = [[0.0; MAX_ROWS]; MAX_CLASSES];
+        let (gradient, scratch) = scratch.split_at_mut(classes * MAX_ROWS);
         let mut logits = [[0.0; ROWS]; MAX_CLASSES];
         let turned = &mut scratch[..inputs * ROWS];
         for (block, labels) in self.labels.chunks(ROWS).enumerate() {
@@ -125,18 +125,18 @@ impl Step<'_> {
                 Ends::RowBias(bias),
             );
             few_classes::of_columns(simd, &mut logits, classes, labels, 1.0 / rows as f32, self.losses);
-            for (gradient, block) in gradient.iter_mut().zip(&logits[..classes]) {
+            for (gradient, block) in gradient.chunks_exact_mut(MAX_ROWS).zip(&logits[..classes]) {
                 gradient[first..][..ROWS].copy_from_slice(block);
             }
         }
 
-        let dy = Matrix::new(gradient.as_flattened(), [rows, classes], [1, MAX_ROWS]);
+        let dy = Matrix::new(&*gradient, [rows, classes], [1, MAX_ROWS]);
         small::product(simd, dx, dy, &self.weights[layer.weights()], inputs, Ends::ReluGradient(x));
         self.descend(layer.weights(), dy.transposed(), x, inputs);
         simd.vectorize(
             #[inline(always)]
             |fpu| {
-                for (at, of_class) in layer.bias().unwrap_or_default().zip(&gradient) {
+                for (at, of_class) in layer.bias().unwrap_or_default().zip(gradient.chunks_exact(MAX_ROWS)) {
                     let total = of_class[..rows].iter().fold(0.0, |total, &term| fpu.fma(1.0, term, total));
                     let correction = self.correction.map(|correction| correction[at]);
                     self.weights[at] = self.descent.stepped(fpu, self.weights[at], total, correction);

@@ -73,7 +73,7 @@ impl<'a> Trainer<'a> {
         training.check()?;
         let arena = Arena::carve(&model, &training, arena)?;
         Ok(Self {
-            model: model.working_copy(),
+            model: model.working_copy(&training.optimizer),
             training,
             simd,
             arena,
@@ -96,6 +96,14 @@ impl<'a> Trainer<'a> {
     pub fn set_training(&mut self, training: Training) -> Result<()> {
         training.check()?;
         self.arena.check_fits(&self.model, &training)?;
+        #[cfg(vectors)]
+        {
+            let model = self.model.working_copy(&training.optimizer);
+            for vector in [Vector::Weights, Vector::Correction] {
+                self.model.rearrange_for(&model, self.simd, self.arena.vector_mut(vector));
+            }
+            self.model = model;
+        }
         self.training = training;
         self.batches = None;
         Ok(())

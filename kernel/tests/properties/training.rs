@@ -152,3 +152,67 @@ fn an_overflow_at_an_output_that_reads_only_padding_spoils_the_update() {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(cases(150))]
+
+    /// Only a level with vectors, and with scratch to spare, takes a small perceptron's step in one pass.
+    #[test]
+    fn a_small_perceptron_trains_as_on_the_plain_level(
+        hidden in prop::collection::vec((1..7_usize, any::<bool>()), 1..4),
+        (inputs, classes, batch) in (1..40_usize, 1..18_usize, 1..35_usize),
+        [last_bias, decay, corrected, scaled] in any::<[bool; 4]>(),
+    ) {
+        const ROWS: usize = 43;
+        let mut layers = vec![Layer::input(Shape::new([inputs]))];
+        for (eights, bias) in hidden {
+            layers.extend([Layer::linear(8 * eights).bias(bias), Layer::relu()]);
+        }
+        layers.push(Layer::linear(classes).bias(last_bias));
+        let description = Description::in_storage(&layers, vec![Node::EMPTY; layers.len()]).unwrap();
+        let model = description.as_model();
+        let model = if scaled { model.with_scaling(&[0.25], &[1.5]) } else { model };
+        let optimizer = Optimizer::sgd(0.05).weight_decay(if decay { 0.01 } else { 0.0 });
+        let training = Training::new(Loss::CrossEntropy, optimizer).batch(batch).corrected(corrected);
+        let features = noise(1, ROWS * inputs);
+        let labels = Vec::from_iter((0..ROWS).map(|row| (row * 7 % classes) as f32));
+        let mut weights = vec![0.0; model.trained_len()];
+        model.initialize(1, 0, &mut weights, &mut []).unwrap();
+
+        let train = |simd| {
+            let mut arena = vec![f32::NAN; training.arena_len(&model) + Model::FAST_SCRATCH];
+            let mut trainer = Trainer::new(model, training, simd, &mut arena).unwrap();
+            trainer.write(Vector::Weights, 0, &weights).unwrap();
+            if trainer.set_correction_scale(0.1).is_ok() {
+                trainer.write(Vector::Correction, 0, &weights).unwrap();
+            }
+            trainer.run(TURN, &mut Table::new(ROWS, &features, &labels).unwrap()).unwrap();
+            outcome(&trainer)
+        };
+        let plain = train(Simd::SCALAR);
+        for simd in Simd::available() {
+            prop_assert_eq!(&train(simd), &plain, "{}", simd);
+        }
+    }
+}
+
+#[test]
+fn clipping_that_is_turned_on_or_off_later_changes_no_vector_and_no_bit() {
+    const MODEL: Model =
+        model![Layer::input(Shape::new([7])), Layer::linear(24), Layer::relu(), Layer::linear(5)];
+    let with = |optimizer| Training::new(Loss::CrossEntropy, optimizer).corrected(true).buffered(true);
+    let plain = with(Optimizer::sgd(0.1));
+    let clipped = with(Optimizer::sgd(0.1).clip(0.1));
+    let (features, labels) = data(&MODEL, Loss::CrossEntropy);
+    let train = |first, then| {
+        let mut arena = vec![0.0; plain.arena_len(&MODEL)];
+        let mut trainer = Trainer::new(MODEL, first, Simd::best(), &mut arena).unwrap();
+        trainer.write(Vector::Weights, 0, &noise(1, MODEL.trained_len())).unwrap();
+        trainer.write(Vector::Correction, 0, &noise(2, MODEL.trained_len())).unwrap();
+        trainer.set_training(then).unwrap();
+        trainer.run(TURN, &mut Table::new(ROWS, &features, &labels).unwrap()).unwrap();
+        outcome(&trainer)
+    };
+    assert_eq!(train(plain, clipped), train(clipped, clipped));
+    assert_eq!(train(clipped, plain), train(plain, plain));
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fedkern::{Optimizer, TrimmedMean};
+use fedkern::{ClientRule, Optimizer, TrimmedMean};
 
 use crate::base::{Error, Result};
 use crate::data;
@@ -26,11 +26,18 @@ impl Experiment {
         })
     }
 
+    /// What its clients do, but for a quantiser. Gossip's nodes and central training follow no rule, and train plainly.
+    pub(crate) fn client_rule(&self) -> Result<ClientRule> {
+        // Only gossip needs to know its clients.
+        if self.algorithm.name == AlgorithmName::Gossip {
+            return Ok(ClientRule::FEDAVG);
+        }
+        Ok(self.algorithm(0, &[])?.client_rule().unwrap_or(ClientRule::FEDAVG))
+    }
+
     /// Whether its clients add a correction to their gradients.
     pub(crate) fn is_corrected(&self) -> Result<bool> {
-        // Only gossip needs to know its clients.
-        Ok(self.algorithm.name != AlgorithmName::Gossip
-            && self.algorithm(0, &[])?.correction_scale().is_some())
+        Ok(self.client_rule()?.correction_scale().is_some())
     }
 
     fn served<A: Algorithm>(&self, algorithm: A) -> Result<Server<A>> {

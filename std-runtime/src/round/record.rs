@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use fedkern::Model;
+use fedkern::{Model, Training};
 
 /// A client's record is its algorithm's state, and then any that its optimiser keeps.
 #[derive(Clone, Debug, Default)]
@@ -55,8 +55,9 @@ pub(crate) struct WorkingOrder {
 }
 
 impl WorkingOrder {
-    pub fn of(model: &Model) -> Self {
-        Self { parameters: model.trained_len(), transposed: model.transposed_tensors().collect() }
+    pub fn of(model: &Model, training: &Training) -> Self {
+        let transposed = model.transposed_tensors(&training.optimizer_in(1)).collect();
+        Self { parameters: model.trained_len(), transposed }
     }
 
     /// Rearranges vectors that follow one another, each as long as the model. A rest, such as Adam's count, stays.

@@ -75,10 +75,9 @@ impl Round<'_> {
     }
 
     /// The update of a simulated client that ended on those weights.
-    pub(super) fn update<'a>(&self, turn: Turn, weights: &'a [f32]) -> Result<Update<'a>> {
-        let rows = self.federation.clients.rows(turn.client as usize).len();
-        let steps = self.federation.learner.training().batches(turn, rows)?.remaining();
-        Ok(Update { client: turn.client, rows: rows as u32, steps, weights })
+    pub(super) fn update<'a>(&self, client: u32, weights: &'a [f32]) -> Update<'a> {
+        let rows = self.federation.clients.rows(client as usize).len() as u32;
+        Update { client, rows, steps: self.federation.learner.training().steps_over(rows), weights }
     }
 
     /// Adds an update to the round's `updates`, and makes the `next` state its client's record. It does both or
@@ -160,6 +159,6 @@ impl Client for AnyClient<'_> {
         if let Some(quantizer) = round.federation.quantizer {
             quantizer.round_trip(round.server.simd, turn, round.server.model, weights)?;
         }
-        round.follow(&round.update(turn, weights)?, kept_state, record, updates)
+        round.follow(&round.update(turn.client, weights), kept_state, record, updates)
     }
 }

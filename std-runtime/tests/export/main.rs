@@ -59,6 +59,7 @@ fn the_compiled_export_is_the_run() {
     assert_eq!(model::DIGEST, saved.network.digest().unwrap());
     assert_eq!([model::MODEL.fingerprint(model::LABELS), model::FINGERPRINT], [saved.fingerprint(); 2]);
     assert_eq!(model::TRAINING, setup.experiment().training().unwrap());
+    assert_eq!(Some(model::RULE), setup.algorithm().client_rule());
     assert_eq!((model::SEED, model::ALPHA), (5, 0.01));
     assert_eq!(model::LABELS, ["\"; */ #error \\", "??/\n// é1", "plain"]);
     assert_eq!(saved.columns, model::COLUMNS);
@@ -82,14 +83,19 @@ fn the_start_is_exported_only_while_the_data_is_the_same() {
 
 #[test]
 fn c_gets_no_settings_that_would_train_to_other_bits() {
-    let cases = [("algorithm.name=fedprox", "MU: f32 = 0.01;"), ("upload.levels=15", "LEVELS: u32 = 15;")];
-    for (setting, constant) in cases {
+    let cases = [
+        ("algorithm.name=fedprox", "MU: f32 = 0.01;", "::fedprox(MU);", ".algorithm = FEDKERN_FEDPROX,"),
+        ("upload.levels=15", "LEVELS: u32 = 15;", "(ALPHA).quantized(LEVELS, BUCKET);", ".levels = 15,"),
+    ];
+    for (setting, constant, rust_rule, c_rule) in cases {
         let setup = setup(&[setting]);
         let export = Export::new(untrained(&setup), setup.experiment().clone());
         let header = export.source(Language::C).unwrap();
         assert!(header.contains("model_spec = {") && !header.contains("model_training = {"));
         assert!(header.contains("model_client_training = {\n    .algorithm = FEDKERN_FEDDYN,"));
-        assert!(export.source(Language::Rust).unwrap().contains(constant));
+        assert!(header.contains(c_rule));
+        let module = export.source(Language::Rust).unwrap();
+        assert!(module.contains(constant) && module.contains(rust_rule));
     }
 }
 

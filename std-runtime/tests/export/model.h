@@ -16,6 +16,13 @@
 #define MODEL_FINGERPRINT  UINT64_C(0x6ea7a63d991adc53) // Of model_spec.
 #define MODEL_DIGEST       UINT64_C(0xbb300a92f33f07bf) // Of model_weights and the frozen ones.
 
+static const FedkernRule model_rule = {
+    .algorithm = FEDKERN_FEDDYN,
+    .strength = 0x1.47ae14p-7f, // 0.01
+    .levels = 0,
+    .bucket = 0,
+};
+
 static const FedkernTraining model_training = {
     .algorithm = FEDKERN_FEDDYN,
     .alpha = 0x1.47ae14p-7f, // 0.01

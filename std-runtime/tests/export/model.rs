@@ -1,6 +1,6 @@
 // Written by `fedkern export`. Use it as `#[allow(dead_code)] #[rustfmt::skip] mod model;`.
 
-use fedkern::{Layer, Loss, Model, Optimizer, Shape, Training, model};
+use fedkern::{ClientRule, Layer, Loss, Model, Optimizer, Shape, Training, model};
 
 /// The layers, the frozen weights and the scaling.
 pub const MODEL: Model<'static> = model![
@@ -43,6 +43,8 @@ pub const TRAINING: Training =
         .keep_state(true)
         .corrected(true);
 
+/// What a client does in a round.
+pub const RULE: ClientRule = ClientRule::feddyn(ALPHA);
 /// The strength of FedDyn's penalty.
 pub const ALPHA: f32 = 0.01;
 /// The experiment's seed.

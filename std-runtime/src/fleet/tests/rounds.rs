@@ -1,10 +1,12 @@
 //! Algorithms, deadlines and bad updates.
 
+use fedkern::ClientRule;
 use fedkern::link::wire::{Body, Field, Fields, Frame, Head, Message, Outgoing};
 use fedkern::link::{Action, Status};
 
 use super::*;
 use crate::round::Verdict;
+use crate::round::algorithm::{Algorithm, Broadcast, Update, Updates};
 
 #[test]
 fn every_served_algorithm_ends_on_the_simulators_weights() {
@@ -201,4 +203,76 @@ fn a_coordinator_needs_no_training_rows() {
     }
     let error = Setup::for_coordinator(experiment(&[keys[0], keys[3], nowhere])).unwrap_err();
     assert!(error.to_string().starts_with("`data.mean`: is needed, as there is no "), "{error}");
+}
+
+/// An algorithm of a user's own, in which every client counts the same.
+struct Own(Option<ClientRule>);
+
+impl Algorithm for Own {
+    fn name(&self) -> &str {
+        "own"
+    }
+
+    fn client_rule(&self) -> Option<ClientRule> {
+        self.0
+    }
+
+    fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
+        Ok(updates.sum(0)?.add_update(server.model, update.weights, 1)?)
+    }
+}
+
+/// One with a correction and a state that no rule of the kernel has.
+struct OwnCorrection(f32);
+
+impl Algorithm for OwnCorrection {
+    fn name(&self) -> &str {
+        "own"
+    }
+
+    fn client_state_len(&self, _parameters: usize) -> usize {
+        1
+    }
+
+    fn correction_scale(&self) -> Option<f32> {
+        Some(self.0)
+    }
+
+    fn correction(&self, _: &Broadcast, turns: &[f32], offset: &mut [f32]) -> Result<()> {
+        offset.fill(0.01 * turns[0]);
+        Ok(())
+    }
+
+    fn next_state(&self, _: &Broadcast, _: &Update, turns: &mut [f32]) -> Result<()> {
+        turns[0] += 1.0;
+        Ok(())
+    }
+
+    fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
+        Own(None).accept(server, update, updates)
+    }
+}
+
+#[test]
+fn an_algorithm_of_the_users_own_is_served_if_devices_can_follow_it() {
+    fn serve<A: Algorithm + 'static>(algorithm: impl Fn() -> A) -> Result<()> {
+        let setup = setup(&[]);
+        let parts = || setup.simulation().unwrap().algorithm(algorithm());
+        let fleet = Fleet::new(setup);
+        let air = Box::new(Air(fleet.world.clone()));
+        let serve =
+            Serve::new_with(setup, parts(), fleet.rules.clone(), air, Arc::new(|_| {}), Some(&fleet.path()))?;
+        let summary = serve.finish(|_, _| {})?;
+
+        let mut simulation = parts().build()?;
+        (0..setup.experiment().rounds).try_for_each(|_| simulation.step().map(drop))?;
+        let digest = format!("{:016x}", setup.network().model().digest(simulation.weights())?);
+        fleet.assert_ends_on(&summary, &digest);
+        assert_ne!(digest, simulated(setup));
+        Ok(())
+    }
+    serve(|| Own(None)).unwrap();
+    serve(|| Own(Some(ClientRule::feddyn(0.2).quantized(7, 16)))).unwrap();
+    serve(|| OwnCorrection(0.0)).unwrap();
+    assert!(serve(|| OwnCorrection(0.5)).unwrap_err().to_string().contains("devices cannot follow own"));
 }

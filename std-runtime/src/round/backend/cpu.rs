@@ -229,7 +229,7 @@ fn has_work_for(others: usize, job: usize, jobs: usize, size: impl Fn(usize) -> 
 impl Backend for Cpu {
     fn record_layout(&self, federation: &Federation) -> RecordLayout {
         let order = kernel_parts(federation, &*federation.learner)
-            .map(|(network, _)| WorkingOrder::of(&network.model()));
+            .map(|(network, _)| WorkingOrder::of(&network.model(), federation.learner.training()));
         RecordLayout { order: order.unwrap_or_default(), ..federation.record_layout() }
     }
 

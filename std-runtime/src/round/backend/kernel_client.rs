@@ -1,6 +1,6 @@
 //! Takes turns as a device does, with the kernel's trainer and rule, and all in the trainer's working order.
 
-use fedkern::{ClientRule, LossSum, RoundStart, Samples, StartVector, Trainer, Turn, Vector};
+use fedkern::{ClientRule, LossSum, Samples, StartSlices, Trainer, Turn, Vector};
 
 use crate::base::Result;
 use crate::round::Round;
@@ -17,20 +17,6 @@ pub(super) struct KernelClient<'a> {
     pub canonical: Broadcast<'a>,
     /// Room for the weights in that order.
     pub weights: &'a mut Vec<f32>,
-}
-
-/// The model, the server's control and the client's state.
-struct WorkingStart<'a>([&'a [f32]; 3]);
-
-impl RoundStart for WorkingStart<'_> {
-    /// The rule only makes sure that they are there.
-    fn read(&mut self, _: StartVector, _: usize, _: &mut [f32]) -> fedkern::Result<()> {
-        Ok(())
-    }
-
-    fn in_working_order(&self) -> Option<[&[f32]; 3]> {
-        Some(self.0)
-    }
 }
 
 impl Client for KernelClient<'_> {
@@ -50,7 +36,7 @@ impl Client for KernelClient<'_> {
         for (vector, values) in start {
             self.trainer.working_mut(vector)[..values.len()].copy_from_slice(values);
         }
-        let start = &mut WorkingStart([model, control, state.algorithm]);
+        let start = &mut StartSlices::working([model, control, state.algorithm]);
         self.rule.begin(&mut self.trainer, turn, samples.len(), start)?;
         while self.trainer.step(samples)? {}
         Ok(self.trainer.losses())
@@ -58,14 +44,17 @@ impl Client for KernelClient<'_> {
 
     fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
         let layout = round.store.layout();
-        let start =
-            &mut WorkingStart([round.server.model, round.server.state, layout.split(record).algorithm]);
+        let start = &mut StartSlices::working([
+            round.server.model,
+            round.server.state,
+            layout.split(record).algorithm,
+        ]);
         // A fault in the optimiser's state is named before one in the weights, as on a device.
         let quantized = self.quantize(round, turn);
         self.rule.finish(&mut self.trainer, start)?;
         quantized?;
 
-        let update = round.update(turn, self.trainer.working(Vector::Weights))?;
+        let update = round.update(turn.client, self.trainer.working(Vector::Weights));
         let next = ClientState {
             algorithm: &self.trainer.working(Vector::Correction)[..layout.algorithm_len],
             optimizer: &self.trainer.working(Vector::State)[..layout.optimizer_len],
@@ -73,7 +62,7 @@ impl Client for KernelClient<'_> {
         round.admit(&update, next, record, updates).or_else(|refusal| {
             // The same refusal again, but with the place that the user knows the bad element by.
             self.read_weights()?;
-            let update = round.update(turn, self.weights)?;
+            let update = round.update(turn.client, self.weights);
             round.federation.algorithm.accept(&self.canonical, &update, &mut updates.for_thread())?;
             Err(refusal)
         })

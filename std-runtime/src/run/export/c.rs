@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use fedkern::backend::RuleKind;
+
 use super::literal::{c_float, c_string};
 use super::{Facts, write_items};
 use crate::base::{Error, Result};
@@ -42,18 +44,31 @@ impl<'a> Header<'a> {
     }
 
     fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { alpha, corrected, quantizer, .. } = &self.0;
-        if quantizer.is_none() && alpha.is_some() == *corrected {
-            write_struct(f, "FedkernTraining model_training", &self.settings(*alpha))?;
+        let Facts { rule, quantizer, .. } = self.0;
+        let (algorithm, strength) = match rule {
+            RuleKind::FedDyn(alpha) => ("FEDDYN", alpha),
+            RuleKind::FedProx(mu) => ("FEDPROX", mu),
+            RuleKind::Scaffold => ("SCAFFOLD", 0.0),
+            RuleKind::Plain | RuleKind::Sent(_) => ("FEDAVG", 0.0),
+        };
+        let fields = [
+            format!("algorithm = FEDKERN_{algorithm},"),
+            float_field("strength", strength),
+            format!("levels = {},", quantizer.map_or(0, |quantizer| quantizer.levels())),
+            format!("bucket = {},", quantizer.map_or(0, |quantizer| quantizer.bucket())),
+        ];
+        write_struct(f, "FedkernRule model_rule", &fields)?;
+
+        let alpha = matches!(rule, RuleKind::FedDyn(_)).then_some(strength);
+        let corrected = rule != RuleKind::Plain;
+        if quantizer.is_none() && alpha.is_some() == corrected {
+            write_struct(f, "FedkernTraining model_training", &self.settings(alpha))?;
             return writeln!(f, "\n// For a fleet's client.\n#define model_client_training model_training");
         }
         // Firmware whose own rounds would train to other bits than the run's does not compile.
         let lacks = if quantizer.is_some() { "quantiser" } else { "correction but FedDyn's" };
         writeln!(f, "\n// There is no model_training, because fedkern_round_begin has no {lacks}.")?;
-        write!(
-            f,
-            "// These settings only lay out the arena of a fleet's client, which is sent each round's own."
-        )?;
+        write!(f, "// These settings are for fedkern_turn_begin with model_rule, and for a fleet's client.")?;
         let room_for_a_correction = corrected.then_some(alpha.unwrap_or(1.0));
         write_struct(f, "FedkernTraining model_client_training", &self.settings(room_for_a_correction))
     }
@@ -72,17 +87,16 @@ impl<'a> Header<'a> {
             OptimizerName::Adam => ("ADAM", 0.0),
             OptimizerName::AdamW => ("ADAMW", 0.0),
         };
-        let float = |name: &str, value: f32| format!("{name} = {}, // {value:?}", c_float(value));
         vec![
             format!("algorithm = FEDKERN_{},", if alpha.is_some() { "FEDDYN" } else { "FEDAVG" }),
-            float("alpha", alpha.unwrap_or(0.0)),
+            float_field("alpha", alpha.unwrap_or(0.0)),
             format!("loss = FEDKERN_{loss},"),
             format!("optimizer = FEDKERN_{optimizer},"),
-            float("lr", local.lr),
-            float("lr_decay", local.lr_decay),
-            float("momentum", momentum),
-            float("weight_decay", local.weight_decay),
-            float("clip", local.clip.unwrap_or(0.0)),
+            float_field("lr", local.lr),
+            float_field("lr_decay", local.lr_decay),
+            float_field("momentum", momentum),
+            float_field("weight_decay", local.weight_decay),
+            float_field("clip", local.clip.unwrap_or(0.0)),
             format!("epochs = {},", local.passes().unwrap_or(0)),
             format!("steps = {},", local.steps.unwrap_or(0)),
             format!("batch = {},", local.batch),
@@ -169,6 +183,10 @@ fn write_array(
     write!(f, "\n// {about}\nstatic const {declaration}[{}] = {{", items.len())?;
     write_items(f, items)?;
     writeln!(f, "}};")
+}
+
+fn float_field(name: &str, value: f32) -> String {
+    format!("{name} = {}, // {value:?}", c_float(value))
 }
 
 fn write_struct(f: &mut Formatter<'_>, declaration: &str, fields: &[String]) -> fmt::Result {

@@ -11,11 +11,12 @@ use std::fs;
 use std::path::Path;
 use std::str::FromStr;
 
+use fedkern::backend::RuleKind;
 use fedkern::link::{Client, Geometry};
 use fedkern::{Model, Quantizer, Training};
 
 use crate::base::{Error, Result};
-use crate::experiment::{AlgorithmName, Experiment, Setup};
+use crate::experiment::{Experiment, Setup};
 use crate::folder::{EXPERIMENT_FILE, overrides};
 use crate::model::SavedModel;
 use crate::run::plan::stored_parts;
@@ -118,9 +119,7 @@ struct Facts<'a> {
     digest: u64,
     /// The bytes of a store's slot, for a saved trainer or a fleet's client, in flash of any word size.
     slot_len: u64,
-    corrected: bool,
-    /// FedDyn's, if that is the algorithm.
-    alpha: Option<f32>,
+    rule: RuleKind,
     quantizer: Option<Quantizer>,
 }
 
@@ -146,15 +145,13 @@ impl<'a> Facts<'a> {
                 format!("a batch of {batch}, in an arena of {arena} floats, is past a 32-bit device's reach");
             return Err(Error::setting("local.batch", reason));
         }
-        let alpha =
-            (experiment.algorithm.name == AlgorithmName::FedDyn).then_some(experiment.algorithm.alpha);
-        let corrected = experiment.is_corrected()?;
+        let rule = experiment.client_rule()?.kind();
         let coarsest = Geometry::new(Geometry::MAX_WORD, Geometry::MAX_WORD);
         let digest = network.digest()?;
         let quantizer = experiment.quantizer()?;
         let in_a_fleet = coarsest.written_len(&Client::stored_parts(&model, &training, quantizer.is_some()));
         let slot_len = coarsest.written_len(&stored_parts(&model, experiment)?).max(in_a_fleet);
-        Ok(Self { saved, experiment, model, training, digest, slot_len, corrected, alpha, quantizer })
+        Ok(Self { saved, experiment, model, training, digest, slot_len, rule, quantizer })
     }
 
     /// The rows in the arena at once, if they are fewer than a batch.

@@ -2,31 +2,44 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use fedkern::backend::RuleKind;
+
 use super::literal::{rust_float, rust_string};
 use super::{Facts, write_items};
-use crate::experiment::{AlgorithmName, OptimizerName};
+use crate::experiment::OptimizerName;
 
 pub(super) struct Module<'a>(pub Facts<'a>);
 
 impl Display for Module<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { saved, experiment, model, training, digest, alpha, .. } = &self.0;
+        let Facts { saved, experiment, model, training, digest, .. } = &self.0;
         writeln!(
             f,
             "// Written by `fedkern export`. Use it as `#[allow(dead_code)] #[rustfmt::skip] mod model;`.\n"
         )?;
-        writeln!(f, "use fedkern::{{Layer, Loss, Model, Optimizer, Shape, Training, model}};\n")?;
+        writeln!(f, "use fedkern::{{ClientRule, Layer, Loss, Model, Optimizer, Shape, Training, model}};\n")?;
         self.model(f)?;
         self.training(f)?;
 
         let mut constant = |about: &str, item: &str, value: &dyn Display| {
             writeln!(f, "/// {about}\npub const {item} = {value};")
         };
-        if let Some(alpha) = alpha {
-            constant("The strength of FedDyn's penalty.", "ALPHA: f32", &rust_float(*alpha))?;
+        let mut rule = match self.0.rule {
+            RuleKind::FedDyn(_) => "ClientRule::feddyn(ALPHA)",
+            RuleKind::FedProx(_) => "ClientRule::fedprox(MU)",
+            RuleKind::Scaffold => "ClientRule::SCAFFOLD",
+            RuleKind::Plain | RuleKind::Sent(_) => "ClientRule::FEDAVG",
         }
-        if experiment.algorithm.name == AlgorithmName::FedProx {
-            constant("The strength of FedProx's penalty.", "MU: f32", &rust_float(experiment.algorithm.mu))?;
+        .to_owned();
+        if self.0.quantizer.is_some() {
+            rule += ".quantized(LEVELS, BUCKET)";
+        }
+        constant("What a client does in a round.", "RULE: ClientRule", &rule)?;
+        if let RuleKind::FedDyn(alpha) = self.0.rule {
+            constant("The strength of FedDyn's penalty.", "ALPHA: f32", &rust_float(alpha))?;
+        }
+        if let RuleKind::FedProx(mu) = self.0.rule {
+            constant("The strength of FedProx's penalty.", "MU: f32", &rust_float(mu))?;
         }
         if let Some(quantizer) = self.0.quantizer {
             constant("The levels that an upload is quantised to.", "LEVELS: u32", &quantizer.levels())?;
@@ -82,7 +95,8 @@ impl Module<'_> {
     }
 
     fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { experiment, training, corrected, .. } = &self.0;
+        let Facts { experiment, training, rule, .. } = &self.0;
+        let corrected = *rule != RuleKind::Plain;
         let local = &experiment.local;
         let (lr, decay) = (rust_float(local.lr), rust_float(local.weight_decay));
         let optimizer = match local.optimizer {

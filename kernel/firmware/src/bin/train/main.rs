@@ -12,9 +12,9 @@
 mod model;
 mod server;
 
-use fedkern::{FedDyn, Result, Samples, Simd, Table, Trainer, Turn, Vector};
+use fedkern::{Result, Samples, Simd, Table, Trainer, Turn, Vector};
 use fedkern_firmware::board::println;
-use model::{ALPHA, ARENA_LEN, MODEL, SEED, TRAINING, WEIGHTS};
+use model::{ARENA_LEN, MODEL, RULE, SEED, TRAINING, WEIGHTS};
 use server::Server;
 
 const ROUNDS: u32 = 8;
@@ -32,15 +32,13 @@ fn local_update(
     model: &[f32],
     state: &mut [f32],
 ) -> Result<()> {
-    let feddyn = FedDyn::new(ALPHA)?;
     trainer.write(Vector::Weights, 0, model)?;
     trainer.write(Vector::Correction, 0, state)?;
-    feddyn.before_training(trainer)?;
-    trainer.begin(turn, samples.len())?;
+    RULE.begin(trainer, turn, samples.len(), &mut ())?;
     while trainer.step(samples)? {
         // One batch is done: feed the watchdog, or yield to another task.
     }
-    feddyn.after_training(trainer)?;
+    RULE.finish(trainer, &mut ())?;
     // A real device keeps this only once the server has accepted its upload.
     trainer.read(Vector::Correction, 0, state)
 }
@@ -58,8 +56,8 @@ fn run() -> Result<()> {
     server.model.copy_from_slice(&WEIGHTS);
     for round in 1..=ROUNDS {
         server.round(|client, model, upload| {
-            let ((pixels, labels), turn) =
-                (SAMPLES[client], Turn { seed: SEED, round, client: client as u32 });
+            let (pixels, labels) = SAMPLES[client];
+            let turn = Turn { seed: SEED, round, client: client as u32 };
             let mut samples = Table::new(labels.len(), pixels, labels)?;
             local_update(&mut trainer, turn, &mut samples, model, &mut states[client])?;
             trainer.read(Vector::Weights, 0, upload)
