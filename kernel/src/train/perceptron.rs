@@ -149,13 +149,12 @@ impl Step<'_> {
     #[inline(always)]
     fn descend(&mut self, parameters: Range<usize>, a: Matrix, b: &[f32], cols: usize) {
         let correction = self.correction.map(|correction| &correction[parameters.clone()]);
-        small::product(
-            self.simd,
-            &mut self.weights[parameters],
-            a,
-            b,
-            cols,
-            Ends::Step(self.descent, correction),
-        );
+        let ends = match correction {
+            Some(correction) if self.descent.weight_decay == 0.0 => {
+                Ends::UndecayedStep(self.descent, correction)
+            }
+            _ => Ends::Step(self.descent, correction),
+        };
+        small::product(self.simd, &mut self.weights[parameters], a, b, cols, ends);
     }
 }

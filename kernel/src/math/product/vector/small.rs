@@ -22,6 +22,8 @@ pub(crate) enum Ends<'a> {
     ReluGradient(&'a [f32]),
     /// They are the gradient of the weights in `out`, which step along it under this correction.
     Step(Descent, Option<&'a [f32]>),
+    /// The same with no weight decay. It is apart, as it then has no branch.
+    UndecayedStep(Descent, &'a [f32]),
 }
 
 /// `out[rows, cols] = a[rows, depth] · b[depth, cols]`, between those `ends`. `out` and `b` have no gaps, and the
@@ -34,6 +36,7 @@ pub(crate) fn product(simd: Simd, out: &mut [f32], a: Matrix, b: &[f32], cols: u
         Ends::RowBias(bias) => bias.is_none_or(|bias| bias.len() == a.rows()),
         Ends::ReluGradient(outputs) => outputs.len() == out.len(),
         Ends::Step(_, correction) => correction.is_none_or(|correction| correction.len() == out.len()),
+        Ends::UndecayedStep(_, correction) => correction.len() == out.len(),
     });
     let operands = Operands { out: out.as_mut_ptr(), a, b: b.as_ptr(), cols };
     let simd = if cols.is_multiple_of(2 * COLUMNS) { simd } else { simd.for_width(COLUMNS) };
@@ -51,11 +54,36 @@ pub(crate) fn product(simd: Simd, out: &mut [f32], a: Matrix, b: &[f32], cols: u
         Ends::Relu(bias) => run!(Ends::Relu(bias)),
         Ends::RowBias(bias) => run!(Ends::RowBias(bias)),
         Ends::ReluGradient(outputs) => run!(Ends::ReluGradient(outputs)),
-        Ends::Step(descent, Some(correction)) if descent.weight_decay == 0.0 => {
-            run!(Ends::Step(Descent { weight_decay: 0.0, ..descent }, Some(correction)))
-        }
+        Ends::UndecayedStep(descent, correction) => run!(Ends::UndecayedStep(descent, correction)),
         Ends::Step(descent, correction) => run!(Ends::Step(descent, correction)),
     };
+}
+
+impl Ends<'_> {
+    /// What to store at `out`, which is element `at` of the product, for a vector of sums. That vector must lie inside.
+    #[inline(always)]
+    unsafe fn finish<L: Lanes>(self, lanes: L, sum: L::Value, out: *const f32, at: usize) -> L::Value {
+        // SAFETY: each slice here is as long as the product.
+        unsafe {
+            match self {
+                Self::Relu(_) => lanes.relu(sum),
+                Self::RowBias(_) => sum,
+                Self::ReluGradient(outputs) => {
+                    lanes.relu_gradient(lanes.load(outputs.as_ptr().add(at), None), sum)
+                }
+                Self::Step(descent, None) => descent.stepped(lanes, lanes.load(out, None), sum, None),
+                Self::Step(descent, Some(correction)) => {
+                    let correction = lanes.load(correction.as_ptr().add(at), None);
+                    descent.stepped(lanes, lanes.load(out, None), sum, Some(correction))
+                }
+                Self::UndecayedStep(descent, correction) => {
+                    let weight = lanes.load(out, None);
+                    let correction = lanes.load(correction.as_ptr().add(at), None);
+                    descent.moved(lanes, weight, descent.corrected(lanes, weight, sum, Some(correction)))
+                }
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -119,28 +147,11 @@ impl Operands<'_> {
                     a = a.wrapping_add(term_stride);
                     b = b.wrapping_add(self.cols);
                 }
+                let corner = row * self.cols + col;
                 unrolled!(|r, v| {
-                    let at = (row + r) * self.cols + col + v * L::WIDTH;
-                    let value = match ends {
-                        Ends::Relu(_) => lanes.relu(sums[r][v]),
-                        Ends::RowBias(_) => sums[r][v],
-                        Ends::ReluGradient(outputs) => {
-                            lanes.relu_gradient(lanes.load(outputs.as_ptr().add(at), None), sums[r][v])
-                        }
-                        Ends::Step(descent, None) => {
-                            descent.stepped(lanes, lanes.load(self.out.add(at), None), sums[r][v], None)
-                        }
-                        Ends::Step(descent, Some(correction)) => {
-                            let weight = lanes.load(self.out.add(at), None);
-                            descent.stepped(
-                                lanes,
-                                weight,
-                                sums[r][v],
-                                Some(lanes.load(correction.as_ptr().add(at), None)),
-                            )
-                        }
-                    };
-                    lanes.store(self.out.add(at), None, value);
+                    let at = corner + r * self.cols + v * L::WIDTH;
+                    let out = self.out.add(at);
+                    lanes.store(out, None, ends.finish(lanes, sums[r][v], out, at));
                 });
             }
             row += ROWS;
