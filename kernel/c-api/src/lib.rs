@@ -1,9 +1,11 @@
 //! The kernel for C. `include/fedkern.h` is made from these files, and opens with the contract that every function
 //! relies on. Each `SAFETY` comment that says "the contract" means that one.
+//!
+//! A C function only hands its caller's pointers on to `pointer.rs`, so the contract is the reason for all of its body.
 
 #![cfg_attr(target_os = "none", no_std)]
 #![allow(unsafe_code, reason = "this is the C boundary")]
-#![allow(clippy::missing_safety_doc, reason = "the header states the one contract")]
+#![allow(clippy::missing_safety_doc, unsafe_op_in_unsafe_fn, reason = "the header states the one contract")]
 
 pub mod link;
 pub mod model;

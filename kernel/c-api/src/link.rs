@@ -144,23 +144,14 @@ impl From<Action> for FedkernAction {
     }
 }
 
-/// Lends a client and a trainer that has its model, and no round of its own.
-unsafe fn with_trainer(
-    client: *mut FedkernClient,
-    trainer: *mut FedkernTrainer,
-    call: impl FnOnce(&mut Client, &mut trainer::Client) -> Result<()>,
-) -> Result<()> {
-    // SAFETY: the contract.
-    unsafe {
-        FedkernClient::change(client, |linked| {
-            FedkernTrainer::change(trainer, |trainer| {
-                trainer.check_between_rounds()?;
-                if linked.fingerprint != trainer.fingerprint {
-                    return Err(Fault::order("the client must be set up with the trainer's model"));
-                }
-                call(&mut linked.client, trainer)
-            })
-        })
+impl Linked {
+    /// Refuses a trainer that has another model, or a round of its own.
+    fn check_trainer(&self, trainer: &trainer::Client) -> Result<()> {
+        trainer.check_between_rounds()?;
+        if self.fingerprint != trainer.fingerprint {
+            return Err(Fault::order("the client must be set up with the trainer's model"));
+        }
+        Ok(())
     }
 }
 
@@ -175,21 +166,17 @@ pub unsafe extern "C" fn fedkern_client_init(
     fn unless_zero<T: Default + PartialEq>(device: Device, value: T, set: fn(Device, T) -> Device) -> Device {
         if value == T::default() { device } else { set(device, value) }
     }
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernClient::init(client, || {
-                let (given, fingerprint) = (get("device", device)?, FedkernModel::shared(model)?.fingerprint);
-                let mut device = Device::new(given.id, fingerprint);
-                device = if given.has_client { device.client(given.client) } else { device };
-                device = unless_zero(device, given.frame_len, Device::frame_len);
-                device = unless_zero(device, given.window, Device::window);
-                device = unless_zero(device, given.timeout_ms, Device::timeout);
-                device = unless_zero(device, given.longest_sleep_ms, Device::longest_sleep);
-                Ok(Linked { client: Client::new(device)?, fingerprint })
-            })
-        })
-    }
+    FedkernClient::call_init(client, error, || {
+        let given = get("device", device)?;
+        let fingerprint = FedkernModel::shared(model)?.fingerprint;
+        let mut device = Device::new(given.id, fingerprint);
+        device = if given.has_client { device.client(given.client) } else { device };
+        device = unless_zero(device, given.frame_len, Device::frame_len);
+        device = unless_zero(device, given.window, Device::window);
+        device = unless_zero(device, given.timeout_ms, Device::timeout);
+        device = unless_zero(device, given.longest_sleep_ms, Device::longest_sleep);
+        Ok(Linked { client: Client::new(device)?, fingerprint })
+    })
 }
 
 /// Does the next bounded piece of work, and says what to do next. `now` is in milliseconds, on any clock that does
@@ -210,39 +197,35 @@ pub unsafe extern "C" fn fedkern_client_poll(
     error: *mut FedkernError,
 ) -> FedkernStatus {
     let objects = [&span(client, 1), &span(trainer, 1), &span(store, 1), &span(action, 1)];
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            with_trainer(client, trainer, |client, trainer| {
-                let (tell, mut samples) =
-                    (output("action", action)?, FedkernSamples { ..*get("samples", samples)? });
-                if samples.rows > 0 && samples.read.is_none() {
-                    return Err(Fault::Null("samples.read"));
-                }
-                check_apart("frame", &span(frame, frame_len), &objects)?;
-                trainer.check_outside_arena("frame", &span(frame, frame_len))?;
-                let (frame, fingerprint) = (slice_mut("frame", frame, frame_len)?, trainer.fingerprint);
-                let mut poll = |cache: &mut dyn Cache| {
-                    Ok(client.poll(now, &mut trainer.trainer, &mut samples, cache, frame)?)
-                };
-                let action = if store.is_null() {
-                    poll(&mut ())
-                } else {
-                    FedkernStore::change(store, |opened| {
-                        opened.check_fingerprint(fingerprint)?;
-                        poll(&mut opened.store)
-                    })
-                }?;
-                match action {
-                    Action::Offered { .. } | Action::Trained => trainer.set_stale(true),
-                    Action::Model { .. } | Action::Finished { .. } => trainer.set_only_weights_fresh(),
-                    _ => {}
-                }
-                tell(action.into());
-                Ok(())
-            })
+    FedkernClient::call(client, error, |linked| {
+        FedkernTrainer::change(trainer, |trainer| {
+            linked.check_trainer(trainer)?;
+            let tell = output("action", action)?;
+            let mut samples = FedkernSamples::copy_of(samples)?;
+            check_apart("frame", &span(frame, frame_len), &objects)?;
+            trainer.check_outside_arena("frame", &span(frame, frame_len))?;
+            let frame = slice_mut("frame", frame, frame_len)?;
+            let fingerprint = trainer.fingerprint;
+            let mut poll = |cache: &mut dyn Cache| {
+                Ok(linked.client.poll(now, &mut trainer.trainer, &mut samples, cache, frame)?)
+            };
+            let action = if store.is_null() {
+                poll(&mut ())
+            } else {
+                FedkernStore::change(store, |opened| {
+                    opened.check_fingerprint(fingerprint)?;
+                    poll(&mut opened.store)
+                })
+            }?;
+            match action {
+                Action::Offered { .. } | Action::Trained => trainer.set_stale(true),
+                Action::Model { .. } | Action::Finished { .. } => trainer.set_only_weights_fresh(),
+                _ => {}
+            }
+            tell(action.into());
+            Ok(())
         })
-    }
+    })
 }
 
 /// Takes a frame. One that is damaged, stale or another device's is ignored. Poll after each.
@@ -256,29 +239,22 @@ pub unsafe extern "C" fn fedkern_client_receive(
     error: *mut FedkernError,
 ) -> FedkernStatus {
     let objects = [&span(client, 1), &span(trainer, 1)];
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            with_trainer(client, trainer, |client, trainer| {
-                check_apart("frame", &span(frame, frame_len), &objects)?;
-                trainer.check_outside_arena("frame", &span(frame, frame_len))?;
-                client.receive(now, slice("frame", frame, frame_len)?, &mut trainer.trainer);
-                Ok(())
-            })
+    FedkernClient::call(client, error, |linked| {
+        FedkernTrainer::change(trainer, |trainer| {
+            linked.check_trainer(trainer)?;
+            check_apart("frame", &span(frame, frame_len), &objects)?;
+            trainer.check_outside_arena("frame", &span(frame, frame_len))?;
+            linked.client.receive(now, slice("frame", frame, frame_len)?, &mut trainer.trainer);
+            Ok(())
         })
-    }
+    })
 }
 
 unsafe fn tell(client: *mut FedkernClient, error: *mut FedkernError, call: fn(&mut Client)) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernClient::change(client, |linked| {
-                call(&mut linked.client);
-                Ok(())
-            })
-        })
-    }
+    FedkernClient::call(client, error, |linked| {
+        call(&mut linked.client);
+        Ok(())
+    })
 }
 
 /// Gives up the round that was offered, at any time before its upload. The coordinator then does not wait.
@@ -287,8 +263,7 @@ pub unsafe extern "C" fn fedkern_client_decline(
     client: *mut FedkernClient,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe { tell(client, error, Client::decline) }
+    tell(client, error, Client::decline)
 }
 
 /// Leaves the run for good. It is done at `FEDKERN_REFUSED` with `FEDKERN_REFUSAL_RETIRED`.
@@ -297,8 +272,7 @@ pub unsafe extern "C" fn fedkern_client_retire(
     client: *mut FedkernClient,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe { tell(client, error, Client::retire) }
+    tell(client, error, Client::retire)
 }
 
 /// Ends a sleep early, as when a gateway comes within reach.
@@ -307,8 +281,7 @@ pub unsafe extern "C" fn fedkern_client_wake(
     client: *mut FedkernClient,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe { tell(client, error, Client::wake) }
+    tell(client, error, Client::wake)
 }
 
 /// Writes a frame as it goes on a serial line, and gives that length. `line` holds `FEDKERN_LINE_LEN(frame_len)`
@@ -322,15 +295,12 @@ pub unsafe extern "C" fn fedkern_serial_encode(
     written: *mut usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            check_apart("line", &span(line, line_len), &[&span(frame, frame_len)])?;
-            let tell = output("written", written)?;
-            tell(encode(slice("frame", frame, frame_len)?, slice_mut("line", line, line_len)?)?);
-            Ok(())
-        })
-    }
+    report(error, || {
+        check_apart("line", &span(line, line_len), &[&span(frame, frame_len)])?;
+        let tell = output("written", written)?;
+        tell(encode(slice("frame", frame, frame_len)?, slice_mut("line", line, line_len)?)?);
+        Ok(())
+    })
 }
 
 /// Sets up a decoder, which goes on using a `buffer` of `FEDKERN_LINE_LEN` of the longest frame.
@@ -341,15 +311,10 @@ pub unsafe extern "C" fn fedkern_decoder_init(
     buffer_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernDecoder::init(decoder, || {
-                check_apart("buffer", &span(buffer, buffer_len), &[&span(decoder, 1)])?;
-                Ok(Decoder::new(slice_mut("buffer", buffer, buffer_len)?))
-            })
-        })
-    }
+    FedkernDecoder::call_init(decoder, error, || {
+        check_apart("buffer", &span(buffer, buffer_len), &[&span(decoder, 1)])?;
+        Ok(Decoder::new(slice_mut("buffer", buffer, buffer_len)?))
+    })
 }
 
 /// Takes the next byte of the line. If that ends a frame, `frame_len` is not 0, and `frame` is good until the next
@@ -362,16 +327,12 @@ pub unsafe extern "C" fn fedkern_decoder_push(
     frame_len: *mut usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernDecoder::change(decoder, |decoder| {
-                let (tell_start, tell_len) = (output("frame", frame)?, output("frame_len", frame_len)?);
-                let found = decoder.push(byte).unwrap_or_default();
-                tell_start(found.as_ptr());
-                tell_len(found.len());
-                Ok(())
-            })
-        })
-    }
+    FedkernDecoder::call(decoder, error, |decoder| {
+        let tell_start = output("frame", frame)?;
+        let tell_len = output("frame_len", frame_len)?;
+        let found = decoder.push(byte).unwrap_or_default();
+        tell_start(found.as_ptr());
+        tell_len(found.len());
+        Ok(())
+    })
 }

@@ -97,32 +97,28 @@ pub unsafe extern "C" fn fedkern_model_init(
     nodes_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract. A `FedkernNode` has room for a `Node`, and each is written before it is seen as one.
-    unsafe {
-        report(error, || {
-            FedkernModel::init(model, || {
-                let spec = get("spec", spec)?;
-                let bytes = slice("spec.description", spec.description, spec.description_len)?;
-                let labels = slice("spec.labels", spec.labels, spec.labels_len)?;
-                labels.iter().try_for_each(|&label| get("a label", label).map(drop))?;
-                check_apart("nodes", &span(nodes, nodes_len), &[&span(model, 1)])?;
-                let first = slice_mut("nodes", nodes, nodes_len)?.as_mut_ptr().cast::<Node>();
-                (0..nodes_len).for_each(|index| first.add(index).write(Node::EMPTY));
+    FedkernModel::call_init(model, error, || {
+        let spec = get("spec", spec)?;
+        let bytes = slice("spec.description", spec.description, spec.description_len)?;
+        let labels = slice("spec.labels", spec.labels, spec.labels_len)?;
+        labels.iter().try_for_each(|&label| get("a label", label).map(drop))?;
+        check_apart("nodes", &span(nodes, nodes_len), &[&span(model, 1)])?;
+        // SAFETY: a `FedkernNode` has room for a `Node`, and each is written before it is seen as one.
+        let first = slice_mut("nodes", nodes, nodes_len)?.as_mut_ptr().cast::<Node>();
+        (0..nodes_len).for_each(|index| first.add(index).write(Node::EMPTY));
 
-                let mut planned = Planned {
-                    description: Description::from_bytes(bytes, slice_mut("nodes", first, nodes_len)?)?,
-                    frozen: slice("spec.frozen", spec.frozen, spec.frozen_len)?,
-                    mean: slice("spec.mean", spec.mean, spec.scaling_len)?,
-                    std: slice("spec.std", spec.std, spec.scaling_len)?,
-                    fingerprint: 0,
-                };
-                planned.model().check()?;
-                let labels = labels.iter().map(|&label| CStr::from_ptr(label).to_bytes());
-                planned.fingerprint = planned.model().fingerprint(labels);
-                Ok(planned)
-            })
-        })
-    }
+        let mut planned = Planned {
+            description: Description::from_bytes(bytes, slice_mut("nodes", first, nodes_len)?)?,
+            frozen: slice("spec.frozen", spec.frozen, spec.frozen_len)?,
+            mean: slice("spec.mean", spec.mean, spec.scaling_len)?,
+            std: slice("spec.std", spec.std, spec.scaling_len)?,
+            fingerprint: 0,
+        };
+        planned.model().check()?;
+        let labels = labels.iter().map(|&label| CStr::from_ptr(label).to_bytes());
+        planned.fingerprint = planned.model().fingerprint(labels);
+        Ok(planned)
+    })
 }
 
 /// Gives a model's sizes and fingerprint.
@@ -132,21 +128,18 @@ pub unsafe extern "C" fn fedkern_model_info(
     info: *mut FedkernModelInfo,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let planned = FedkernModel::shared(model)?;
-            let model = planned.model();
-            output("info", info)?(FedkernModelInfo {
-                fingerprint: planned.fingerprint,
-                input_len: model.input_shape().len(),
-                output_len: model.output_shape().len(),
-                weights_len: model.trained_len(),
-                scratch_len: model.predict_len(1),
-            });
-            Ok(())
-        })
-    }
+    report(error, || {
+        let planned = FedkernModel::shared(model)?;
+        let model = planned.model();
+        output("info", info)?(FedkernModelInfo {
+            fingerprint: planned.fingerprint,
+            input_len: model.input_shape().len(),
+            output_len: model.output_shape().len(),
+            weights_len: model.trained_len(),
+            scratch_len: model.predict_len(1),
+        });
+        Ok(())
+    })
 }
 
 /// Gives the checksum of all the weights, frozen ones too, that `fedkern run` reports as its digest.
@@ -158,14 +151,11 @@ pub unsafe extern "C" fn fedkern_model_digest(
     digest: *mut u64,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let weights = slice("weights", weights, weights_len)?;
-            output("digest", digest)?(FedkernModel::shared(model)?.model().digest(weights)?);
-            Ok(())
-        })
-    }
+    report(error, || {
+        let weights = slice("weights", weights, weights_len)?;
+        output("digest", digest)?(FedkernModel::shared(model)?.model().digest(weights)?);
+        Ok(())
+    })
 }
 
 /// Writes the outputs for any number of unscaled samples. It only reads the model and the weights, so it can run
@@ -183,23 +173,17 @@ pub unsafe extern "C" fn fedkern_predict(
     scratch_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let [read, also_read] = [span(weights, weights_len), span(inputs, inputs_len)];
-            check_apart("outputs", &span(outputs, outputs_len), &[&read, &also_read])?;
-            check_apart(
-                "scratch",
-                &span(scratch, scratch_len),
-                &[&read, &also_read, &span(outputs, outputs_len)],
-            )?;
-            Ok(FedkernModel::shared(model)?.model().predict(
-                Simd::best(),
-                slice("weights", weights, weights_len)?,
-                slice("inputs", inputs, inputs_len)?,
-                slice_mut("outputs", outputs, outputs_len)?,
-                slice_mut("scratch", scratch, scratch_len)?,
-            )?)
-        })
-    }
+    report(error, || {
+        let read = [&span(weights, weights_len), &span(inputs, inputs_len)];
+        let written = span(outputs, outputs_len);
+        check_apart("outputs", &written, &read)?;
+        check_apart("scratch", &span(scratch, scratch_len), &[read[0], read[1], &written])?;
+        Ok(FedkernModel::shared(model)?.model().predict(
+            Simd::best(),
+            slice("weights", weights, weights_len)?,
+            slice("inputs", inputs, inputs_len)?,
+            slice_mut("outputs", outputs, outputs_len)?,
+            slice_mut("scratch", scratch, scratch_len)?,
+        )?)
+    })
 }

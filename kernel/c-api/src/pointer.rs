@@ -1,8 +1,10 @@
 //! Every pointer from C becomes a reference here, after the checks that can be made.
 
+#![deny(unsafe_op_in_unsafe_fn)]
+
 use core::ops::Range;
 
-use crate::status::{Fault, Result};
+use crate::status::{Fault, FedkernError, FedkernStatus, Result, report};
 
 fn check<T>(name: &'static str, pointer: *const T) -> Result<()> {
     if pointer.is_null() {
@@ -100,6 +102,26 @@ pub(crate) trait Object: Sized {
             seal.write(seal_of(place));
             outcome
         }
+    }
+
+    /// All of a C function that [initialises](Self::init) the object.
+    unsafe fn call_init(
+        place: *mut Self,
+        error: *mut FedkernError,
+        make: impl FnOnce() -> Result<Self::Value>,
+    ) -> FedkernStatus {
+        // SAFETY: the contract.
+        unsafe { report(error, || Self::init(place, make)) }
+    }
+
+    /// All of a C function that [changes](Self::change) the object.
+    unsafe fn call(
+        place: *mut Self,
+        error: *mut FedkernError,
+        body: impl FnOnce(&mut Self::Value) -> Result<()>,
+    ) -> FedkernStatus {
+        // SAFETY: the contract.
+        unsafe { report(error, || Self::change(place, body)) }
     }
 }
 

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use fedkern::{ClientRule, Error, RoundStart, Samples, Turn, Upload};
 
 use crate::pointer::{Object, get, output};
-use crate::status::{Fault, FedkernError, FedkernStatus, Result, report};
+use crate::status::{Fault, FedkernError, FedkernStatus, Result};
 use crate::trainer::{Client, FedkernTrainer};
 
 /// Whose round it is. These numbers key its shuffles and its dropout.
@@ -58,6 +58,16 @@ pub(crate) struct Round {
 
 pub(crate) const NO_ROUND: Error = Error::Order { rule: "no round has begun" };
 
+impl FedkernSamples {
+    /// Refuses rows that there is no way to read.
+    pub(crate) unsafe fn copy_of(samples: *const Self) -> Result<Self> {
+        match get("samples", samples)? {
+            Self { rows: 1.., read: None, .. } => Err(Fault::Null("samples.read")),
+            samples => Ok(Self { ..*samples }),
+        }
+    }
+}
+
 impl Samples for FedkernSamples {
     fn len(&self) -> usize {
         self.rows
@@ -83,16 +93,10 @@ impl Client {
         samples: *const FedkernSamples,
     ) -> Result<&mut Round> {
         self.check_whole()?;
-        // SAFETY: the contract.
-        let &FedkernTurn { seed, round, client } = unsafe { get("turn", turn)? };
-        // SAFETY: the contract.
-        let samples = unsafe { get("samples", samples)? };
-        let has_more = samples.rows > 0;
-        if has_more && samples.read.is_none() {
-            return Err(Fault::Null("samples.read"));
-        }
+        let &FedkernTurn { seed, round, client } = get("turn", turn)?;
+        let samples = FedkernSamples::copy_of(samples)?;
         rule.begin(&mut self.trainer, Turn { seed, round, client }, samples.rows, start)?;
-        Ok(self.round.insert(Round { samples: FedkernSamples { ..*samples }, has_more, rule: None }))
+        Ok(self.round.insert(Round { has_more: samples.rows > 0, samples, rule: None }))
     }
 
     #[inline(always)]
@@ -107,8 +111,7 @@ impl Client {
         }
         if !info.is_null() {
             let losses = self.trainer.losses();
-            // SAFETY: the contract.
-            let tell = unsafe { output("info", info)? };
+            let tell = output("info", info)?;
             tell(FedkernRoundInfo { rows: losses.rows(), loss: losses.mean().unwrap_or(0.0) });
         }
         let upload = rule.finish(&mut self.trainer, start)?;
@@ -134,14 +137,9 @@ pub unsafe extern "C" fn fedkern_round_begin(
     samples: *const FedkernSamples,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.begin(client.rule(), &mut (), turn, samples).map(drop)
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.begin(client.rule(), &mut (), turn, samples).map(drop)
+    })
 }
 
 /// Trains on the next batch, and tells whether `more` are left. A step that fails changes nothing, and can be tried
@@ -152,18 +150,13 @@ pub unsafe extern "C" fn fedkern_round_step(
     more: *mut bool,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                let tell = output("more", more)?;
-                let round = client.round.as_mut().ok_or(NO_ROUND)?;
-                round.has_more = client.trainer.step(&mut round.samples)?;
-                tell(round.has_more);
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        let tell = output("more", more)?;
+        let round = client.round.as_mut().ok_or(NO_ROUND)?;
+        round.has_more = client.trainer.step(&mut round.samples)?;
+        tell(round.has_more);
+        Ok(())
+    })
 }
 
 /// Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
@@ -176,17 +169,12 @@ pub unsafe extern "C" fn fedkern_round_finish(
     info: *mut FedkernRoundInfo,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                if client.round.as_ref().is_some_and(|round| round.rule.is_some()) {
-                    return Err(Fault::order("it takes fedkern_turn_finish"));
-                }
-                client.finish(client.rule(), &mut (), info).map(drop)
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        if client.round.as_ref().is_some_and(|round| round.rule.is_some()) {
+            return Err(Fault::order("it takes fedkern_turn_finish"));
+        }
+        client.finish(client.rule(), &mut (), info).map(drop)
+    })
 }
 
 /// Gives up a round: between any two steps, or after its end if its update was refused. The trainer's vectors are
@@ -196,14 +184,9 @@ pub unsafe extern "C" fn fedkern_round_abandon(
     trainer: *mut FedkernTrainer,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.round = None;
-                client.set_stale(true);
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.round = None;
+        client.set_stale(true);
+        Ok(())
+    })
 }

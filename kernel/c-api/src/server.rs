@@ -3,7 +3,7 @@
 use fedkern::{Error, ExactSum, FedDyn, Simd, fedavg};
 
 use crate::pointer::{Object, check_apart, get, slice, slice_mut, span};
-use crate::status::{Fault, FedkernError, FedkernStatus, report};
+use crate::status::{Fault, FedkernError, FedkernStatus};
 use crate::training::FedkernTraining;
 
 /// Room for a server. Its sum is exact, so the order of the updates does not matter.
@@ -34,18 +34,13 @@ pub unsafe extern "C" fn fedkern_server_init(
     sum_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernServer::init(server, || {
-                let (feddyn, needed) =
-                    (get("training", training)?.feddyn()?, ExactSum::memory_len(weights_len));
-                let short = Error::ShortBuffer { what: "sum", needed, given: sum_len };
-                let words = slice_mut("sum", sum, sum_len)?.get_mut(..needed).ok_or(short)?;
-                Ok(Server { updates: ExactSum::new(Simd::best(), words)?, feddyn })
-            })
-        })
-    }
+    FedkernServer::call_init(server, error, || {
+        let feddyn = get("training", training)?.feddyn()?;
+        let needed = ExactSum::memory_len(weights_len);
+        let short = Error::ShortBuffer { what: "sum", needed, given: sum_len };
+        let words = slice_mut("sum", sum, sum_len)?.get_mut(..needed).ok_or(short)?;
+        Ok(Server { updates: ExactSum::new(Simd::best(), words)?, feddyn })
+    })
 }
 
 /// Accepts the `update` of a client that holds that many `rows` and started from `weights`. If it fails, nothing is
@@ -59,19 +54,14 @@ pub unsafe extern "C" fn fedkern_server_add(
     rows: u32,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernServer::change(server, |Server { updates, feddyn }| {
-                if rows == 0 {
-                    return Err(Fault::setting("rows", rows, "at least 1"));
-                }
-                let (from, to) =
-                    (slice("weights", weights, weights_len)?, slice("update", update, weights_len)?);
-                Ok(updates.add_update(from, to, if feddyn.is_some() { 1 } else { rows })?)
-            })
-        })
-    }
+    FedkernServer::call(server, error, |Server { updates, feddyn }| {
+        if rows == 0 {
+            return Err(Fault::setting("rows", rows, "at least 1"));
+        }
+        let from = slice("weights", weights, weights_len)?;
+        let to = slice("update", update, weights_len)?;
+        Ok(updates.add_update(from, to, if feddyn.is_some() { 1 } else { rows })?)
+    })
 }
 
 /// Moves `weights` by the updates that were added, and forgets those. FedDyn also needs its state `h`, which starts
@@ -85,20 +75,15 @@ pub unsafe extern "C" fn fedkern_server_step(
     clients: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernServer::change(server, |Server { updates, feddyn }| {
-                let model = slice_mut("weights", weights, weights_len)?;
-                if let Some(feddyn) = feddyn {
-                    check_apart("h", &span(h, weights_len), &[&span(weights, weights_len)])?;
-                    feddyn.server_step(model, slice_mut("h", h, weights_len)?, updates, clients)?;
-                } else {
-                    fedavg(model, updates)?;
-                }
-                updates.clear();
-                Ok(())
-            })
-        })
-    }
+    FedkernServer::call(server, error, |Server { updates, feddyn }| {
+        let model = slice_mut("weights", weights, weights_len)?;
+        if let Some(feddyn) = feddyn {
+            check_apart("h", &span(h, weights_len), &[&span(weights, weights_len)])?;
+            feddyn.server_step(model, slice_mut("h", h, weights_len)?, updates, clients)?;
+        } else {
+            fedavg(model, updates)?;
+        }
+        updates.clear();
+        Ok(())
+    })
 }

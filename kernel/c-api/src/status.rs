@@ -155,16 +155,15 @@ pub(crate) unsafe fn report(error: *mut FedkernError, body: impl FnOnce() -> Res
     if !error.is_aligned() {
         return FedkernStatus::FedkernMisaligned;
     }
-    // SAFETY: the contract.
-    unsafe { status_of(&body(), error) }
+    status_of(&body(), error)
 }
 
 /// Apart from [`report`], so that the image holds it once.
 #[inline(never)]
 unsafe fn status_of(outcome: &Result<()>, error: *mut FedkernError) -> FedkernStatus {
     let Err(fault) = outcome else { return FedkernStatus::FedkernOk };
-    // SAFETY: the contract. It fails only for a null `error`, which asks for no details.
-    let _ = unsafe { FedkernError::init(error, || Ok(*fault)) };
+    // It fails only for a null `error`, which asks for no details.
+    let _ = FedkernError::init(error, || Ok(*fault));
     fault.status()
 }
 
@@ -182,17 +181,14 @@ pub unsafe extern "C" fn fedkern_error_describe(
     text: *mut c_char,
     text_len: usize,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(core::ptr::null_mut(), || {
-            let mut text = Text { room: slice_mut("text", text.cast(), text_len)?, len: 0 };
-            text.room.fill(0);
-            // `Text` never fails.
-            let _ = write!(text, "{}", FedkernError::shared(error)?);
-            let short = Error::ShortBuffer { what: "text", needed: text.len + 1, given: text_len };
-            if text.len < text_len { Ok(()) } else { Err(short.into()) }
-        })
-    }
+    report(core::ptr::null_mut(), || {
+        let mut text = Text { room: slice_mut("text", text.cast(), text_len)?, len: 0 };
+        text.room.fill(0);
+        // `Text` never fails.
+        let _ = write!(text, "{}", FedkernError::shared(error)?);
+        let short = Error::ShortBuffer { what: "text", needed: text.len + 1, given: text_len };
+        if text.len < text_len { Ok(()) } else { Err(short.into()) }
+    })
 }
 
 /// Keeps the last byte of its room at zero, and counts what did not fit too.

@@ -75,12 +75,6 @@ pub struct FedkernRecord {
     pub extra: [u8; 16],
 }
 
-impl From<Record> for FedkernRecord {
-    fn from(Record { run, client, round, extra, .. }: Record) -> Self {
-        Self { run, client, round, extra }
-    }
-}
-
 /// Room for a store: two slots, so that power lost at any byte of a save leaves the old state or the new.
 #[repr(C)]
 pub struct FedkernStore {
@@ -117,19 +111,15 @@ pub unsafe extern "C" fn fedkern_store_open(
     tag: u32,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernStore::init(store, || {
-                let (flash, fingerprint) = (get("flash", flash)?, FedkernModel::shared(model)?.fingerprint);
-                flash.read.ok_or(Fault::Null("flash.read"))?;
-                flash.write.ok_or(Fault::Null("flash.write"))?;
-                flash.erase.ok_or(Fault::Null("flash.erase"))?;
-                let store = Store::open(FedkernFlash { ..*flash }, flash.start..flash.end, fingerprint, tag)?;
-                Ok(Opened { store, fingerprint })
-            })
-        })
-    }
+    FedkernStore::call_init(store, error, || {
+        let flash = get("flash", flash)?;
+        let fingerprint = FedkernModel::shared(model)?.fingerprint;
+        flash.read.ok_or(Fault::Null("flash.read"))?;
+        flash.write.ok_or(Fault::Null("flash.write"))?;
+        flash.erase.ok_or(Fault::Null("flash.erase"))?;
+        let store = Store::open(FedkernFlash { ..*flash }, flash.start..flash.end, fingerprint, tag)?;
+        Ok(Opened { store, fingerprint })
+    })
 }
 
 /// Gives the stored record. Without one, the status is `FEDKERN_NOTHING_STORED`, `FEDKERN_OTHER_MODEL` or
@@ -140,13 +130,12 @@ pub unsafe extern "C" fn fedkern_store_record(
     record: *mut FedkernRecord,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            output("record", record)?(FedkernStore::shared(store)?.store.record()?.into());
-            Ok(())
-        })
-    }
+    report(error, || {
+        let tell = output("record", record)?;
+        let Record { run, client, round, extra, .. } = FedkernStore::shared(store)?.store.record()?;
+        tell(FedkernRecord { run, client, round, extra });
+        Ok(())
+    })
 }
 
 /// Replaces the state, another model's too, with `record` and a trainer's weights, correction and kept optimiser
@@ -158,21 +147,18 @@ pub unsafe extern "C" fn fedkern_store_save(
     trainer: *mut FedkernTrainer,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let given = get("record", record)?;
-            let mut record = Record::new(given.run, given.client, given.round);
-            record.extra = given.extra;
-            FedkernStore::change(store, |opened| {
-                FedkernTrainer::change(trainer, |client| {
-                    opened.check_fingerprint(client.fingerprint)?;
-                    client.check_whole()?;
-                    Ok(opened.store.save_trainer(record, &client.trainer)?)
-                })
+    report(error, || {
+        let given = get("record", record)?;
+        let mut record = Record::new(given.run, given.client, given.round);
+        record.extra = given.extra;
+        FedkernStore::change(store, |opened| {
+            FedkernTrainer::change(trainer, |client| {
+                opened.check_fingerprint(client.fingerprint)?;
+                client.check_whole()?;
+                Ok(opened.store.save_trainer(record, &client.trainer)?)
             })
         })
-    }
+    })
 }
 
 /// Loads what `fedkern_store_save` saved, between rounds. All of it is verified before the trainer changes.
@@ -182,25 +168,20 @@ pub unsafe extern "C" fn fedkern_store_load(
     trainer: *mut FedkernTrainer,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernStore::change(store, |opened| {
-                FedkernTrainer::change(trainer, |client| {
-                    opened.check_fingerprint(client.fingerprint)?;
-                    client.check_between_rounds()?;
-                    let outcome = opened.store.load_trainer(&mut client.trainer);
-                    match outcome {
-                        Ok(_) => client.set_stale(false),
-                        // The driver may have failed halfway through the copy.
-                        Err(Error::Flash { .. }) => client.set_stale(true),
-                        Err(_) => {}
-                    }
-                    Ok(outcome.map(drop)?)
-                })
-            })
+    FedkernStore::call(store, error, |opened| {
+        FedkernTrainer::change(trainer, |client| {
+            opened.check_fingerprint(client.fingerprint)?;
+            client.check_between_rounds()?;
+            let outcome = opened.store.load_trainer(&mut client.trainer);
+            match outcome {
+                Ok(_) => client.set_stale(false),
+                // The driver may have failed halfway through the copy.
+                Err(Error::Flash { .. }) => client.set_stale(true),
+                Err(_) => {}
+            }
+            Ok(outcome.map(drop)?)
         })
-    }
+    })
 }
 
 /// Verifies the stored weights and copies all of them, for `fedkern_predict`.
@@ -211,20 +192,15 @@ pub unsafe extern "C" fn fedkern_store_read_weights(
     weights_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernStore::change(store, |Opened { store, .. }| {
-                let (weights, expected) =
-                    (slice_mut("weights", weights, weights_len)?, store.part_len(Part::Weights)?);
-                if weights_len != expected {
-                    return Err(Error::Length { what: "weights", expected, given: weights_len }.into());
-                }
-                store.verify(Part::Weights)?;
-                Ok(store.read(Part::Weights, 0, weights)?)
-            })
-        })
-    }
+    FedkernStore::call(store, error, |Opened { store, .. }| {
+        let weights = slice_mut("weights", weights, weights_len)?;
+        let expected = store.part_len(Part::Weights)?;
+        if weights_len != expected {
+            return Err(Error::Length { what: "weights", expected, given: weights_len }.into());
+        }
+        store.verify(Part::Weights)?;
+        Ok(store.read(Part::Weights, 0, weights)?)
+    })
 }
 
 /// Erases both slots.
@@ -233,6 +209,5 @@ pub unsafe extern "C" fn fedkern_store_erase(
     store: *mut FedkernStore,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe { report(error, || FedkernStore::change(store, |opened| Ok(opened.store.erase()?))) }
+    FedkernStore::call(store, error, |opened| Ok(opened.store.erase()?))
 }

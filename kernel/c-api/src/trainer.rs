@@ -45,10 +45,9 @@ impl Object for FedkernTrainer {
 
 impl Client {
     pub fn check_between_rounds(&self) -> Result<()> {
-        if self.round.is_none() {
-            Ok(())
-        } else {
-            Err(Fault::order("the round must be finished or abandoned first"))
+        match self.round {
+            None => Ok(()),
+            Some(_) => Err(Fault::order("the round must be finished or abandoned first")),
         }
     }
 
@@ -85,12 +84,8 @@ impl Client {
 }
 
 fn index_of(vector: u32) -> Result<usize> {
-    let known = (vector as usize) < VECTORS.len();
-    if known {
-        Ok(vector as usize)
-    } else {
-        Err(Fault::setting("vector", vector, "one of the header's vectors"))
-    }
+    let unknown = Fault::setting("vector", vector, "one of the header's vectors");
+    if (vector as usize) < VECTORS.len() { Ok(vector as usize) } else { Err(unknown) }
 }
 
 /// Sets up a trainer in an arena of at least `fedkern_arena_len` floats. It goes on using the model and the arena.
@@ -104,24 +99,20 @@ pub unsafe extern "C" fn fedkern_trainer_init(
     arena_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::init(trainer, || {
-                let (planned, training) = (FedkernModel::shared(model)?, get("training", training)?);
-                check_apart("arena", &span(arena, arena_len), &[&span(trainer, 1), &span(model, 1)])?;
-                let memory = slice_mut("arena", arena, arena_len)?;
-                Ok(Client {
-                    feddyn: training.feddyn()?,
-                    trainer: Trainer::new(planned.model(), training.training()?, Simd::best(), memory)?,
-                    fingerprint: planned.fingerprint,
-                    round: None,
-                    arena: span(arena, arena_len),
-                    stale: [planned.model().trained_len(), 0, 0],
-                })
-            })
+    FedkernTrainer::call_init(trainer, error, || {
+        let planned = FedkernModel::shared(model)?;
+        let training = get("training", training)?;
+        check_apart("arena", &span(arena, arena_len), &[&span(trainer, 1), &span(model, 1)])?;
+        let memory = slice_mut("arena", arena, arena_len)?;
+        Ok(Client {
+            feddyn: training.feddyn()?,
+            trainer: Trainer::new(planned.model(), training.training()?, Simd::best(), memory)?,
+            fingerprint: planned.fingerprint,
+            round: None,
+            arena: span(arena, arena_len),
+            stale: [planned.model().trained_len(), 0, 0],
         })
-    }
+    })
 }
 
 /// Changes the settings between rounds. They must have the same vectors, and fit the arena.
@@ -131,19 +122,14 @@ pub unsafe extern "C" fn fedkern_trainer_set_training(
     training: *const FedkernTraining,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.check_between_rounds()?;
-                let training = get("training", training)?;
-                let feddyn = training.feddyn()?;
-                client.trainer.set_training(training.training()?)?;
-                client.feddyn = feddyn;
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.check_between_rounds()?;
+        let training = get("training", training)?;
+        let feddyn = training.feddyn()?;
+        client.trainer.set_training(training.training()?)?;
+        client.feddyn = feddyn;
+        Ok(())
+    })
 }
 
 /// Gives the length of `FEDKERN_WEIGHTS`, `FEDKERN_CORRECTION` or `FEDKERN_STATE`.
@@ -154,15 +140,11 @@ pub unsafe extern "C" fn fedkern_trainer_vector_len(
     len: *mut usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            output("len", len)?(
-                FedkernTrainer::shared(trainer)?.trainer.vector_len(VECTORS[index_of(vector)?]),
-            );
-            Ok(())
-        })
-    }
+    report(error, || {
+        let tell = output("len", len)?;
+        tell(FedkernTrainer::shared(trainer)?.trainer.vector_len(VECTORS[index_of(vector)?]));
+        Ok(())
+    })
 }
 
 /// Sets a vector's elements from `offset` on, between rounds. Pieces of any size will do.
@@ -175,23 +157,18 @@ pub unsafe extern "C" fn fedkern_trainer_write(
     values_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.check_between_rounds()?;
-                check_apart("values", &span(values, values_len), &[&client.arena])?;
-                let index = index_of(vector)?;
-                client.trainer.write(VECTORS[index], offset, slice("values", values, values_len)?)?;
-                let (after, stale) =
-                    (client.trainer.vector_len(VECTORS[index]) - offset, &mut client.stale[index]);
-                if after >= *stale {
-                    *stale = (after - values_len).min(*stale);
-                }
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.check_between_rounds()?;
+        check_apart("values", &span(values, values_len), &[&client.arena])?;
+        let index = index_of(vector)?;
+        client.trainer.write(VECTORS[index], offset, slice("values", values, values_len)?)?;
+        let after = client.trainer.vector_len(VECTORS[index]) - offset;
+        let stale = &mut client.stale[index];
+        if after >= *stale {
+            *stale = (after - values_len).min(*stale);
+        }
+        Ok(())
+    })
 }
 
 /// Sets a whole vector to zero, between rounds.
@@ -201,18 +178,13 @@ pub unsafe extern "C" fn fedkern_trainer_clear(
     vector: u32,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.check_between_rounds()?;
-                let index = index_of(vector)?;
-                client.trainer.clear(VECTORS[index]);
-                client.stale[index] = 0;
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.check_between_rounds()?;
+        let index = index_of(vector)?;
+        client.trainer.clear(VECTORS[index]);
+        client.stale[index] = 0;
+        Ok(())
+    })
 }
 
 /// Fills `values` with a vector's elements from `offset` on, between rounds.
@@ -225,16 +197,14 @@ pub unsafe extern "C" fn fedkern_trainer_read(
     values_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let (client, index) = (FedkernTrainer::shared(trainer)?, index_of(vector)?);
-            client.check_between_rounds()?;
-            client.check_fresh(index)?;
-            check_apart("values", &span(values, values_len), &[&client.arena])?;
-            Ok(client.trainer.read(VECTORS[index], offset, slice_mut("values", values, values_len)?)?)
-        })
-    }
+    report(error, || {
+        let client = FedkernTrainer::shared(trainer)?;
+        let index = index_of(vector)?;
+        client.check_between_rounds()?;
+        client.check_fresh(index)?;
+        check_apart("values", &span(values, values_len), &[&client.arena])?;
+        Ok(client.trainer.read(VECTORS[index], offset, slice_mut("values", values, values_len)?)?)
+    })
 }
 
 /// `fedkern_model_digest` of the weights as they stand.
@@ -244,15 +214,12 @@ pub unsafe extern "C" fn fedkern_trainer_digest(
     digest: *mut u64,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let client = FedkernTrainer::shared(trainer)?;
-            client.check_fresh(FEDKERN_WEIGHTS as usize)?;
-            output("digest", digest)?(client.trainer.digest()?);
-            Ok(())
-        })
-    }
+    report(error, || {
+        let client = FedkernTrainer::shared(trainer)?;
+        client.check_fresh(FEDKERN_WEIGHTS as usize)?;
+        output("digest", digest)?(client.trainer.digest()?);
+        Ok(())
+    })
 }
 
 /// `fedkern_predict` with the weights as they stand, also between steps. It needs no memory but the arena.
@@ -265,20 +232,11 @@ pub unsafe extern "C" fn fedkern_trainer_predict(
     outputs_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                client.check_fresh(FEDKERN_WEIGHTS as usize)?;
-                check_apart("inputs", &span(inputs, inputs_len), &[&client.arena])?;
-                check_apart(
-                    "outputs",
-                    &span(outputs, outputs_len),
-                    &[&client.arena, &span(inputs, inputs_len)],
-                )?;
-                let inputs = slice("inputs", inputs, inputs_len)?;
-                Ok(client.trainer.predict(inputs, slice_mut("outputs", outputs, outputs_len)?)?)
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        client.check_fresh(FEDKERN_WEIGHTS as usize)?;
+        check_apart("inputs", &span(inputs, inputs_len), &[&client.arena])?;
+        check_apart("outputs", &span(outputs, outputs_len), &[&client.arena, &span(inputs, inputs_len)])?;
+        let inputs = slice("inputs", inputs, inputs_len)?;
+        Ok(client.trainer.predict(inputs, slice_mut("outputs", outputs, outputs_len)?)?)
+    })
 }

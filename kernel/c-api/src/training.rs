@@ -115,12 +115,9 @@ pub unsafe extern "C" fn fedkern_arena_len(
     arena_len: *mut usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let model = FedkernModel::shared(model)?.model();
-            output("arena_len", arena_len)?(get("training", training)?.training()?.arena_len(&model));
-            Ok(())
-        })
-    }
+    report(error, || {
+        let model = FedkernModel::shared(model)?.model();
+        output("arena_len", arena_len)?(get("training", training)?.training()?.arena_len(&model));
+        Ok(())
+    })
 }

@@ -71,13 +71,11 @@ unsafe fn slices<'a>(start: *const FedkernRoundStart, client: &Client) -> Result
     if start.is_null() {
         return Ok(StartSlices::new(&[]));
     }
-    // SAFETY: the contract.
-    let start = unsafe { get("start", start)? };
+    let start = get("start", start)?;
     let vector = |name, values: *const f32| {
         let len = if values.is_null() { 0 } else { start.weights_len };
         client.check_outside_arena(name, &span(values, len))?;
-        // SAFETY: the contract.
-        unsafe { slice(name, values, len) }
+        slice(name, values, len)
     };
     let slices = StartSlices::new(vector("start.weights", start.weights)?);
     Ok(slices.with_controls(vector("start.control", start.control)?, vector("start.state", start.state)?))
@@ -97,17 +95,12 @@ pub unsafe extern "C" fn fedkern_turn_begin(
     samples: *const FedkernSamples,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                let rule = get("rule", rule)?.rule()?;
-                let mut start = slices(start, client)?;
-                client.begin(rule, &mut start, turn, samples)?.rule = Some(rule);
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        let rule = get("rule", rule)?.rule()?;
+        let mut start = slices(start, client)?;
+        client.begin(rule, &mut start, turn, samples)?.rule = Some(rule);
+        Ok(())
+    })
 }
 
 /// Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
@@ -120,20 +113,15 @@ pub unsafe extern "C" fn fedkern_turn_finish(
     info: *mut FedkernRoundInfo,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            FedkernTrainer::change(trainer, |client| {
-                let tell = output("upload_len", upload_len)?;
-                let round = client.round.as_ref().ok_or(NO_ROUND)?;
-                let rule = round.rule.ok_or(Fault::order("it takes fedkern_round_finish"))?;
-                let mut start = slices(start, client)?;
-                FedkernUpload::init(upload, || client.finish(rule, &mut start, info))?;
-                tell(FedkernUpload::shared(upload)?.bytes_len());
-                Ok(())
-            })
-        })
-    }
+    FedkernTrainer::call(trainer, error, |client| {
+        let tell = output("upload_len", upload_len)?;
+        let round = client.round.as_ref().ok_or(NO_ROUND)?;
+        let rule = round.rule.ok_or(Fault::order("it takes fedkern_round_finish"))?;
+        let mut start = slices(start, client)?;
+        FedkernUpload::init(upload, || client.finish(rule, &mut start, info))?;
+        tell(FedkernUpload::shared(upload)?.bytes_len());
+        Ok(())
+    })
 }
 
 /// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule's quantiser
@@ -148,23 +136,20 @@ pub unsafe extern "C" fn fedkern_turn_upload(
     bytes_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
-    // SAFETY: the contract.
-    unsafe {
-        report(error, || {
-            let client = FedkernTrainer::shared(trainer)?;
-            client.check_whole()?;
-            let mut vectors = slices(start, client)?;
-            let written = span(bytes, bytes_len);
-            client.check_outside_arena("bytes", &written)?;
-            if let Some(start) = start.as_ref() {
-                let read =
-                    [start.weights, start.control, start.state].map(|values| span(values, start.weights_len));
-                check_apart("bytes", &written, &read.each_ref())?;
-            }
-            let bytes = slice_mut("bytes", bytes, bytes_len)?;
-            FedkernUpload::change(upload, |upload| {
-                Ok(upload.read(&client.trainer, &mut vectors, offset, bytes)?)
-            })
+    report(error, || {
+        let client = FedkernTrainer::shared(trainer)?;
+        client.check_whole()?;
+        let mut vectors = slices(start, client)?;
+        let written = span(bytes, bytes_len);
+        client.check_outside_arena("bytes", &written)?;
+        if let Some(start) = start.as_ref() {
+            let read =
+                [start.weights, start.control, start.state].map(|values| span(values, start.weights_len));
+            check_apart("bytes", &written, &read.each_ref())?;
+        }
+        let bytes = slice_mut("bytes", bytes, bytes_len)?;
+        FedkernUpload::change(upload, |upload| {
+            Ok(upload.read(&client.trainer, &mut vectors, offset, bytes)?)
         })
-    }
+    })
 }
