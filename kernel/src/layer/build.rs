@@ -201,7 +201,7 @@ impl Layer {
         Self { kind, frozen: false }
     }
 
-    const fn op(op: Op) -> Self {
+    pub(super) const fn op(op: Op) -> Self {
         Self::of(Kind::Op(op))
     }
 

@@ -32,17 +32,15 @@ impl Layer {
             Kind::Op(Op::Conv(_)) if !cfg!(feature = "conv") => {}
             Kind::Op(Op::Pool(_)) if !cfg!(feature = "pool") => {}
             Kind::Op(Op::Conv(Conv { out, groups, bias, window })) => {
-                let (Window { kernel, stride, padding, .. }, first) = (window, usize::from(!window.planar));
+                let Window { planar, kernel, stride, padding } = window;
+                let first = usize::from(!planar);
                 let fields = [&[out, groups], &kernel[first..], &stride[first..], &padding[first..]];
-                entry(3 + u8::from(window.planar), bias, &fields);
+                entry(3 + u8::from(planar), bias, &fields);
             }
-            Kind::Op(Op::Pool(Pool { max, window })) => {
-                let (code, first) = (if max { 5 } else { 7 }, usize::from(!window.planar));
-                entry(
-                    code + u8::from(window.planar),
-                    false,
-                    &[&window.kernel[first..], &window.stride[first..]],
-                );
+            Kind::Op(Op::Pool(Pool { max, window: Window { planar, kernel, stride, .. } })) => {
+                let code = if max { 5 } else { 7 };
+                let first = usize::from(!planar);
+                entry(code + u8::from(planar), false, &[&kernel[first..], &stride[first..]]);
             }
             Kind::Op(Op::GlobalAvgPool(_)) => entry(9, false, &[]),
             Kind::Op(Op::GroupNorm(norm)) => entry(10, false, &[&[norm.groups]]),
@@ -69,33 +67,20 @@ impl Layer {
         }
         let layer = match code {
             1 => {
-                let (rank, mut dims) = (from.field(), [0; Shape::MAX_RANK]);
-                let dims = dims.get_mut(..rank).ok_or(start.malformed("an input has too many axes"))?;
+                let mut dims = [0; Shape::MAX_RANK];
+                let dims =
+                    dims.get_mut(..from.field()).ok_or(start.malformed("an input has too many axes"))?;
                 dims.fill_with(|| from.field());
                 let shape = Shape::from_slice(dims)?;
                 if option { Self::input_with_gradient(shape) } else { Self::input(shape) }
             }
             2 => Self::linear(from.field()).bias(option),
-            3 => {
+            3 | 4 => {
                 let [out, groups] = from.pair();
-                Self::conv1d(out, from.field())
-                    .stride(from.field())
-                    .padding(from.field())
-                    .groups(groups)
-                    .bias(option)
+                let window = from.window(code == 4, true);
+                Self::op(Op::Conv(Conv { out, groups, bias: option, window }))
             }
-            4 => {
-                let [out, groups] = from.pair();
-                Self::conv2d(out, from.pair())
-                    .strides(from.pair())
-                    .paddings(from.pair())
-                    .groups(groups)
-                    .bias(option)
-            }
-            5 => Self::max_pool1d(from.field()).stride(from.field()),
-            6 => Self::max_pool2d(from.pair()).strides(from.pair()),
-            7 => Self::avg_pool1d(from.field()).stride(from.field()),
-            8 => Self::avg_pool2d(from.pair()).strides(from.pair()),
+            5..=8 => Self::op(Op::Pool(Pool { max: code < 7, window: from.window(code % 2 == 0, false) })),
             9 => Self::global_avg_pool(),
             10 => Self::group_norm(from.field()),
             11 => Self::relu(),
@@ -163,6 +148,12 @@ impl<'a> Reader<'a> {
 
     fn pair(&mut self) -> [usize; 2] {
         [self.field(), self.field()]
+    }
+
+    /// A 1-D window is a 2-D one of one row, and has no fields for that axis.
+    fn window(&mut self, planar: bool, is_padded: bool) -> Window {
+        let mut axes = |down| if planar { self.pair() } else { [down, self.field()] };
+        Window { planar, kernel: axes(1), stride: axes(1), padding: if is_padded { axes(0) } else { [0; 2] } }
     }
 
     fn check_whole(&self) -> Result<()> {
