@@ -3,7 +3,7 @@
 use fedkern::{Loss, Model, Samples};
 
 use crate::Result;
-use crate::error::{check_length, check_size};
+use crate::error::{check_index, check_length, check_size, out_of_order};
 use crate::gpu::{Buffer, Gpu, Pointer, arguments};
 use crate::network::{Network, Pass, Task};
 
@@ -17,7 +17,8 @@ pub struct Data {
     loss: Loss,
     rows: usize,
     /// The inputs and the outputs of a model that it fits.
-    widths: [usize; 2],
+    inputs: usize,
+    outputs: usize,
     features: Buffer<f32>,
     targets: Buffer<f32>,
 }
@@ -35,15 +36,18 @@ pub struct Evaluation {
 impl Data {
     /// Copies every row to the GPU. It refuses a label that is not one of the model's classes.
     pub fn upload(gpu: &Gpu, model: &Model, loss: Loss, samples: &mut dyn Samples) -> Result<Self> {
-        let (rows, widths @ [inputs, outputs]) = (samples.len(), widths_of(model));
+        let rows = samples.len();
+        let inputs = model.input_shape().len();
+        let outputs = model.output_shape().len();
         check_size("the rows of a data set", rows, u32::MAX as usize)?;
         let target_len = loss.target_len(outputs);
-        let features = gpu.allocate("the data's features", rows * inputs)?;
-        let targets = gpu.allocate("the data's targets", rows * target_len)?;
+        let features = gpu.allocate("the data's features", rows.saturating_mul(inputs))?;
+        let targets = gpu.allocate("the data's targets", rows.saturating_mul(target_len))?;
         let at_once = PIECE.div_ceil(inputs + target_len);
         for first in (0..rows).step_by(at_once) {
             let count = at_once.min(rows - first);
-            let (mut x, mut y) = (vec![0.0; count * inputs], vec![0.0; count * target_len]);
+            let mut x = vec![0.0; count * inputs];
+            let mut y = vec![0.0; count * target_len];
             for (row, (x, y)) in (first..).zip(x.chunks_mut(inputs).zip(y.chunks_mut(target_len))) {
                 samples.read(row, x, y)?;
                 loss.check_target(row, y, outputs)?;
@@ -51,29 +55,33 @@ impl Data {
             features.write(first * inputs, &x)?;
             targets.write(first * target_len, &y)?;
         }
-        Ok(Self { gpu: gpu.clone(), loss, rows, widths, features, targets })
+        Ok(Self { gpu: gpu.clone(), loss, rows, inputs, outputs, features, targets })
     }
 
     /// Runs the model, in evaluation mode, on those rows.
     pub fn evaluate(&self, model: &Model, weights: &[f32], rows: &[u32]) -> Result<Evaluation> {
         self.check(model, self.loss, rows)?;
         check_length("trained parameters", model.trained_len(), weights.len())?;
-        let (gpu, per_row) = (&self.gpu, model.tape_len(2) - model.tape_len(1));
-        let (weights, picks) = (gpu.upload("the weights", weights)?, gpu.upload("a list of rows", rows)?);
-        let (losses, sizes) = (gpu.allocate("the losses", rows.len())?, gpu.upload("a constant", &[1_u32])?);
+        let gpu = &self.gpu;
+        let weights = gpu.upload("the weights", weights)?;
+        let picks = gpu.upload("a list of rows", rows)?;
+        let losses = gpu.allocate("the losses", rows.len())?;
+        let size = gpu.upload("a constant", &[1_u32])?;
         // A network's tables grow with its rows, so the kernel's size of a row bounds them before it is planned.
+        let per_row = model.tape_len(2) - model.tape_len(1);
         let wanted = gpu.room_for("evaluating a row", PIECE.div_ceil(per_row).min(rows.len()), per_row)?;
         let network =
             Network::new(gpu, model, Task { rows: wanted, backward: false, loss: Some(self.loss) })?;
         let at_once = gpu.room_for("evaluating a row", wanted, network.width)?;
         let workspace = gpu.allocate("an evaluation", at_once * network.width)?;
 
-        let mut outputs = Vec::with_capacity(rows.len() * self.widths[1]);
+        let mut outputs = Vec::with_capacity(rows.len() * self.outputs);
         for first in (0..rows.len()).step_by(at_once) {
-            let mut pass =
-                network.pass(gpu, &workspace, weights.pointer(), [1, at_once.min(rows.len() - first)]);
-            pass.sizes = Some(sizes.pointer());
-            self.run(&pass, &network, (picks.pointer().at(first), 0), losses.pointer().at(first))?;
+            let count = at_once.min(rows.len() - first);
+            let pass = Pass { sizes: Some(size.pointer()), ..network.pass(&workspace, &weights, [1, count]) };
+            // SAFETY: the network and the workspace were made for at least `count` rows. The model, the weights and
+            // the picks were checked, and each pick has a place for its loss.
+            unsafe { self.run(&pass, picks.pointer().at(first), 0, losses.pointer().at(first))? };
             outputs.extend(workspace.read(pass.range(network.output.value))?);
         }
         Ok(Evaluation { outputs, losses: losses.read(0..rows.len())? })
@@ -85,55 +93,44 @@ impl Data {
 
     /// Refuses whatever would send a kernel outside the data.
     pub(crate) fn check(&self, model: &Model, loss: Loss, rows: &[u32]) -> Result<()> {
-        check_length(
-            "inputs of the model, as when the data was uploaded",
-            self.widths[0],
-            widths_of(model)[0],
-        )?;
-        check_length(
-            "outputs of the model, as when the data was uploaded",
-            self.widths[1],
-            widths_of(model)[1],
-        )?;
+        let inputs = model.input_shape().len();
+        let outputs = model.output_shape().len();
+        check_length("inputs of the model, as when the data was uploaded", self.inputs, inputs)?;
+        check_length("outputs of the model, as when the data was uploaded", self.outputs, outputs)?;
         if loss != self.loss {
-            return Err(fedkern::Error::Order {
-                rule: "data must be uploaded for the loss that it is used with",
-            }
-            .into());
+            return Err(out_of_order("data must be uploaded for the loss that it is used with"));
         }
-        match rows.iter().map(|&row| row as usize).find(|&row| row >= self.rows) {
-            Some(row) => Err(fedkern::Error::Boundaries { from: row, to: row + 1, len: self.rows }.into()),
-            None => Ok(()),
-        }
+        rows.iter().try_for_each(|&row| check_index(row as usize, self.rows))
     }
 
     /// Takes rows through the forward pass and the loss. `picks` lists them, each client's `pitch` after the last one's.
-    pub(crate) fn run(
+    ///
+    /// # Safety
+    /// The pass must be [sound](Pass), and its model and loss and the picked rows must have passed
+    /// [`check`](Self::check). `picks` and `losses` must reach an element for each row of each client.
+    pub(crate) unsafe fn run(
         &self,
         pass: &Pass,
-        network: &Network,
-        (picks, pitch): (Pointer, usize),
+        picks: Pointer,
+        pitch: usize,
         losses: Pointer,
     ) -> Result<()> {
-        let (x, y) = (network.input.value, pass.targets()?);
-        let arguments = arguments![
-            pass.rows,
-            picks,
-            pitch,
-            pass.at(x),
-            &self.features,
-            x.width,
-            pass.at(y),
-            &self.targets,
-            y.width
-        ];
+        let x = pass.network.input.value;
+        let loss = pass
+            .network
+            .loss
+            .as_ref()
+            .ok_or(out_of_order("a loss needs a network that was planned with one"))?;
+        let features = arguments![pass.at(x), &self.features, x.width];
+        let targets = arguments![pass.at(loss.targets), &self.targets, loss.targets.width];
+        let arguments = [*arguments![pass.rows, picks, pitch], *features, *targets].concat();
         let threads = x.width.next_multiple_of(32).min(256);
-        self.gpu.launch("gather_rows", [pass.rows, pass.clients], threads, arguments)?;
-        pass.forward()?;
-        pass.loss(losses)
+        // SAFETY: the caller's promise. `check` has seen to it that the data's rows are as wide as those regions,
+        // and `upload` that each label is one of the outputs.
+        unsafe {
+            self.gpu.launch("gather_rows", [pass.rows, pass.clients], threads, &arguments)?;
+            pass.forward()?;
+            loss.launch(pass, losses)
+        }
     }
-}
-
-fn widths_of(model: &Model) -> [usize; 2] {
-    [model.input_shape().len(), model.output_shape().len()]
 }

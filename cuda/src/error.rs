@@ -52,3 +52,15 @@ pub(crate) fn check_length(what: &'static str, expected: usize, given: usize) ->
 pub(crate) fn check_size(what: &'static str, size: usize, limit: usize) -> Result<()> {
     if size <= limit { Ok(()) } else { Err(Error::TooLarge { what, size, limit }) }
 }
+
+pub(crate) fn check_index(index: usize, len: usize) -> Result<()> {
+    if index < len {
+        Ok(())
+    } else {
+        Err(fedkern::Error::Boundaries { from: index, to: index + 1, len }.into())
+    }
+}
+
+pub(crate) fn out_of_order(rule: &'static str) -> Error {
+    fedkern::Error::Order { rule }.into()
+}

@@ -14,6 +14,7 @@
 //! | run a model forward and backward | [`Tape`] |
 
 #![warn(missing_debug_implementations)]
+#![expect(unsafe_code, reason = "the driver is a C library, and a launch goes wherever its pointers lead")]
 
 mod clients;
 mod data;

@@ -31,22 +31,27 @@ impl Sum {
         self.width.div_ceil(BLOCK)
     }
 
-    pub fn launch(
+    /// # Safety
+    /// For each of the `runs`, `totals` must reach one float, `values` the width and `partials` the
+    /// [scratch](Self::partials_len). Any order must list `width` places within a run.
+    pub unsafe fn launch(
         &self,
         gpu: &Gpu,
         runs: usize,
-        totals: Pointer,
-        values: Pointer,
-        partials: Pointer,
+        [totals, values, partials]: [Pointer; 3],
     ) -> Result<()> {
-        let (each, blocks) = (self.partials_len(), runs * self.partials_len());
+        let each = self.partials_len();
+        let blocks = runs * each;
         let at_once = each == 1 && self.divisor == 1.0;
         let to = if at_once { totals } else { partials };
         let arguments = arguments![blocks, to, values, self.width, self.order, self.squares];
-        gpu.launch("sum_blocks", [blocks.div_ceil(THREADS / LANES), 1], THREADS, arguments)?;
-        if at_once {
-            return Ok(());
+        // SAFETY: the caller's promise. Each block reads its part of one run, and writes one float.
+        unsafe {
+            gpu.launch("sum_blocks", [blocks.div_ceil(THREADS / LANES), 1], THREADS, arguments)?;
+            if !at_once {
+                gpu.for_each("sum_totals", [runs, 1], arguments![totals, partials, each, self.divisor])?;
+            }
         }
-        gpu.for_each("sum_totals", [runs, 1], arguments![totals, partials, each, self.divisor])
+        Ok(())
     }
 }

@@ -24,10 +24,8 @@ use crate::network::{Gradient, Network, Pass, Task};
 /// # Ok::<(), fedkern_cuda::Error>(())
 /// ```
 pub struct Tape {
-    gpu: Gpu,
     network: Network,
     rows: usize,
-    parameters: usize,
     /// Each input's width, and whether it wants its gradient.
     inputs: Vec<(usize, bool)>,
     weights: Buffer<f32>,
@@ -50,16 +48,15 @@ impl Tape {
         let rows = model.rows_of(inputs)?;
         let network = Network::new(gpu, model, Task { rows, backward: true, loss: None })?;
         let tape = Self {
-            gpu: gpu.clone(),
             rows,
-            parameters: weights.len(),
             inputs: model.input_shapes().map(|shape| shape.len()).zip(model.input_flows()).collect(),
             weights: gpu.upload("the weights", weights)?,
             workspace: gpu.allocate("a batch's activations", rows * network.width)?,
             dropout: dropout.map(|key| gpu.upload("a dropout key", &key.words())).transpose()?,
             network,
         };
-        let (mut elements, mut flat) = (Vec::from_iter(inputs.iter().map(View::iter)), Vec::new());
+        let mut elements = Vec::from_iter(inputs.iter().map(View::iter));
+        let mut flat = Vec::new();
         for _ in 0..rows {
             for (input, elements) in inputs.iter().zip(&mut elements) {
                 flat.extend(elements.take(input.shape().len() / rows));
@@ -67,7 +64,8 @@ impl Tape {
         }
         let pass = tape.pass();
         tape.workspace.write(pass.range(tape.network.input.value).start, &flat)?;
-        pass.forward()?;
+        // SAFETY: a tape's pass is sound.
+        unsafe { pass.forward()? };
         Ok((tape.workspace.read(pass.range(tape.network.output.value))?, tape))
     }
 
@@ -80,24 +78,22 @@ impl Tape {
         output_gradient: &[f32],
         gradient: &mut [f32],
     ) -> Result<Vec<Option<Vec<f32>>>> {
-        let (Network { input, output, .. }, pass) = (&self.network, self.pass());
-        check_length("trained parameters", self.parameters, weights.len())?;
-        check_length("elements of the gradient", self.parameters, gradient.len())?;
-        check_length(
-            "elements of the output's gradient",
-            self.rows * output.value.width,
-            output_gradient.len(),
-        )?;
+        let Network { ref gpu, input, output, trained_len, .. } = self.network;
+        check_length("trained parameters", trained_len, weights.len())?;
+        check_length("elements of the gradient", trained_len, gradient.len())?;
+        let outputs = self.rows * output.value.width;
+        check_length("elements of the output's gradient", outputs, output_gradient.len())?;
         let Some(dy) = output.gradient else { return Ok(vec![None; self.inputs.len()]) };
-        let (sums, dx) =
-            (self.gpu.upload("the gradient", gradient)?, input.gradient.map(|dx| pass.range(dx)));
+        let sums = gpu.upload("the gradient", gradient)?;
+        let pass = self.pass();
         if self.rows > 0 {
             self.weights.write(0, weights)?;
             self.workspace.write(pass.range(dy).start, output_gradient)?;
-            pass.backward(Gradient::Add(sums.pointer()))?;
+            // SAFETY: a tape's pass is sound and has run forward, and the sums are as long as the weights.
+            unsafe { pass.backward(Gradient::Add(sums.pointer()))? };
         }
-        let dx = dx.map(|dx| self.workspace.read(dx)).transpose()?.unwrap_or_default();
-        gradient.copy_from_slice(&sums.read(0..self.parameters)?);
+        let dx = self.workspace.read(input.gradient.map_or(0..0, |dx| pass.range(dx)))?;
+        gradient.copy_from_slice(&sums.read(0..trained_len)?);
         let mut next = 0;
         let part = |&(width, flows): &(usize, bool)| {
             let columns = next..next + width;
@@ -109,17 +105,17 @@ impl Tape {
         Ok(self.inputs.iter().map(part).collect())
     }
 
+    /// It is [sound](Pass), because `forward` made the network and the buffers for these rows.
     fn pass(&self) -> Pass<'_> {
-        let mut pass = self.network.pass(&self.gpu, &self.workspace, self.weights.pointer(), [1, self.rows]);
-        pass.dropout = self.dropout.as_ref().map(Buffer::pointer);
-        pass
+        let dropout = self.dropout.as_ref().map(Buffer::pointer);
+        Pass { dropout, ..self.network.pass(&self.workspace, &self.weights, [1, self.rows]) }
     }
 }
 
 impl std::fmt::Debug for Tape {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Tape")
-            .field("gpu", &self.gpu.name())
+            .field("gpu", &self.network.gpu.name())
             .field("rows", &self.rows)
             .finish_non_exhaustive()
     }

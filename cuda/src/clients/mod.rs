@@ -7,14 +7,14 @@ mod schedule;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use fedkern::backend::RuleKind;
 use fedkern::{Batches, ClientRule, ExactSum, LossSum, Model, Training, Turn};
 use optimizer::Stepper;
 pub use rule::Rule;
-use rule::Seats;
-use schedule::{Owned, Schedule, Step};
+use schedule::{Owned, Schedule};
 
-use crate::error::{check_length, check_size};
-use crate::gpu::{Buffer, Gpu, MOST_CLIENTS, MOST_ELEMENTS, Pointer, arguments};
+use crate::error::{check_index, check_length, check_size, out_of_order};
+use crate::gpu::{Buffer, Gpu, MOST_CLIENTS, MOST_ELEMENTS, arguments};
 use crate::network::{Network, Pass, Task};
 use crate::{Data, Result};
 
@@ -39,16 +39,14 @@ use crate::{Data, Result};
 /// # Ok::<(), fedkern_cuda::Error>(())
 /// ```
 pub struct Clients {
-    gpu: Gpu,
     data: Data,
     /// The rows of the data that the clients hold, one client's after another, and where each one's lie.
     rows: Buffer<u32>,
     owned: Vec<Owned>,
     network: Network,
     training: Training,
-    rule: Rule,
+    rule: ClientRule,
     stepper: Stepper,
-    parameters: usize,
     /// Each client's committed state: the algorithm's, and then any that its optimiser keeps.
     records: Buffer<f32>,
     record_len: usize,
@@ -73,6 +71,13 @@ struct Wave {
     workspace: Buffer<f32>,
 }
 
+/// The clients of one wave, in the order of their slots. Each is one that exists, and the wave has a slot for each.
+struct Members<'a> {
+    clients: &'a [u32],
+    /// The same numbers, on the GPU.
+    numbers: Buffer<u32>,
+}
+
 impl Wave {
     /// For `wanted` clients or as many as fit, each of which needs `lens` of the buffers.
     fn new(gpu: &Gpu, wanted: usize, lens: [usize; 6]) -> Result<Self> {
@@ -84,14 +89,14 @@ impl Wave {
 
     fn with_slots(gpu: &Gpu, slots: usize, wanted: usize, lens: [usize; 6]) -> Result<Self> {
         let buffer = |index: usize| gpu.allocate("a wave of clients", slots * lens[index]);
-        let (weights, gradient, offsets) = (buffer(0)?, buffer(1)?, buffer(2)?);
+
         Ok(Self {
             slots,
             wanted,
             lens,
-            weights,
-            gradient,
-            offsets,
+            weights: buffer(0)?,
+            gradient: buffer(1)?,
+            offsets: buffer(2)?,
             states: buffer(3)?,
             scratch: buffer(4)?,
             workspace: buffer(5)?,
@@ -167,7 +172,8 @@ impl Clients {
         cohort: usize,
     ) -> Result<Self> {
         rows.iter().try_for_each(|own| data.check(model, training.loss(), own))?;
-        let (gpu, parameters) = (data.gpu().clone(), model.trained_len());
+        let gpu = data.gpu().clone();
+        let parameters = model.trained_len();
         let largest = rows.iter().map(Vec::len).max().unwrap_or(0);
         let first_batch = training.batches(Turn { seed: 0, round: 1, client: 0 }, largest)?.next();
         let batch = first_batch.map_or(1, |batch| batch.rows().len());
@@ -177,29 +183,28 @@ impl Clients {
 
         let all_rows = rows.concat();
         check_size("the rows of all clients", all_rows.len(), u32::MAX as usize)?;
-        let (owned, rows) = (Owned::of(&rows), gpu.upload("the clients' rows", &all_rows)?);
+        let owned = Owned::of(&rows);
+        let rows = gpu.upload("the clients' rows", &all_rows)?;
 
-        let if_any = |present: bool, len: usize| if present { len } else { 0 };
-        let record_len = if_any(ClientRule::from(rule).keeps_state(), parameters)
-            + if_any(training.keeps_state(), stepper.state_len);
-        let records = gpu.allocate("the state of all clients", owned.len() * record_len)?;
+        let sums = (0..rule.sums()).map(|_| gpu.allocate("a sum of updates", 2 * parameters));
+        let sums = sums.collect::<Result<_>>()?;
+        let is_scaffold = rule == Rule::Scaffold;
+        let rule = ClientRule::from(rule);
+        let vector_if = |present: bool| if present { parameters } else { 0 };
+        let record_len = vector_if(rule.keeps_state()) + training.kept_state_len(parameters);
+        let records = gpu.allocate("the state of all clients", owned.len().saturating_mul(record_len))?;
         records.clear(0..owned.len() * record_len)?;
-        let server = gpu.allocate("the model", parameters + if_any(rule == Rule::Scaffold, parameters))?;
-        let sums = (0..rule.sums())
-            .map(|_| gpu.allocate("a sum of updates", 2 * parameters))
-            .collect::<Result<_>>()?;
-        let offsets = if_any(ClientRule::from(rule).correction_scale().is_some(), parameters);
+        let server = gpu.allocate("the model", parameters + vector_if(is_scaffold))?;
         let lens = [
             parameters,
-            if_any(stepper.needs_gradient() || rule == Rule::Scaffold, parameters),
-            offsets,
+            vector_if(stepper.needs_gradient() || is_scaffold),
+            vector_if(rule.correction_scale().is_some()),
             stepper.state_len,
             stepper.scratch_len(),
             batch * network.width,
         ];
         let wave = Wave::new(&gpu, cohort, lens)?;
         Ok(Self {
-            gpu,
             data,
             rows,
             owned,
@@ -207,7 +212,6 @@ impl Clients {
             training,
             rule,
             stepper,
-            parameters,
             records,
             record_len,
             server,
@@ -225,7 +229,7 @@ impl Clients {
     ///
     /// [`wave_len`](Self::wave_len) is 0 until the next round, which fits a new wave into the memory that is left.
     pub fn free_wave(&mut self) -> Result<()> {
-        self.wave = Wave::with_slots(&self.gpu, 0, self.wave.wanted, self.wave.lens)?;
+        self.wave = Wave::with_slots(&self.network.gpu, 0, self.wave.wanted, self.wave.lens)?;
         Ok(())
     }
 
@@ -254,28 +258,27 @@ impl Clients {
         cohort: &[u32],
         sums: &mut [ExactSum<M>],
     ) -> Result<Vec<Outcome>> {
-        check_length("sums of updates", self.rule.sums(), sums.len())?;
-        sums.iter()
-            .try_for_each(|sum| check_length("parameters of a sum", self.parameters, sum.parameters()))?;
+        check_length("sums of updates", self.sums.len(), sums.len())?;
+        let parameters = self.network.trained_len;
+        sums.iter().try_for_each(|sum| check_length("parameters of a sum", parameters, sum.parameters()))?;
         if ![cohort, round.lost].iter().all(|clients| clients.is_sorted_by(|left, right| left < right)) {
-            return Err(fedkern::Error::Order {
-                rule: "a cohort names each client once, in ascending order",
-            }
-            .into());
+            return Err(out_of_order("a cohort names each client once, in ascending order"));
         }
         cohort.iter().try_for_each(|&client| self.record(client).map(drop))?;
         self.broadcast(round)?;
         if self.wave.slots == 0 {
-            self.wave = Wave::new(&self.gpu, self.wave.wanted, self.wave.lens)?;
+            self.wave = Wave::new(&self.network.gpu, self.wave.wanted, self.wave.lens)?;
         }
 
         // A client with more rows never has fewer steps, so a wave's clients drop out from its end.
-        let (mut order, mut outcomes) = (cohort.to_vec(), Vec::new());
+        let mut order = cohort.to_vec();
         order.sort_by_key(|&client| Reverse(self.owned[client as usize].len));
+        let mut outcomes = Vec::new();
         for clients in order.chunks(self.wave.slots) {
-            let seats = Seats { clients, numbers: self.gpu.upload("a wave's clients", clients)? };
-            self.begin(&seats)?;
-            let turns = clients.iter().zip(self.run_wave(round, clients)?).zip(self.finish(round, &seats)?);
+            let members = Members { clients, numbers: self.network.gpu.upload("a wave's clients", clients)? };
+            self.begin(&members)?;
+            let losses = self.run_wave(round, &members)?;
+            let turns = clients.iter().zip(losses).zip(self.finish(round, &members)?);
             outcomes.extend(turns.map(|((&client, losses), verdict)| Outcome { client, losses, verdict }));
         }
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
@@ -285,50 +288,57 @@ impl Clients {
         let head =
             [accepted.clone().count() as i64, accepted.map(|one| i64::from(self.multiple(one.client))).sum()];
         for (sum, words) in sums.iter_mut().zip(&self.sums) {
-            let words = head.into_iter().chain(words.read(0..2 * self.parameters)?);
+            let words = head.into_iter().chain(words.read(0..2 * parameters)?);
             sum.reduce(|all| all.iter_mut().zip(words).for_each(|(all, word)| *all = all.wrapping_add(word)));
         }
         Ok(outcomes)
     }
 
     fn broadcast(&self, round: &Round) -> Result<()> {
+        let parameters = self.network.trained_len;
         self.training.optimizer_in(round.number).check()?;
-        check_length("parameters of the model", self.parameters, round.model.len())?;
+        check_length("parameters of the model", parameters, round.model.len())?;
         self.server.write(0, round.model)?;
-        if self.rule == Rule::Scaffold {
-            check_length("elements of c", self.parameters, round.control.len())?;
-            self.server.write(self.parameters, round.control)?;
+        if self.is_scaffold() {
+            check_length("elements of c", parameters, round.control.len())?;
+            self.server.write(parameters, round.control)?;
         }
-        self.sums.iter().try_for_each(|sum| sum.clear(0..2 * self.parameters))
+        self.sums.iter().try_for_each(|sum| sum.clear(0..2 * parameters))
     }
 
     /// Every step of those clients' turns.
-    fn run_wave(&self, round: &Round, clients: &[u32]) -> Result<Vec<LossSum>> {
+    fn run_wave(&self, round: &Round, Members { clients, .. }: &Members) -> Result<Vec<LossSum>> {
+        let Self { network, wave, .. } = self;
+        let gpu = &network.gpu;
+        let optimizer = self.training.optimizer_in(round.number);
         let turn = |&client: &u32| Ok((self.owned[client as usize], self.batches(round, client)?));
         let mut turns: Vec<_> = clients.iter().map(turn).collect::<Result<_>>()?;
-        let (optimizer, mut totals) =
-            (self.training.optimizer_in(round.number), vec![LossSum::default(); clients.len()]);
+        let mut totals = vec![LossSum::default(); clients.len()];
         while let Some(Schedule { steps, words, batches, width }) =
-            Schedule::next(&mut turns, self.network.has_dropout)
+            Schedule::next(&mut turns, network.has_dropout)
         {
-            let (gpu, rows) = (&self.gpu, batches.len() * width);
-            let (table, picks) =
-                (gpu.upload("a schedule", &words)?, gpu.allocate::<u32>("a list of rows", rows)?);
-            let (batches, losses) =
-                (gpu.upload("a schedule", batches.as_flattened())?, gpu.allocate("the losses", rows)?);
-            gpu.for_each("pick_rows", [rows, 1], arguments![&picks, &self.rows, &batches, width])?;
+            let rows = batches.len() * width;
+            let table = gpu.upload("a schedule", &words)?;
+            let picks = gpu.allocate::<u32>("a list of rows", rows)?;
+            let batches = gpu.upload("a schedule", batches.as_flattened())?;
+            let losses = gpu.allocate::<f32>("the losses", rows)?;
+            // SAFETY: each batch has room for `width` picks, and picks only among its own client's rows.
+            unsafe { gpu.for_each("pick_rows", [rows, 1], arguments![&picks, &self.rows, &batches, width])? };
             for step in &steps {
-                let (pass, first_row) = (self.pass(step, table.pointer()), step.first_batch * width);
-                let (picks, losses) = (picks.pointer().at(first_row), losses.pointer().at(step.first_loss));
-                self.data.run(&pass, &self.network, (picks, width), losses)?;
-                self.stepper.descend(
-                    pass,
-                    &self.wave,
-                    &optimizer,
-                    ClientRule::from(self.rule).correction_scale(),
-                )?;
+                let pass = Pass {
+                    sizes: Some(table.pointer().at(step.sizes)),
+                    dropout: network.has_dropout.then(|| table.pointer().at(step.keys)),
+                    ..network.pass(&wave.workspace, &wave.weights, [step.clients, step.rows])
+                };
+                let picks = picks.pointer().at(step.first_batch * width);
+                // SAFETY: `new` checked every client's rows, and made the network and the wave for the largest batch
+                // and for this optimiser and rule. The schedule has a size, a key, picks and losses for each batch.
+                unsafe {
+                    self.data.run(&pass, picks, width, losses.pointer().at(step.first_loss))?;
+                    self.stepper.descend(&pass, wave, &optimizer, self.rule.correction_scale())?;
+                }
             }
-            let losses: Vec<f32> = losses.read(0..steps.iter().map(|step| step.clients * step.rows).sum())?;
+            let losses = losses.read(0..steps.iter().map(|step| step.clients * step.rows).sum())?;
             for step in &steps {
                 let batches =
                     losses[step.first_loss..].chunks(step.rows).zip(&words[step.sizes..][..step.clients]);
@@ -340,12 +350,8 @@ impl Clients {
         Ok(totals)
     }
 
-    fn pass(&self, step: &Step, words: Pointer) -> Pass<'_> {
-        let Self { gpu, network, wave, .. } = self;
-        let mut pass = network.pass(gpu, &wave.workspace, wave.weights.pointer(), [step.clients, step.rows]);
-        (pass.sizes, pass.dropout) =
-            (Some(words.at(step.sizes)), network.has_dropout.then(|| words.at(step.keys)));
-        pass
+    fn is_scaffold(&self) -> bool {
+        self.rule.kind() == RuleKind::Scaffold
     }
 
     fn batches(&self, round: &Round, client: u32) -> Result<Batches> {
@@ -353,15 +359,15 @@ impl Clients {
         Ok(self.training.batches(turn, self.owned[client as usize].len as usize)?)
     }
 
+    /// What a client's update counts for in a sum.
     fn multiple(&self, client: u32) -> u32 {
-        self.rule.multiple(self.owned[client as usize].len as usize)
+        let by_rows = matches!(self.rule.kind(), RuleKind::Plain | RuleKind::FedProx(_));
+        if by_rows { self.owned[client as usize].len } else { 1 }
     }
 
     fn record(&self, client: u32) -> Result<Range<usize>> {
-        let (client, len) = (client as usize, self.owned.len());
-        if client >= len {
-            return Err(fedkern::Error::Boundaries { from: client, to: client + 1, len }.into());
-        }
+        let client = client as usize;
+        check_index(client, self.owned.len())?;
         Ok(client * self.record_len..(client + 1) * self.record_len)
     }
 }

@@ -24,11 +24,8 @@ impl Stepper {
             return Err(Error::Unsupported { what: format!("the optimiser {kind:?}") });
         }
         let order = clip.map(|_| gpu.upload("the order of the norm", &working_order(model))).transpose()?;
-        Ok(Self {
-            parameters: model.trained_len(),
-            state_len: optimizer.state_len(model.trained_len()),
-            order,
-        })
+        let parameters = model.trained_len();
+        Ok(Self { parameters, state_len: optimizer.state_len(parameters), order })
     }
 
     /// What each client needs in [`Wave::scratch`]: Adam's two constants, its squared norm, and that sum's parts.
@@ -41,53 +38,55 @@ impl Stepper {
         self.state_len > 0 || self.order.is_some()
     }
 
-    /// Runs the backward pass, and takes the step. `pull` is the correction's scale, if there is one.
-    pub fn descend(&self, pass: Pass, wave: &Wave, optimizer: &Optimizer, pull: Option<f32>) -> Result<()> {
-        if self.needs_gradient() {
-            let (gpu, clients) = (pass.gpu, pass.clients);
-            pass.backward(Gradient::Write(wave.gradient.pointer()))?;
-            return self.step(gpu, wave, clients, optimizer, pull);
-        }
-        let (rate, decay) = (optimizer.learning_rate(), optimizer.settings().weight_decay);
-        let descent =
-            Descent { rate, decay, pull: pull.unwrap_or(0.0), offsets: pull.map(|_| wave.offsets.pointer()) };
-        pass.backward(Gradient::Descend(wave.weights.pointer(), descent))
-    }
-
-    fn step(
+    /// Runs the backward pass, and takes the step. `scale` is the correction's, if there is one.
+    ///
+    /// # Safety
+    /// The pass must be a [sound](Pass) one over the wave's first slots, and have run forward. The wave must have been
+    /// made for this stepper, whose kind of optimiser this is, and with offsets if there is a scale.
+    pub unsafe fn descend(
         &self,
-        gpu: &Gpu,
+        pass: &Pass,
         wave: &Wave,
-        clients: usize,
         optimizer: &Optimizer,
-        pull: Option<f32>,
+        scale: Option<f32>,
     ) -> Result<()> {
+        let Wave { weights, gradient, states, scratch, .. } = wave;
         let OptimizerSettings { kind, momentum, weight_decay, clip, .. } = optimizer.settings();
-        let (Wave { weights, gradient, states, scratch, .. }, grid) = (wave, [self.parameters, clients]);
-        let (mut offsets, pull) = (pull.map(|_| wave.offsets.pointer()), pull.unwrap_or(0.0));
+        let rate = optimizer.learning_rate();
+        let mut offsets = scale.map(|_| wave.offsets.pointer());
+        let scale = scale.unwrap_or(0.0);
+        if !self.needs_gradient() {
+            let descent = Descent { rate, decay: weight_decay, scale, offsets };
+            // SAFETY: the caller's promise. The offsets lie as the weights do.
+            return unsafe { pass.backward(Gradient::Descend(weights.pointer(), descent)) };
+        }
 
-        let squares = clip.map(|_| scratch.pointer().at(2 * clients));
-        if let Some(squares) = squares.filter(|_| self.parameters > 0) {
-            if let Some(offsets) = offsets.take() {
-                gpu.for_each("correct", grid, arguments![gradient, weights, offsets, pull])?;
-            }
-            let order = self.order.as_ref().map(Buffer::pointer);
-            let norm = Sum { squares: true, order, ..Sum::total(self.parameters) };
-            norm.launch(gpu, clients, squares, gradient.pointer(), squares.at(clients))?;
-        }
-        let (constants, rate) =
-            ((kind != OptimizerKind::Sgd).then(|| scratch.pointer()), optimizer.learning_rate());
-        if constants.is_some() {
-            gpu.for_each("count_step", [clients, 1], arguments![constants, states, self.state_len, rate])?;
-        }
+        let gpu = &pass.network.gpu;
+        let grid = [self.parameters, pass.clients];
+        let constants = (kind != OptimizerKind::Sgd).then(|| scratch.pointer());
+        let squares = clip.map(|_| scratch.pointer().at(2 * pass.clients));
+        let clip = clip.unwrap_or(0.0);
         let (decay, shrink) =
             if kind == OptimizerKind::AdamW { (0.0, weight_decay) } else { (weight_decay, 0.0) };
-        let (clip, len) = (clip.unwrap_or(0.0), self.state_len);
-        let arguments = arguments![
-            weights, gradient, offsets, pull, squares, clip, rate, decay, states, len, momentum, constants,
-            shrink
-        ];
-        gpu.for_each("step", grid, arguments)
+        // SAFETY: the caller's promise. So each slot has a gradient, `state_len` of state and `scratch_len` of scratch.
+        unsafe {
+            pass.backward(Gradient::Write(gradient.pointer()))?;
+            if let Some(squares) = squares.filter(|_| self.parameters > 0) {
+                if let Some(offsets) = offsets.take() {
+                    gpu.for_each("correct", grid, arguments![gradient, weights, offsets, scale])?;
+                }
+                let order = self.order.as_ref().map(Buffer::pointer);
+                let norm = Sum { squares: true, order, ..Sum::total(self.parameters) };
+                norm.launch(gpu, pass.clients, [squares, gradient.pointer(), squares.at(pass.clients)])?;
+            }
+            if constants.is_some() {
+                let arguments = arguments![constants, states, self.state_len, rate];
+                gpu.for_each("count_step", [pass.clients, 1], arguments)?;
+            }
+            let descent = arguments![weights, gradient, offsets, scale, squares, clip, rate, decay];
+            let state = arguments![states, self.state_len, momentum, constants, shrink];
+            gpu.for_each("step", grid, &[&descent[..], state].concat())
+        }
     }
 }
 
@@ -95,7 +94,9 @@ impl Stepper {
 fn working_order(model: &Model) -> Vec<u32> {
     let mut order = Vec::from_iter(0..model.trained_len() as u32);
     for layer in model.layers().filter(|layer| layer.operation == Operation::Linear && !layer.frozen) {
-        let (start, inputs, outputs) = (layer.parameters.start, layer.input.len(), layer.output.len());
+        let start = layer.parameters.start;
+        let inputs = layer.input.len();
+        let outputs = layer.output.len();
         for (at, place) in order[start..][..inputs * outputs].iter_mut().enumerate() {
             *place = (start + at % outputs * inputs + at / outputs) as u32;
         }

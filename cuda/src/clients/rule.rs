@@ -3,8 +3,9 @@
 use fedkern::backend::RuleKind;
 use fedkern::{ClientRule, ExactSum, FedDyn, FedProx, Simd};
 
-use super::{Clients, Round, Verdict};
+use super::{Clients, Members, Round, Verdict, Wave};
 use crate::gpu::{Buffer, Pointer, arguments};
+use crate::network::Network;
 use crate::{Error, Result};
 
 /// The slots that one thread of `aggregate` adds.
@@ -28,11 +29,6 @@ impl Rule {
     /// The sums that a round adds to.
     pub fn sums(self) -> usize {
         if self == Self::Scaffold { 2 } else { 1 }
-    }
-
-    /// What the update of a client with that many rows counts for in a sum.
-    pub(super) fn multiple(self, rows: usize) -> u32 {
-        if matches!(self, Self::FedAvg | Self::FedProx(_)) { rows as u32 } else { 1 }
     }
 }
 
@@ -64,67 +60,58 @@ impl TryFrom<ClientRule> for Rule {
     }
 }
 
-/// The clients of one wave, in the order of their slots.
-pub(super) struct Seats<'a> {
-    pub clients: &'a [u32],
-    /// The same, on the GPU.
-    pub numbers: Buffer<u32>,
-}
-
+// All these launches rest on one fact, *the layout*: `Clients::new` gave each slot of the wave, each client's record and
+// the server's buffer the vectors that the rule and the optimiser have, and `Members` names only such slots and clients.
 impl Clients {
     /// Gives each client the server's model, its correction, and its optimiser's state.
-    pub(super) fn begin(&self, Seats { clients, numbers }: &Seats) -> Result<()> {
-        let (&Self { ref gpu, ref wave, rule, parameters, record_len, .. }, slots) = (self, clients.len());
+    pub(super) fn begin(&self, Members { clients, numbers }: &Members) -> Result<()> {
+        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, rule, record_len, .. } = *self;
         let [model, control] = self.server_vectors();
-        let (factor, broadcast) = if rule == Rule::Scaffold {
-            (-1.0, control)
-        } else {
-            (ClientRule::from(rule).correction_scale().unwrap_or(0.0), model)
-        };
-        let offsets = ClientRule::from(rule).correction_scale().map(|_| wave.offsets.pointer());
-        let records = ClientRule::from(rule).keeps_state().then(|| self.records.pointer());
+        let scale = rule.correction_scale();
+        let (factor, broadcast) =
+            if self.is_scaffold() { (-1.0, control) } else { (scale.unwrap_or(0.0), model) };
+        let offsets = scale.map(|_| wave.offsets.pointer());
+        let records = rule.keeps_state().then(|| self.records.pointer());
         let arguments =
             arguments![&wave.weights, model, offsets, factor, broadcast, records, record_len, numbers];
-        gpu.for_each("begin_turn", [parameters, slots], arguments)?;
-        if !self.training.keeps_state() {
-            return wave.states.clear(0..slots * self.stepper.state_len);
+        // SAFETY: the layout.
+        unsafe { gpu.for_each("begin_turn", [trained_len, clients.len()], arguments)? };
+        if self.kept_len() == 0 {
+            return wave.states.clear(0..clients.len() * self.stepper.state_len);
         }
         let arguments = arguments![&wave.states, self.kept_states(), record_len, numbers];
-        gpu.for_each("fetch_state", [self.stepper.state_len, slots], arguments)
+        // SAFETY: the layout.
+        unsafe { gpu.for_each("fetch_state", [self.kept_len(), clients.len()], arguments) }
     }
 
     /// Adds the good updates to the round's sums, and commits their clients' state.
-    pub(super) fn finish(&self, round: &Round, seats: &Seats) -> Result<Vec<Verdict>> {
-        let (&Self { ref gpu, ref wave, parameters, .. }, slots) = (self, seats.clients.len());
+    pub(super) fn finish(&self, round: &Round, members: &Members) -> Result<Vec<Verdict>> {
+        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, .. } = *self;
+        let slots = members.clients.len();
         // The change for each sum, as values and what to take from them.
         let mut changes = vec![(&wave.weights, Some(self.server_vectors()[0]))];
-        if self.rule == Rule::Scaffold {
-            self.control_changes(round, seats)?;
+        if self.is_scaffold() {
+            self.control_changes(round, members)?;
             changes.push((&wave.gradient, None));
         }
-        let lost = Vec::from_iter(seats.clients.iter().map(|&client| u32::from(round.loses(client))));
+        let lost = Vec::from_iter(members.clients.iter().map(|&client| u32::from(round.loses(client))));
         let verdicts = &gpu.upload("the verdicts", &lost)?;
-        if self.training.keeps_state() {
-            gpu.for_each(
-                "judge",
-                [self.stepper.state_len, slots],
-                arguments![verdicts, &wave.states, None, f32::INFINITY],
-            )?;
-        }
-        for &(values, from) in &changes {
-            gpu.for_each(
-                "judge",
-                [parameters, slots],
-                arguments![verdicts, values, from, ExactSum::MAX_CHANGE],
-            )?;
-        }
-        let multiples = Vec::from_iter(seats.clients.iter().map(|&client| self.multiple(client)));
+        let multiples = Vec::from_iter(members.clients.iter().map(|&client| self.multiple(client)));
         let multiples = &gpu.upload("the updates' weights", &multiples)?;
-        for (&(values, from), sum) in changes.iter().zip(&self.sums) {
-            let arguments = arguments![sum, values, from, multiples, verdicts, slots];
-            gpu.for_each("aggregate", [parameters, slots.div_ceil(RUN)], arguments)?;
+        // SAFETY: the layout. There is a verdict and a multiple for each slot, and a sum has two words for each weight.
+        unsafe {
+            let arguments = arguments![verdicts, &wave.states, None, f32::INFINITY];
+            gpu.for_each("judge", [self.kept_len(), slots], arguments)?;
+            for &(values, from) in &changes {
+                let arguments = arguments![verdicts, values, from, ExactSum::MAX_CHANGE];
+                gpu.for_each("judge", [trained_len, slots], arguments)?;
+            }
+            for (&(values, from), sum) in changes.iter().zip(&self.sums) {
+                let arguments = arguments![sum, values, from, multiples, verdicts, slots];
+                gpu.for_each("aggregate", [trained_len, slots.div_ceil(RUN)], arguments)?;
+            }
         }
-        self.commit(seats, verdicts)?;
+        self.commit(members, verdicts)?;
         let verdict = |(slot, faults): (usize, u32)| match (lost[slot], faults) {
             (1, _) => Ok(Verdict::Lost),
             (_, 0) => Ok(Verdict::Accepted),
@@ -134,37 +121,33 @@ impl Clients {
     }
 
     /// Writes SCAFFOLD's dₖ over the gradients, which are done with.
-    fn control_changes(&self, round: &Round, seats: &Seats) -> Result<()> {
+    fn control_changes(&self, round: &Round, Members { clients, .. }: &Members) -> Result<()> {
+        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, .. } = *self;
         let rate = self.training.optimizer_in(round.number).learning_rate();
         let distance = |&client: &u32| Ok(self.batches(round, client)?.remaining() as f32 * rate);
-        let distances: Vec<f32> = seats.clients.iter().map(distance).collect::<Result<_>>()?;
-        let (distances, [model, control]) =
-            (&self.gpu.upload("the distances", &distances)?, self.server_vectors());
-        let arguments = arguments![&self.wave.gradient, &self.wave.weights, model, control, distances];
-        self.gpu.for_each("control_changes", [self.parameters, seats.clients.len()], arguments)
+        let distances: Vec<f32> = clients.iter().map(distance).collect::<Result<_>>()?;
+        let distances = &gpu.upload("the distances", &distances)?;
+        let [model, control] = self.server_vectors();
+        let arguments = arguments![&wave.gradient, &wave.weights, model, control, distances];
+        // SAFETY: the layout, which is SCAFFOLD's, and there is a distance for each slot.
+        unsafe { gpu.for_each("control_changes", [trained_len, clients.len()], arguments) }
     }
 
-    fn commit(&self, seats: &Seats, verdicts: &Buffer<u32>) -> Result<()> {
-        let commit = |records: Pointer,
-                      len,
-                      factor: f32,
-                      values: &Buffer<f32>,
-                      bases: Option<Pointer>,
-                      adds: bool| {
-            let arguments =
-                arguments![records, self.record_len, &seats.numbers, verdicts, factor, values, bases, adds];
-            self.gpu.for_each("commit", [len, seats.clients.len()], arguments)
+    /// Writes the next state of each client whose verdict is good.
+    fn commit(&self, Members { clients, numbers }: &Members, verdicts: &Buffer<u32>) -> Result<()> {
+        let Wave { weights, gradient, offsets, states, .. } = &self.wave;
+        // Each part of a record is a factor times some values, plus any bases, plus its old self if it adds.
+        let own = match self.rule.kind() {
+            RuleKind::FedDyn(alpha) => Some(*arguments![-alpha, weights, offsets, false]),
+            RuleKind::Scaffold => Some(*arguments![1.0, gradient, None, true]),
+            _ => None,
         };
-        let (records, len, wave) = (self.records.pointer(), self.parameters, &self.wave);
-        match self.rule {
-            Rule::FedAvg | Rule::FedProx(_) => {}
-            Rule::FedDyn(rule) => {
-                commit(records, len, -rule.alpha(), &wave.weights, Some(wave.offsets.pointer()), false)?
-            }
-            Rule::Scaffold => commit(records, len, 1.0, &wave.gradient, None, true)?,
-        }
-        if self.training.keeps_state() {
-            commit(self.kept_states(), self.stepper.state_len, 1.0, &wave.states, None, false)?;
+        let own = own.map(|source| (self.records.pointer(), self.network.trained_len, source));
+        let kept = (self.kept_states(), self.kept_len(), *arguments![1.0, states, None, false]);
+        for (records, len, source) in own.into_iter().chain([kept]) {
+            let arguments = [*arguments![records, self.record_len, numbers, verdicts], source].concat();
+            // SAFETY: the layout, and `finish` has a verdict for each slot.
+            unsafe { self.network.gpu.for_each("commit", [len, clients.len()], &arguments)? };
         }
         Ok(())
     }
@@ -172,23 +155,27 @@ impl Clients {
     /// Has the kernel put a bad update's fault into words.
     fn fault(&self, round: &Round, slot: usize) -> Result<fedkern::Error> {
         let own = |vector: &Buffer<f32>, len: usize| vector.read(slot * len..(slot + 1) * len);
-        let (wave, len, simd) = (&self.wave, self.parameters, Simd::best());
-        let kept = own(&wave.states, if self.training.keeps_state() { self.stepper.state_len } else { 0 })?;
-        let controls = own(&wave.gradient, if self.rule == Rule::Scaffold { len } else { 0 })?;
-        let fault = fedkern::backend::check_kept_state(&kept)
-            .and(ExactSum::check_update(simd, round.model, &own(&wave.weights, len)?))
-            .and(ExactSum::check_update(simd, &vec![0.0; controls.len()], &controls))
+        let len = self.network.trained_len;
+        let controls = own(&self.wave.gradient, if self.is_scaffold() { len } else { 0 })?;
+        let fault = fedkern::backend::check_kept_state(&own(&self.wave.states, self.kept_len())?)
+            .and(ExactSum::check_update(Simd::best(), round.model, &own(&self.wave.weights, len)?))
+            .and(ExactSum::check_update(Simd::best(), &vec![0.0; controls.len()], &controls))
             .err();
         fault.ok_or_else(|| Error::Driver { message: "the GPU refused an update that is good".into() })
     }
 
     /// The model, and SCAFFOLD's control.
     fn server_vectors(&self) -> [Pointer; 2] {
-        [self.server.pointer(), self.server.pointer().at(self.parameters)]
+        [self.server.pointer(), self.server.pointer().at(self.network.trained_len)]
+    }
+
+    /// The length of the optimiser's part of a record. A launch over none does nothing.
+    fn kept_len(&self) -> usize {
+        self.training.kept_state_len(self.network.trained_len)
     }
 
     /// The optimiser's part of the first record.
     fn kept_states(&self) -> Pointer {
-        self.records.pointer().at(self.record_len - self.stepper.state_len)
+        self.records.pointer().at(self.record_len - self.kept_len())
     }
 }

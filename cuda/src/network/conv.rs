@@ -4,7 +4,7 @@ use fedkern::backend::{LayerInfo, Window};
 
 use super::plan::{Fused, Planner, Tensor, offsets};
 use super::product::{Axis, Ending, Layout, Matrix, Product};
-use super::{Pass, Region, Stage};
+use super::{Gradient, Pass, Region, Stage};
 use crate::Result;
 use crate::gpu::{Buffer, Pointer, arguments};
 
@@ -15,10 +15,10 @@ pub(super) struct Conv {
     y: Tensor,
     /// The input, with its padding.
     padded: Spread,
-    /// Over that, a column for each link: an input channel and a tap.
+    /// Over that, a column for each term of a sum: an input channel and a tap.
     patches: Layout,
     outputs: Layout,
-    /// A group's weights, by link and by filter.
+    /// A group's weights, by term and by filter.
     weights: [Axis; 2],
     /// A group's biases, repeated for each row of the outputs.
     biases: Option<[Axis; 2]>,
@@ -29,6 +29,7 @@ pub(super) struct Conv {
 /// Each element gathers one chain, over the taps and within a tap over the filters. That is a convolution too: of
 /// the output's gradient, with zeros between its strides and around it, and with the kernel reversed.
 struct InputGradient {
+    dx: Region,
     spread: Spread,
     patches: Layout,
     inputs: Layout,
@@ -62,7 +63,7 @@ impl Geometry {
         }
     }
 
-    fn links(&self) -> usize {
+    fn terms(&self) -> usize {
         self.channels * area(self.kernel)
     }
 }
@@ -79,7 +80,8 @@ impl Conv {
         groups: usize,
         relus: Fused,
     ) -> Result<()> {
-        let ((x, y), sizes) = (planner.advance(layer)?, Geometry::new(layer, window, groups));
+        let (x, y) = planner.advance(layer)?;
+        let sizes = Geometry::new(layer, window, groups);
         let Geometry { channels, filters, input, output, kernel, stride, padding, .. } = sizes;
         let extent = [0, 1].map(|axis| input[axis] + 2 * padding[axis]);
         let source = |axis: usize, at: usize| at.checked_sub(padding[axis]);
@@ -91,19 +93,14 @@ impl Conv {
             rows: Axis::new(planner, &[samples, (output[0], stride[0] * extent[1]), (output[1], stride[1])])?,
             cols: Axis::new(planner, &[(channels, area(extent)), (kernel[0], extent[1]), (kernel[1], 1)])?,
         };
-        let biases = if layer.parameters.len() > groups * filters * sizes.links() {
-            Some([
-                Axis::new(planner, &[(planner.task.rows * area(output), 0)])?,
-                Axis::new(planner, &[(filters, 1)])?,
-            ])
-        } else {
-            None
-        };
+
+        let has_biases = layer.parameters.len() > groups * filters * sizes.terms();
+        let biases = has_biases
+            .then(|| Axis::pair(planner, &[(planner.task.rows * area(output), 0)], &[(filters, 1)]))
+            .transpose()?;
+        let gradients = x.gradient.zip(y.gradient);
         let input_gradient =
-            x.gradient.and(y.gradient).map(|dy| InputGradient::new(planner, &sizes, dy)).transpose()?;
-        let outputs = Layout::planes(planner, groups, filters, area(output))?;
-        let weights =
-            [Axis::new(planner, &[(sizes.links(), 1)])?, Axis::new(planner, &[(filters, sizes.links())])?];
+            gradients.map(|(dx, dy)| InputGradient::new(planner, &sizes, dx, dy)).transpose()?;
         planner.push(Self {
             layer: layer.clone(),
             groups,
@@ -111,8 +108,8 @@ impl Conv {
             y,
             padded,
             patches,
-            outputs,
-            weights,
+            outputs: Layout::planes(planner, groups, filters, area(output))?,
+            weights: Axis::pair(planner, &[(sizes.terms(), 1)], &[(filters, sizes.terms())])?,
             biases,
             input_gradient,
             relus,
@@ -135,7 +132,7 @@ impl Conv {
 }
 
 impl InputGradient {
-    fn new(planner: &mut Planner, sizes: &Geometry, dy: Region) -> Result<Self> {
+    fn new(planner: &mut Planner, sizes: &Geometry, dx: Region, dy: Region) -> Result<Self> {
         let &Geometry { groups, channels, filters, input, output, kernel, stride, padding } = sizes;
         let extent = [0, 1].map(|axis| input[axis] + kernel[axis] - 1);
         let spread = Spread::new(planner, dy, output, extent, |axis, at| {
@@ -143,59 +140,60 @@ impl InputGradient {
             unpadded.is_multiple_of(stride[axis]).then_some(unpadded / stride[axis])
         })?;
         let taps = offsets(&[(kernel[0], extent[1]), (kernel[1], 1)]).into_iter().rev();
-        let links = taps.flat_map(|tap| (0..filters).map(move |filter| tap + filter * area(extent)));
+        let terms = taps.flat_map(|tap| (0..filters).map(move |filter| tap + filter * area(extent)));
+        let samples = (planner.task.rows, spread.to.width);
         let patches = Layout {
             positions: area(input),
             group_stride: filters * area(extent),
-            rows: Axis::new(
-                planner,
-                &[(planner.task.rows, spread.to.width), (input[0], extent[1]), (input[1], 1)],
-            )?,
-            cols: Axis::of(planner, links.collect())?,
+            rows: Axis::new(planner, &[samples, (input[0], extent[1]), (input[1], 1)])?,
+            cols: Axis::of(planner, terms.collect())?,
         };
-        let weights = [
-            Axis::new(planner, &[(area(kernel), 1), (filters, sizes.links())])?,
-            Axis::new(planner, &[(channels, area(kernel))])?,
-        ];
-        Ok(Self { spread, patches, inputs: Layout::planes(planner, groups, channels, area(input))?, weights })
+        let by_term = [(area(kernel), 1), (filters, sizes.terms())];
+        let weights = Axis::pair(planner, &by_term, &[(channels, area(kernel))])?;
+        let inputs = Layout::planes(planner, groups, channels, area(input))?;
+        Ok(Self { dx, spread, patches, inputs, weights })
     }
 }
 
 impl Stage for Conv {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        self.padded.launch(pass)?;
-        let (parameters, groups) = (pass.parameters(&self.layer), self.groups);
-        let (out, a) = (self.outputs.matrix(pass, self.y.value), self.patches.matrix(pass, self.padded.to));
-        let biases = (parameters.0.at(self.first_bias()), parameters.1);
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let (first, stride) = pass.parameters(&self.layer);
+        let out = self.outputs.matrix(pass, self.y.value);
+        let a = self.patches.matrix(pass, self.padded.to);
+        let product = Product { groups: self.groups, out, a, b: self.weights((first, stride)) };
+        let biases = (first.at(self.first_bias()), stride);
         let start = self.biases.as_ref().map(|axes| Matrix::new(biases, axes[1].len, axes.each_ref()));
         let ending = if self.relus.with_next { Ending::Rectify } else { Ending::Keep };
-        Product { groups, out, a, b: self.weights(parameters) }.for_samples(
-            pass,
-            self.outputs.positions,
-            start,
-            ending,
-        )
+        // SAFETY: the plan. Every window lies inside the padded input, and the parameters are the layer's own.
+        unsafe {
+            self.padded.launch(pass)?;
+            product.for_samples(pass, self.outputs.positions, start, ending)
+        }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
+    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()> {
+        let Self { groups, x, relus, .. } = *self;
         let Some(dy) = self.y.gradient else { return Ok(()) };
-        let (parameters, groups) = (pass.parameters(&self.layer), self.groups);
-        if let Some((InputGradient { spread, patches, inputs, weights }, dx)) =
-            self.input_gradient.as_ref().zip(self.x.gradient)
-        {
-            spread.launch(pass)?;
-            let (out, a) = (inputs.matrix(pass, dx), patches.matrix(pass, spread.to));
-            let b = Matrix::new(parameters, self.group_len(), weights.each_ref());
-            let ending =
-                if self.relus.with_previous { Ending::Gate(pass.at(self.x.value)) } else { Ending::Keep };
-            Product { groups, out, a, b }.for_samples(pass, inputs.positions, None, ending)?;
+        let (first, stride) = pass.parameters(&self.layer);
+        if let Some(InputGradient { dx, spread, patches, inputs, weights }) = &self.input_gradient {
+            let b = Matrix::new((first, stride), self.group_len(), weights.each_ref());
+            let product =
+                Product { groups, out: inputs.matrix(pass, *dx), a: patches.matrix(pass, spread.to), b };
+            let ending = if relus.with_previous { Ending::Gate(pass.at(x.value)) } else { Ending::Keep };
+            // SAFETY: the plan. Every window lies inside the spread gradient, and `x` lies as `dx` does.
+            unsafe {
+                spread.launch(pass)?;
+                product.for_samples(pass, inputs.positions, None, ending)?;
+            }
         }
         // This comes last, because it may move the weights.
-        let Some(gradient) = pass.gradient_of(&self.layer) else { return Ok(()) };
-        let out = self.weights((gradient.pointer(), parameters.1)).transposed();
-        let (a, b) = (self.outputs.matrix(pass, dy).transposed(), self.patches.matrix(pass, self.padded.to));
+        let Some(gradient) = gradient.of(&self.layer) else { return Ok(()) };
+        let out = self.weights((gradient.pointer(), stride)).transposed();
+        let a = self.outputs.matrix(pass, dy).transposed();
+        let product = Product { groups, out, a, b: self.patches.matrix(pass, self.padded.to) };
         let biases = self.biases.is_some().then(|| self.first_bias());
-        Product { groups, out, a, b }.over_samples(pass, self.outputs.positions, biases, gradient)
+        // SAFETY: these are the forward pass's matrices, as `dy` lies as `y` does and the gradient as the weights do.
+        unsafe { product.over_samples(pass, self.outputs.positions, biases, gradient) }
     }
 }
 
@@ -222,19 +220,20 @@ impl Spread {
         let to = planner.region((from.width / area(old)).saturating_mul(area(new)))?;
         let source = |axis: usize, at| source(axis, at).filter(|&at| at < old[axis]);
         let pick = |at: usize| {
-            let (channel, row, col) = (at / area(new), at / new[1] % new[0], at % new[1]);
-            Some((channel * old[0] + source(0, row)?) * old[1] + source(1, col)?)
+            let row = source(0, at / new[1] % new[0])?;
+            let col = source(1, at % new[1])?;
+            Some((at / area(new) * old[0] + row) * old[1] + col)
         };
         let picks = planner.table((0..to.width).map(|at| pick(at).unwrap_or(u32::MAX as usize)))?;
         Ok(Self { from, to, picks: Some(picks) })
     }
 
-    fn launch(&self, pass: &Pass) -> Result<()> {
+    /// # Safety
+    /// As for a [`Stage`].
+    unsafe fn launch(&self, pass: &Pass) -> Result<()> {
         let Self { from, to, picks: Some(ref picks) } = *self else { return Ok(()) };
-        pass.for_each(
-            "gather_columns",
-            to.width,
-            arguments![pass.at(to), to.width, pass.at(from), from.width, picks],
-        )
+        let arguments = arguments![pass.at(to), to.width, pass.at(from), from.width, picks];
+        // SAFETY: there is a pick for each column of `to`, which is a column of `from` or stands for a zero.
+        unsafe { pass.for_each("gather_columns", to.width, arguments) }
     }
 }

@@ -3,12 +3,12 @@
 use fedkern::Loss;
 
 use super::plan::Planner;
-use super::{Pass, Region};
+use super::{Network, Pass, Region};
 use crate::gpu::{Pointer, arguments};
 use crate::sum::Sum;
 use crate::{Error, Result};
 
-pub(super) struct LossStage {
+pub(crate) struct LossStage {
     loss: Loss,
     outputs: Region,
     gradient: Region,
@@ -19,7 +19,7 @@ pub(super) struct LossStage {
 }
 
 impl LossStage {
-    pub fn plan(planner: &mut Planner, loss: Loss) -> Result<Self> {
+    pub(super) fn plan(planner: &mut Planner, loss: Loss) -> Result<Self> {
         if !matches!(loss, Loss::CrossEntropy | Loss::Mse | Loss::BceWithLogits) {
             return Err(Error::Unsupported { what: format!("the loss {loss:?}") });
         }
@@ -34,26 +34,29 @@ impl LossStage {
         })
     }
 
-    pub fn launch(&self, pass: &Pass, losses: Pointer) -> Result<()> {
+    /// Writes each row's loss to `losses`, and the output's gradient.
+    ///
+    /// # Safety
+    /// The pass must be a [sound](Pass) one of this stage's network, with sizes and with targets that are checked.
+    /// `losses` must reach a float for each row of each client.
+    pub unsafe fn launch(&self, pass: &Pass, losses: Pointer) -> Result<()> {
         let regions = [self.outputs, self.gradient, self.targets, self.terms, self.partials];
         let [outputs, gradient, targets, terms, partials] = regions.map(|region| pass.at(region));
-        let (width, Pass { gpu, sizes, rows, .. }) = (self.outputs.width, pass);
-        if self.loss == Loss::CrossEntropy {
-            pass.for_each("softmax_terms", 1, arguments![gradient, losses, outputs, targets, width])?;
-            Sum::total(width).launch(gpu, pass.all_rows(), terms, gradient, partials)?;
-            pass.for_each(
-                "cross_entropy",
-                1,
-                arguments![gradient, losses, terms, targets, width, *sizes, *rows],
-            )
-        } else {
-            let binary = self.loss == Loss::BceWithLogits;
-            pass.for_each(
-                "element_loss",
-                width,
-                arguments![gradient, terms, outputs, targets, width, *sizes, *rows, binary],
-            )?;
-            Sum::mean(width).launch(gpu, pass.all_rows(), losses, terms, partials)
+        let Pass { network: Network { gpu, .. }, sizes, rows, .. } = *pass;
+        let width = self.outputs.width;
+        // SAFETY: the caller's promise, and the regions were planned for this loss and this width.
+        unsafe {
+            if self.loss == Loss::CrossEntropy {
+                pass.for_each("softmax_terms", 1, arguments![gradient, losses, outputs, targets, width])?;
+                Sum::total(width).launch(gpu, pass.all_rows(), [terms, gradient, partials])?;
+                let arguments = arguments![gradient, losses, terms, targets, width, sizes, rows];
+                pass.for_each("cross_entropy", 1, arguments)
+            } else {
+                let binary = self.loss == Loss::BceWithLogits;
+                let arguments = arguments![gradient, terms, outputs, targets, width, sizes, rows, binary];
+                pass.for_each("element_loss", width, arguments)?;
+                Sum::mean(width).launch(gpu, pass.all_rows(), [losses, terms, partials])
+            }
         }
     }
 }

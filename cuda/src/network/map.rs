@@ -5,9 +5,9 @@ use fedkern::Model;
 use fedkern::backend::LayerInfo;
 
 use super::plan::{Fused, Planner, Tensor};
-use super::{Pass, Region, Stage};
+use super::{Gradient, Pass, Region, Stage};
 use crate::Result;
-use crate::gpu::{Buffer, arguments};
+use crate::gpu::{Argument, Buffer, Pointer, arguments};
 
 /// Gives the input's value, and the output.
 fn advance(planner: &mut Planner) -> Result<(Region, Tensor)> {
@@ -16,49 +16,47 @@ fn advance(planner: &mut Planner) -> Result<(Region, Tensor)> {
     Ok((x, planner.current))
 }
 
-pub(super) enum Activation {
-    Relu(Fused),
-    LeakyRelu(f32),
+/// An activation function, as `nonlinear.ptx` numbers them.
+#[derive(Clone, Copy)]
+pub(super) enum Function {
+    Relu,
+    LeakyRelu,
     Tanh,
     Sigmoid,
 }
 
-struct Activate {
+pub(super) struct Activation {
     x: Region,
     y: Tensor,
-    /// As `nonlinear.ptx` numbers them.
-    kind: usize,
+    function: Function,
     slope: f32,
     fused: Fused,
 }
 
 impl Activation {
-    pub fn plan(self, planner: &mut Planner) -> Result<()> {
-        let (kind, slope) = match self {
-            Self::Relu(_) => (0, 0.0),
-            Self::LeakyRelu(slope) => (1, slope),
-            Self::Tanh => (2, 0.0),
-            Self::Sigmoid => (3, 0.0),
-        };
-        let fused = if let Self::Relu(fused) = self { fused } else { Fused::default() };
+    pub fn plan(planner: &mut Planner, function: Function, slope: f32, fused: Fused) -> Result<()> {
         let (x, y) =
             if fused.with_previous { (planner.current.value, planner.current) } else { advance(planner)? };
-        planner.push(Activate { x, y, kind, slope, fused })
+        planner.push(Self { x, y, function, slope, fused })
     }
 }
 
-impl Stage for Activate {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        let Self { x, y, kind, slope, fused: Fused { with_previous: false, .. } } = *self else {
+impl Stage for Activation {
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        if self.fused.with_previous {
             return Ok(());
-        };
-        pass.for_each("activate", x.width, arguments![pass.at(y.value), pass.at(x), kind, slope])
+        }
+        let arguments =
+            arguments![pass.at(self.y.value), pass.at(self.x), self.function as usize, self.slope];
+        // SAFETY: both regions have that width.
+        unsafe { pass.for_each("activate", self.x.width, arguments) }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
-        let Self { y, kind, slope, fused, .. } = *self;
-        let Some(dy) = y.gradient.filter(|_| !fused.with_next) else { return Ok(()) };
-        pass.for_each("activate_backward", dy.width, arguments![pass.at(dy), pass.at(y.value), kind, slope])
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
+        let Some(dy) = self.y.gradient.filter(|_| !self.fused.with_next) else { return Ok(()) };
+        let arguments = arguments![pass.at(dy), pass.at(self.y.value), self.function as usize, self.slope];
+        // SAFETY: both regions have that width.
+        unsafe { pass.for_each("activate_backward", dy.width, arguments) }
     }
 }
 
@@ -76,30 +74,28 @@ impl Dropout {
         planner.push(Self { x, y, index: layer.index, chance })
     }
 
-    fn mask(&self, pass: &Pass, to: Region, from: Region) -> Result<()> {
-        let arguments = arguments![
-            pass.at(to),
-            pass.at(from),
-            pass.dropout,
-            to.width,
-            pass.rows,
-            self.index,
-            self.chance
-        ];
-        pass.for_each("dropout", to.width, arguments)
+    fn arguments(&self, pass: &Pass, to: Region, from: Region) -> [Argument; 7] {
+        let Self { index, chance, .. } = *self;
+        *arguments![pass.at(to), pass.at(from), pass.dropout, to.width, pass.rows, index, chance]
     }
 }
 
 impl Stage for Dropout {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        match pass.dropout {
-            Some(_) => self.mask(pass, self.y.value, self.x),
-            None => super::parallel::copy(pass, (self.y.value, 0), (self.x, 0), false),
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let Self { x, y, .. } = *self;
+        // SAFETY: both regions have one width, and a sound pass has a key for each client or none.
+        unsafe {
+            match pass.dropout {
+                Some(_) => pass.for_each("dropout", x.width, &self.arguments(pass, y.value, x)),
+                None => super::parallel::copy(pass, (y.value, 0), (x, 0), false),
+            }
         }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
-        pass.dropout.and(self.y.gradient).map_or(Ok(()), |dy| self.mask(pass, dy, dy))
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
+        let Some(dy) = pass.dropout.and(self.y.gradient) else { return Ok(()) };
+        // SAFETY: as in the forward pass.
+        unsafe { pass.for_each("dropout", dy.width, &self.arguments(pass, dy, dy)) }
     }
 }
 
@@ -114,31 +110,27 @@ pub(super) struct Scaling {
 impl Scaling {
     pub fn plan(planner: &mut Planner, model: &Model) -> Result<()> {
         let (means, deviations @ [_, ..]) = model.scaling() else { return Ok(()) };
-        let (count, upload) = (means.len(), |values| planner.gpu.upload("the input's scaling", values));
-        planner.push(Self {
-            x: planner.current,
-            means: upload(means)?,
-            deviations: upload(deviations)?,
-            count,
-        })
+        let count = means.len();
+        let means = planner.gpu.upload("the input's scaling", means)?;
+        let deviations = planner.gpu.upload("the input's scaling", deviations)?;
+        planner.push(Self { x: planner.current, means, deviations, count })
     }
 
-    fn scale(&self, pass: &Pass, values: Region, means: Option<&Buffer<f32>>) -> Result<()> {
-        let (means, run) = (means.map(Buffer::pointer), values.width / self.count);
-        pass.for_each(
-            "scale",
-            values.width,
-            arguments![pass.at(values), means, &self.deviations, run, self.count],
-        )
+    fn arguments(&self, pass: &Pass, values: Region, means: Option<Pointer>) -> [Argument; 5] {
+        *arguments![pass.at(values), means, &self.deviations, values.width / self.count, self.count]
     }
 }
 
 impl Stage for Scaling {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        self.scale(pass, self.x.value, Some(&self.means))
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let x = self.x.value;
+        // SAFETY: the model was checked, so it has `count` means and as many deviations, and `count` divides the width.
+        unsafe { pass.for_each("scale", x.width, &self.arguments(pass, x, Some(self.means.pointer()))) }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
-        self.x.gradient.map_or(Ok(()), |dx| self.scale(pass, dx, None))
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
+        let Some(dx) = self.x.gradient else { return Ok(()) };
+        // SAFETY: as in the forward pass.
+        unsafe { pass.for_each("scale", dx.width, &self.arguments(pass, dx, None)) }
     }
 }

@@ -12,13 +12,14 @@ mod plan;
 mod pool;
 mod product;
 
+use fedkern::backend::LayerInfo;
 use fedkern::{Loss, Model};
 use loss::LossStage;
 pub(crate) use plan::Region;
 use plan::{Planner, Tensor};
 
+use crate::Result;
 use crate::gpu::{Argument, Buffer, Gpu, Pointer};
-use crate::{Error, Result};
 
 /// What a network will be asked to do.
 #[derive(Clone, Copy)]
@@ -30,21 +31,27 @@ pub(crate) struct Task {
 }
 
 pub(crate) struct Network {
+    pub gpu: Gpu,
     stages: Vec<Box<dyn Stage>>,
-    loss: Option<LossStage>,
+    pub loss: Option<LossStage>,
     pub input: Tensor,
     pub output: Tensor,
     /// The workspace that each row needs.
     pub width: usize,
     pub has_dropout: bool,
-    trained_len: usize,
+    pub trained_len: usize,
     frozen: Buffer<f32>,
 }
 
 /// One layer's launches.
+///
+/// Each rests on the plan, which took regions and made tables for the same sizes that the stage gives its kernels.
+///
+/// # Safety
+/// The methods need what those of [`Pass`] do, and a pass of the network that holds this stage.
 trait Stage: Send + Sync {
-    fn forward(&self, pass: &Pass) -> Result<()>;
-    fn backward(&self, pass: &Pass) -> Result<()>;
+    unsafe fn forward(&self, pass: &Pass) -> Result<()>;
+    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()>;
 }
 
 impl Network {
@@ -57,45 +64,36 @@ impl Network {
         (0..layers.len()).try_for_each(|place| planner.add(&layers, place))?;
         let loss = task.loss.map(|loss| LossStage::plan(&mut planner, loss)).transpose()?;
         let Planner { stages, current: output, width, has_dropout, .. } = planner;
-        let (trained_len, frozen) = (model.trained_len(), gpu.upload("the frozen weights", model.frozen())?);
-        Ok(Self { stages, loss, input, output, width, has_dropout, trained_len, frozen })
+        let trained_len = model.trained_len();
+        let frozen = gpu.upload("the frozen weights", model.frozen())?;
+        Ok(Self { gpu: gpu.clone(), stages, loss, input, output, width, has_dropout, trained_len, frozen })
     }
 
-    /// A pass over `rows` for each of `clients`, whose weights lie one after another.
+    /// A pass over `rows` for each of `clients`, with no sizes and no dropout.
     pub fn pass<'a>(
         &'a self,
-        gpu: &'a Gpu,
         workspace: &'a Buffer<f32>,
-        weights: Pointer,
+        weights: &'a Buffer<f32>,
         [clients, rows]: [usize; 2],
     ) -> Pass<'a> {
-        Pass {
-            gpu,
-            network: self,
-            workspace,
-            weights,
-            clients,
-            rows,
-            sizes: None,
-            dropout: None,
-            gradient: None,
-        }
+        Pass { network: self, workspace, weights, clients, rows, sizes: None, dropout: None }
     }
 }
 
-/// One batch for each client, in one workspace.
+/// One batch for each client, in one workspace. It is *sound* if each field is as described, and on the network's GPU.
 pub(crate) struct Pass<'a> {
-    pub gpu: &'a Gpu,
-    network: &'a Network,
-    workspace: &'a Buffer<f32>,
-    weights: Pointer,
+    pub network: &'a Network,
+    /// It holds the network's width for each row of each client.
+    pub workspace: &'a Buffer<f32>,
+    /// It holds each client's trained parameters, one client's after another.
+    pub weights: &'a Buffer<f32>,
     pub clients: usize,
+    /// Each client has this many, which is no more than the network was planned for.
     pub rows: usize,
-    /// Each client's true batch size. A loss needs them.
+    /// Each client's true batch size, which is at most `rows`. A loss needs them.
     pub sizes: Option<Pointer>,
     /// Each client's [`words`](fedkern::DropoutKey::words). Without them, dropout does nothing.
     pub dropout: Option<Pointer>,
-    gradient: Option<Gradient>,
 }
 
 /// What a backward pass does with the weights' gradients. At each pointer, one client's part follows another's.
@@ -113,22 +111,20 @@ pub(crate) enum Gradient {
 pub(crate) struct Descent {
     pub rate: f32,
     pub decay: f32,
-    /// The correction `pull·w − offsets`, if there are offsets.
-    pub pull: f32,
+    /// With offsets, each gradient gets the correction `scale·w − offset`.
+    pub scale: f32,
     pub offsets: Option<Pointer>,
 }
 
 impl Gradient {
-    /// The same, for the parameters from `start` on.
-    fn at(self, start: usize) -> Self {
-        match self {
-            Self::Write(all) => Self::Write(all.at(start)),
-            Self::Add(all) => Self::Add(all.at(start)),
-            Self::Descend(all, descent) => Self::Descend(
-                all.at(start),
-                Descent { offsets: descent.offsets.map(|all| all.at(start)), ..descent },
-            ),
+    /// The part for a layer's parameters, unless it is frozen.
+    fn of(mut self, layer: &LayerInfo) -> Option<Self> {
+        let (Self::Write(all) | Self::Add(all) | Self::Descend(all, _)) = &mut self;
+        *all = all.at(layer.parameters.start);
+        if let Self::Descend(_, Descent { offsets: Some(offsets), .. }) = &mut self {
+            *offsets = offsets.at(layer.parameters.start);
         }
+        (!layer.frozen).then_some(self)
     }
 
     fn pointer(self) -> Pointer {
@@ -138,23 +134,18 @@ impl Gradient {
 }
 
 impl Pass<'_> {
-    pub fn forward(&self) -> Result<()> {
-        self.network.stages.iter().try_for_each(|stage| stage.forward(self))
+    /// # Safety
+    /// The pass must be [sound](Pass).
+    pub unsafe fn forward(&self) -> Result<()> {
+        // SAFETY: the caller's promise, and these are the network's own stages.
+        self.network.stages.iter().try_for_each(|stage| unsafe { stage.forward(self) })
     }
 
-    /// Where the targets go, before [`Self::loss`].
-    pub fn targets(&self) -> Result<Region> {
-        Ok(self.loss_stage()?.targets)
-    }
-
-    /// Writes each row's loss to `losses`, and the output's gradient.
-    pub fn loss(&self, losses: Pointer) -> Result<()> {
-        self.loss_stage()?.launch(self, losses)
-    }
-
-    pub fn backward(self, gradient: Gradient) -> Result<()> {
-        let pass = Self { gradient: Some(gradient), ..self };
-        pass.network.stages.iter().rev().try_for_each(|stage| stage.backward(&pass))
+    /// # Safety
+    /// The pass must be [sound](Pass), and have run forward. The gradient's pointers must reach as far as the weights.
+    pub unsafe fn backward(&self, gradient: Gradient) -> Result<()> {
+        // SAFETY: the caller's promise, and these are the network's own stages.
+        self.network.stages.iter().rev().try_for_each(|stage| unsafe { stage.backward(self, gradient) })
     }
 
     /// The rows of all clients.
@@ -172,27 +163,18 @@ impl Pass<'_> {
     }
 
     /// Launches a kernel with a thread for each element of `width` in each row.
-    pub fn for_each(&self, name: &str, width: usize, arguments: &[Argument]) -> Result<()> {
-        self.gpu.for_each(name, [self.all_rows() * width, 1], arguments)
+    ///
+    /// # Safety
+    /// As for [`Gpu::launch`].
+    unsafe fn for_each(&self, name: &str, width: usize, arguments: &[Argument]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.network.gpu.for_each(name, [self.all_rows() * width, 1], arguments) }
     }
 
     /// The first client's parameters of a layer, and the distance to the next client's.
-    fn parameters(&self, layer: &fedkern::backend::LayerInfo) -> (Pointer, usize) {
-        let (all, stride) = if layer.frozen {
-            (self.network.frozen.pointer(), 0)
-        } else {
-            (self.weights, self.network.trained_len)
-        };
-        (all.at(layer.parameters.start), stride)
-    }
-
-    /// Where the gradient of a layer's parameters goes, unless it is frozen.
-    fn gradient_of(&self, layer: &fedkern::backend::LayerInfo) -> Option<Gradient> {
-        Some(self.gradient.filter(|_| !layer.frozen)?.at(layer.parameters.start))
-    }
-
-    fn loss_stage(&self) -> Result<&LossStage> {
-        let rule = "a loss needs a network that was planned with one";
-        self.network.loss.as_ref().ok_or(Error::Kernel(fedkern::Error::Order { rule }))
+    fn parameters(&self, layer: &LayerInfo) -> (Pointer, usize) {
+        let Network { frozen, trained_len, .. } = self.network;
+        let (all, stride) = if layer.frozen { (frozen, 0) } else { (self.weights, *trained_len) };
+        (all.pointer().at(layer.parameters.start), stride)
     }
 }

@@ -4,9 +4,9 @@ use fedkern::backend::LayerInfo;
 
 use super::plan::{Planner, Tensor};
 use super::product::{Axis, Layout, Matrix, Product};
-use super::{Pass, Region, Stage};
+use super::{Gradient, Pass, Region, Stage};
 use crate::Result;
-use crate::gpu::arguments;
+use crate::gpu::{Argument, arguments};
 use crate::sum::Sum;
 
 pub(super) struct GroupNorm {
@@ -30,7 +30,9 @@ pub(super) struct GroupNorm {
 
 impl GroupNorm {
     pub fn plan(planner: &mut Planner, layer: &LayerInfo, groups: usize) -> Result<()> {
-        let ((x, y), width, channels) = (planner.advance(layer)?, layer.input.len(), layer.input.dims()[0]);
+        let (x, y) = planner.advance(layer)?;
+        let width = layer.input.len();
+        let channels = layer.input.dims()[0];
         let mean = Sum::mean(width / groups);
         let stage = Self {
             layer: layer.clone(),
@@ -49,60 +51,60 @@ impl GroupNorm {
         planner.push(stage)
     }
 
-    fn average(&self, pass: &Pass, to: Region, values: Region, squares: bool) -> Result<()> {
-        let (runs, partials) = (pass.all_rows() * to.width, pass.at(self.partials));
-        Sum { squares, ..self.mean }.launch(pass.gpu, runs, pass.at(to), pass.at(values), partials)
+    /// # Safety
+    /// As for a [`Stage`]. `to` has a column for each group, and `values` one for each element.
+    unsafe fn average(&self, pass: &Pass, to: Region, values: Region, squares: bool) -> Result<()> {
+        let pointers = [to, values, self.partials].map(|region| pass.at(region));
+        // SAFETY: the caller's promise, and the partials were planned for a sum in each group.
+        unsafe {
+            Sum { squares, ..self.mean }.launch(&pass.network.gpu, pass.all_rows() * to.width, pointers)
+        }
     }
 
-    /// The positions of a channel, the channels, and the elements of a client's batch.
-    fn sizes(&self, pass: &Pass) -> [usize; 3] {
-        [self.channels.positions, self.layer.input.dims()[0], pass.rows * self.normal.width]
+    /// Ends a kernel's arguments with those by which it finds each element's scale and shift.
+    fn with_parameters(&self, pass: &Pass, arguments: &[Argument]) -> Vec<Argument> {
+        let (first, stride) = pass.parameters(&self.layer);
+        let channels = self.layer.input.dims()[0];
+        let batch = pass.rows * self.normal.width;
+        [arguments, arguments![first, self.channels.positions, channels, batch, stride]].concat()
     }
 }
 
 impl Stage for GroupNorm {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        let (normal, width, group) = (pass.at(self.normal), self.normal.width, self.mean.width);
-        self.average(pass, self.means, self.x.value, false)?;
-        pass.for_each(
-            "centre",
-            width,
-            arguments![normal, pass.at(self.x.value), pass.at(self.means), group],
-        )?;
-        self.average(pass, self.variances, self.normal, true)?;
-        let ((parameters, stride), [positions, channels, batch]) =
-            (pass.parameters(&self.layer), self.sizes(pass));
-        let (y, variances) = (pass.at(self.y.value), pass.at(self.variances));
-        let arguments =
-            arguments![y, normal, variances, group, parameters, positions, channels, batch, stride];
-        pass.for_each("normalize", width, arguments)
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let regions = [self.x.value, self.y.value, self.normal, self.means, self.variances];
+        let [x, y, normal, means, variances] = regions.map(|region| pass.at(region));
+        let arguments = self.with_parameters(pass, arguments![y, normal, variances, self.mean.width]);
+        // SAFETY: the plan. The means and variances have a column for each group, and the rest one for each element.
+        unsafe {
+            self.average(pass, self.means, self.x.value, false)?;
+            pass.for_each("centre", self.normal.width, arguments![normal, x, means, self.mean.width])?;
+            self.average(pass, self.variances, self.normal, true)?;
+            pass.for_each("normalize", self.normal.width, &arguments)
+        }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
+    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()> {
         let Some(dy) = self.y.gradient else { return Ok(()) };
-        let ((parameters, stride), [positions, channels, batch]) =
-            (pass.parameters(&self.layer), self.sizes(pass));
         if let Some((dx, terms)) = self.x.gradient.zip(self.terms) {
-            let [g, to, dy, normal] = [dx, terms, dy, self.normal].map(|region| pass.at(region));
-            pass.for_each(
-                "norm_terms",
-                dx.width,
-                arguments![g, to, dy, normal, parameters, positions, channels, batch, stride],
-            )?;
-            self.average(pass, self.means, dx, false)?;
-            self.average(pass, self.slopes, terms, false)?;
-            let [means, slopes, variances] =
-                [self.means, self.slopes, self.variances].map(|region| pass.at(region));
-            pass.for_each(
-                "norm_backward",
-                dx.width,
-                arguments![g, normal, means, slopes, variances, self.mean.width],
-            )?;
+            let at = |region| Argument::from(pass.at(region));
+            let first = self.with_parameters(pass, &[dx, terms, dy, self.normal].map(at));
+            let last = [dx, self.normal, self.means, self.slopes, self.variances].map(at);
+            // SAFETY: as in the forward pass. The slopes too have a column for each group.
+            unsafe {
+                pass.for_each("norm_terms", dx.width, &first)?;
+                self.average(pass, self.means, dx, false)?;
+                self.average(pass, self.slopes, terms, false)?;
+                pass.for_each("norm_backward", dx.width, &[&last[..], arguments![self.mean.width]].concat())?;
+            }
         }
-        let Some(gradient) = pass.gradient_of(&self.layer) else { return Ok(()) };
+        let Some(gradient) = gradient.of(&self.layer) else { return Ok(()) };
         // The scales are its weights, and the shifts its biases.
-        let out = Matrix::new((gradient.pointer(), stride), 1, [&self.single; 2]);
-        let (a, b) = (self.channels.matrix(pass, dy).transposed(), self.channels.matrix(pass, self.normal));
-        Product { groups: channels, out, a, b }.over_samples(pass, positions, Some(channels), gradient)
+        let channels = self.layer.input.dims()[0];
+        let out = Matrix::new((gradient.pointer(), pass.network.trained_len), 1, [&self.single; 2]);
+        let a = self.channels.matrix(pass, dy).transposed();
+        let product = Product { groups: channels, out, a, b: self.channels.matrix(pass, self.normal) };
+        // SAFETY: the layout was planned for these regions, and the layer has two parameters for each channel.
+        unsafe { product.over_samples(pass, self.channels.positions, Some(channels), gradient) }
     }
 }

@@ -3,18 +3,20 @@
 use fedkern::backend::LayerInfo;
 
 use super::plan::{Planner, Tensor};
-use super::{Pass, Region, Stage};
+use super::{Gradient, Pass, Region, Stage};
 use crate::gpu::arguments;
 use crate::{Error, Result};
 
 /// Copies or adds the narrower region to the other's columns from the given one, or takes it from them.
-pub(super) fn copy(pass: &Pass, to: (Region, usize), from: (Region, usize), adds: bool) -> Result<()> {
-    let (width, start) = (to.0.width.min(from.0.width), |(region, column)| pass.at(region).at(column));
-    pass.for_each(
-        "copy_columns",
-        width,
-        arguments![start(to), to.0.width, start(from), from.0.width, width, adds],
-    )
+///
+/// # Safety
+/// The pass must be a [sound](Pass) one of the regions' network, and those columns must lie inside both.
+pub(super) unsafe fn copy(pass: &Pass, to: (Region, usize), from: (Region, usize), adds: bool) -> Result<()> {
+    let width = to.0.width.min(from.0.width);
+    let start = |(region, column)| pass.at(region).at(column);
+    let arguments = arguments![start(to), to.0.width, start(from), from.0.width, width, adds];
+    // SAFETY: the caller's promise.
+    unsafe { pass.for_each("copy_columns", width, arguments) }
 }
 
 /// A parallel layer while it is being planned.
@@ -37,7 +39,8 @@ impl Parallel {
     }
 
     pub fn branch(planner: &mut Planner, layer: &LayerInfo, column: usize) -> Result<()> {
-        let ((whole, ends), width) = (Self::take(planner)?, layer.input.len());
+        let (whole, ends) = Self::take(planner)?;
+        let width = layer.input.len();
         planner.open.push(Self { input: whole, ends: Some(ends) });
         // No layer changes its input, so branches can share one.
         let value = if width == whole.value.width { whole.value } else { planner.region(width)? };
@@ -46,7 +49,8 @@ impl Parallel {
     }
 
     pub fn join(planner: &mut Planner, layer: &LayerInfo) -> Result<()> {
-        let ((input, ends), (_, joined)) = (Self::take(planner)?, planner.advance(layer)?);
+        let (input, ends) = Self::take(planner)?;
+        let (_, joined) = planner.advance(layer)?;
         let ends = ends
             .into_iter()
             .scan(0, |next, end| Some((std::mem::replace(next, *next + end.value.width), end)));
@@ -61,16 +65,18 @@ struct Branch {
 }
 
 impl Stage for Branch {
-    fn forward(&self, pass: &Pass) -> Result<()> {
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
         if self.part.value.width == self.whole.value.width {
             return Ok(());
         }
-        copy(pass, (self.part.value, 0), (self.whole.value, self.column), false)
+        // SAFETY: the kernel planned the branch's part inside the whole.
+        unsafe { copy(pass, (self.part.value, 0), (self.whole.value, self.column), false) }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
         let Some((whole, part)) = self.whole.gradient.zip(self.part.gradient) else { return Ok(()) };
-        copy(pass, (whole, self.column), (part, 0), true)
+        // SAFETY: as in the forward pass.
+        unsafe { copy(pass, (whole, self.column), (part, 0), true) }
     }
 }
 
@@ -82,16 +88,17 @@ struct Join {
 }
 
 impl Stage for Join {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        self.ends
-            .iter()
-            .try_for_each(|&(column, end)| copy(pass, (self.joined.value, column), (end.value, 0), false))
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let joined = self.joined.value;
+        // SAFETY: the joined row is the branches' outputs, side by side.
+        self.ends.iter().try_for_each(|&(at, end)| unsafe { copy(pass, (joined, at), (end.value, 0), false) })
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
         for &(column, end) in &self.ends {
             if let Some((part, joined)) = end.gradient.zip(self.joined.gradient) {
-                copy(pass, (part, 0), (joined, column), false)?;
+                // SAFETY: as in the forward pass.
+                unsafe { copy(pass, (part, 0), (joined, column), false)? };
             }
         }
         // The branches add to it.

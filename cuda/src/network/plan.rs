@@ -4,7 +4,7 @@ use fedkern::Model;
 use fedkern::backend::{LayerInfo, Operation};
 
 use super::conv::Conv;
-use super::map::{Activation, Dropout};
+use super::map::{Activation, Dropout, Function};
 use super::norm::GroupNorm;
 use super::parallel::Parallel;
 use super::pool::Pool;
@@ -75,7 +75,9 @@ impl<'a> Planner<'a> {
 
     /// Plans the layer at that place.
     pub fn add(&mut self, layers: &[LayerInfo], place: usize) -> Result<()> {
-        let (layer, relus) = (&layers[place], Fused::at(layers, place));
+        let layer = &layers[place];
+        let relus = Fused::at(layers, place);
+        let unfused = Fused::default();
         match layer.operation {
             Operation::Linear => Conv::plan(self, layer, None, 1, relus),
             Operation::Conv { window, groups, .. } => Conv::plan(self, layer, Some(window), groups, relus),
@@ -83,10 +85,10 @@ impl<'a> Planner<'a> {
             Operation::AvgPool(window) => Pool::plan(self, layer, window, false),
             Operation::GlobalAvgPool => Pool::plan_global(self, layer),
             Operation::GroupNorm { groups, .. } => GroupNorm::plan(self, layer, groups),
-            Operation::Relu => Activation::Relu(relus).plan(self),
-            Operation::LeakyRelu { slope } => Activation::LeakyRelu(slope).plan(self),
-            Operation::Tanh => Activation::Tanh.plan(self),
-            Operation::Sigmoid => Activation::Sigmoid.plan(self),
+            Operation::Relu => Activation::plan(self, Function::Relu, 0.0, relus),
+            Operation::LeakyRelu { slope } => Activation::plan(self, Function::LeakyRelu, slope, unfused),
+            Operation::Tanh => Activation::plan(self, Function::Tanh, 0.0, unfused),
+            Operation::Sigmoid => Activation::plan(self, Function::Sigmoid, 0.0, unfused),
             Operation::Dropout { p } => Dropout::plan(self, layer, p),
             Operation::Flatten => Ok(()),
             Operation::Parallel => {

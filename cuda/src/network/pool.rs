@@ -3,7 +3,7 @@
 use fedkern::backend::{LayerInfo, Window};
 
 use super::plan::{Planner, Tensor, offsets};
-use super::{Pass, Region, Stage};
+use super::{Gradient, Pass, Region, Stage};
 use crate::Result;
 use crate::error::check_size;
 use crate::gpu::{Buffer, MOST_ELEMENTS, arguments};
@@ -24,19 +24,16 @@ pub(super) struct Pool {
 }
 
 enum Forward {
-    Windows {
-        corners: Buffer<u32>,
-        taps: Buffer<u32>,
-    },
+    /// Each output reads the taps from its corner on.
+    Windows { corners: Buffer<u32>, taps: Buffer<u32> },
     /// A global pool adds in the order of every long sum.
-    Mean {
-        partials: Region,
-    },
+    Mean { partials: Region },
 }
 
 impl Pool {
     pub fn plan(planner: &mut Planner, layer: &LayerInfo, window: Window, max: bool) -> Result<()> {
-        let ([_, width], [rows, cols]) = (window.extent(&layer.input), window.extent(&layer.output));
+        let [_, width] = window.extent(&layer.input);
+        let [rows, cols] = window.extent(&layer.output);
         let corners = offsets(&[(rows, window.stride[0] * width), (cols, window.stride[1])]);
         let taps = offsets(&[(window.kernel[0], width), (window.kernel[1], 1)]);
         let forward =
@@ -58,18 +55,11 @@ impl Pool {
         forward: Forward,
         winners: Option<Region>,
     ) -> Result<()> {
-        let ((x, y), inputs) = (planner.advance(layer)?, layer.input.len() / layer.input.dims()[0]);
+        let (x, y) = planner.advance(layer)?;
+        let inputs = layer.input.len() / layer.input.dims()[0];
         let covers = x.gradient.map(|_| covers(planner, inputs, corners, taps)).transpose()?;
-        planner.push(Self {
-            x,
-            y,
-            inputs,
-            outputs: corners.len(),
-            taps: taps.len(),
-            forward,
-            winners,
-            covers,
-        })
+        let outputs = corners.len();
+        planner.push(Self { x, y, inputs, outputs, taps: taps.len(), forward, winners, covers })
     }
 }
 
@@ -87,31 +77,34 @@ fn covers(planner: &Planner, inputs: usize, corners: &[usize], taps: &[usize]) -
 }
 
 impl Stage for Pool {
-    fn forward(&self, pass: &Pass) -> Result<()> {
-        let (x, y, width) = (pass.at(self.x.value), pass.at(self.y.value), self.y.value.width);
+    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
+        let [x, y] = [self.x.value, self.y.value].map(|region| pass.at(region));
+        let width = self.y.value.width;
+        let winners = self.winners.map(|winners| pass.at(winners));
         match &self.forward {
             Forward::Windows { corners, taps } => {
-                let winners = self.winners.map(|winners| pass.at(winners));
-                pass.for_each(
-                    "pool",
-                    width,
-                    arguments![y, x, winners, self.inputs, self.outputs, corners, taps, self.taps],
-                )
+                let arguments =
+                    arguments![y, x, winners, self.inputs, self.outputs, corners, taps, self.taps];
+                // SAFETY: the plan. Each corner plus each tap is inside a channel, and each output has room for a winner.
+                unsafe { pass.for_each("pool", width, arguments) }
             }
             Forward::Mean { partials } => {
-                Sum::mean(self.inputs).launch(pass.gpu, pass.all_rows() * width, y, x, pass.at(*partials))
+                let pointers = [y, x, pass.at(*partials)];
+                // SAFETY: the plan. Each output has a channel of the input, and partials for its sum.
+                unsafe { Sum::mean(self.inputs).launch(&pass.network.gpu, pass.all_rows() * width, pointers) }
             }
         }
     }
 
-    fn backward(&self, pass: &Pass) -> Result<()> {
-        let (Some(dx), Some(dy), Some([bounds, covers])) = (self.x.gradient, self.y.gradient, &self.covers)
-        else {
+    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
+        let Some((dx, dy)) = self.x.gradient.zip(self.y.gradient) else { return Ok(()) };
+        let Self { inputs, outputs, taps, covers: Some([ref bounds, ref covers]), .. } = *self else {
             return Ok(());
         };
-        let (winners, count) = (self.winners.map(|winners| pass.at(winners)), self.taps as f32);
+        let winners = self.winners.map(|winners| pass.at(winners));
         let arguments =
-            arguments![pass.at(dx), pass.at(dy), winners, self.inputs, self.outputs, bounds, covers, count];
-        pass.for_each("pool_backward", dx.width, arguments)
+            arguments![pass.at(dx), pass.at(dy), winners, inputs, outputs, bounds, covers, taps as f32];
+        // SAFETY: the plan. Each input of a channel has a list, and those name only outputs of that channel.
+        unsafe { pass.for_each("pool_backward", dx.width, arguments) }
     }
 }

@@ -23,13 +23,14 @@ impl Axis {
         Self::of(planner, offsets(nested))
     }
 
+    pub fn pair(planner: &Planner, rows: &[(usize, usize)], cols: &[(usize, usize)]) -> Result<[Self; 2]> {
+        Ok([Self::new(planner, rows)?, Self::new(planner, cols)?])
+    }
+
     pub fn of(planner: &Planner, offsets: Vec<usize>) -> Result<Self> {
         let step = if let [first, second, ..] = offsets[..] { first.abs_diff(second) } else { usize::MAX };
-        Ok(Self {
-            len: offsets.len(),
-            step,
-            table: planner.table(offsets.into_iter().chain([0; LOOKAHEAD]))?,
-        })
+        let len = offsets.len();
+        Ok(Self { len, step, table: planner.table(offsets.into_iter().chain([0; LOOKAHEAD]))? })
     }
 }
 
@@ -62,7 +63,7 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// How a region is read as a matrix: a row for each position of each sample, and a column for each channel or link.
+/// How a region is read as a matrix: a row for each position of each sample, and a column for each channel or term.
 pub(super) struct Layout {
     /// Of one sample.
     pub positions: usize,
@@ -98,17 +99,22 @@ pub(super) enum Ending {
 
 impl Ending {
     fn arguments(self) -> [Argument; 5] {
-        let (number, other, [rate, decay, pull]): (usize, _, _) = match self {
+        let (number, other, [rate, decay, scale]): (usize, _, _) = match self {
             Self::Keep => (0, None, [0.0; 3]),
             Self::Rectify => (1, None, [0.0; 3]),
             Self::Gate(outputs) => (2, Some(outputs), [0.0; 3]),
-            Self::Descend(Descent { rate, decay, pull, offsets }) => (3, offsets, [rate, decay, pull]),
+            Self::Descend(Descent { rate, decay, scale, offsets }) => (3, offsets, [rate, decay, scale]),
         };
-        *arguments![number, other, rate, decay, pull]
+        *arguments![number, other, rate, decay, scale]
     }
 }
 
-/// `out = start + a·b`, for each of `groups` of each client.
+/// A launch of `out = start + a·b`, for each of `groups` of each client.
+///
+/// # Safety
+/// Its methods need a [sound](Pass) pass, and matrices whose sizes go together. For each group of each of the pass's
+/// clients, all that a matrix's axes name for the pass's rows must lie in a buffer. So must whatever the ending or the
+/// gradient points to, which is laid out as `out`.
 #[derive(Clone, Copy)]
 pub(super) struct Product<'a> {
     pub groups: usize,
@@ -121,8 +127,8 @@ pub(super) struct Product<'a> {
 struct Chains<'a> {
     rows: usize,
     cols: usize,
-    /// With `sizes`, those of one sample.
-    links: usize,
+    /// The terms of each output's sum, or with `sizes` those that one sample gives it.
+    terms: usize,
     sizes: Option<Pointer>,
     start: Option<Matrix<'a>>,
     /// Where the sums of `a`'s rows go, counted from `out`.
@@ -132,48 +138,53 @@ struct Chains<'a> {
 
 impl Product<'_> {
     /// Writes a row for each of `positions` of each sample.
-    pub fn for_samples(
-        self,
+    pub unsafe fn for_samples(
+        mut self,
         pass: &Pass,
         positions: usize,
         start: Option<Matrix>,
         ending: Ending,
     ) -> Result<()> {
         let Self { groups, out, a, b } = self;
-        let (rows, cols, links) = (pass.rows * positions, b.axes[1].len, a.axes[1].len);
-        let chains = Chains { rows, cols, links, sizes: None, start, totals: None, ending };
-        if !out.runs_down() {
-            return self.launch(pass, chains);
+        let rows = pass.rows * positions;
+        let cols = b.axes[1].len;
+        let mut chains =
+            Chains { rows, cols, terms: a.axes[1].len, sizes: None, start, totals: None, ending };
+        if out.runs_down() {
+            // The transpose has the same chains, and a warp then stores neighbours.
+            self = Self { groups, out: out.transposed(), a: b.transposed(), b: a.transposed() };
+            chains = Chains { rows: cols, cols: rows, start: start.map(Matrix::transposed), ..chains };
         }
-        // The transpose has the same chains, and a warp then stores neighbours.
-        let transpose = Self { groups, out: out.transposed(), a: b.transposed(), b: a.transposed() };
-        transpose
-            .launch(pass, Chains { rows: cols, cols: rows, start: start.map(Matrix::transposed), ..chains })
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(pass, chains) }
     }
 
     /// Writes the gradient of weights, and of any biases that lie `biases` after them. `a` is the output's gradient,
     /// and the chains run over the `positions` of each sample of a client's true batch.
-    pub fn over_samples(
+    pub unsafe fn over_samples(
         self,
         pass: &Pass,
         positions: usize,
         biases: Option<usize>,
         gradient: Gradient,
     ) -> Result<()> {
-        let ([rows, cols], sizes) = (self.out.axes.map(|axis| axis.len), pass.sizes);
-        let links = if sizes.is_some() { positions } else { pass.rows * positions };
+        let [rows, cols] = self.out.axes.map(|axis| axis.len);
+        let sizes = pass.sizes;
+        let terms = if sizes.is_some() { positions } else { pass.rows * positions };
         let (start, ending) = match gradient {
             Gradient::Write(_) => (None, Ending::Keep),
             Gradient::Add(_) => (Some(self.out), Ending::Keep),
             Gradient::Descend(_, descent) => (None, Ending::Descend(descent)),
         };
-        self.launch(pass, Chains { rows, cols, links, sizes, start, totals: biases, ending })
+        // SAFETY: the caller's promise, and no true batch has more rows than a sound pass.
+        unsafe { self.launch(pass, Chains { rows, cols, terms, sizes, start, totals: biases, ending }) }
     }
 
-    fn launch(&self, pass: &Pass, chains: Chains) -> Result<()> {
-        let (Chains { rows, cols, links, sizes, start, totals, ending }, b) = (chains, self.b.transposed());
+    unsafe fn launch(&self, pass: &Pass, chains: Chains) -> Result<()> {
+        let Chains { rows, cols, terms, sizes, start, totals, ending } = chains;
+        let b = self.b.transposed();
         let arguments: [&[Argument]; 8] = [
-            arguments![rows, cols, links, sizes],
+            arguments![rows, cols, terms, sizes],
             &self.out.arguments(),
             &start.unwrap_or(Matrix { pointer: Pointer::NULL, ..self.out }).arguments(),
             &self.a.arguments(),
@@ -183,6 +194,7 @@ impl Product<'_> {
             &ending.arguments(),
         ];
         let tiles = rows.div_ceil(TILE) * cols.div_ceil(TILE) * self.groups;
-        pass.gpu.launch("product", [tiles, pass.clients], THREADS, &arguments.concat())
+        // SAFETY: the caller's promise. A tile stops at the matrices' edges, and each table has room for the lookahead.
+        unsafe { pass.network.gpu.launch("product", [tiles, pass.clients], THREADS, &arguments.concat()) }
     }
 }
