@@ -3,23 +3,23 @@
 //! Rank 0 leads: it runs the round loop and writes the folder. The others follow its commands. Every command but the
 //! last gets a reply from every rank, and a failure is such a reply, so no rank is ever left waiting.
 
-mod follower;
-mod leader;
 mod world;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
+use std::path::{self, Path};
 use std::{fmt, fs, thread};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use world::World;
 
-use crate::base::{Device, Error, Machine, Result};
+use crate::base::{Device, Error, Machine, Result, Size};
 use crate::experiment::{AlgorithmName, Setup};
+use crate::model::learner::{Learner, Rows, Score};
 use crate::round::algorithm::Updates;
-use crate::round::checkpoint::Record;
-use crate::round::{Outcome, Simulation};
+use crate::round::checkpoint::{Manifest, Record};
+use crate::round::{Backend, ClientStore, Federation, Outcome, Round, Simulation};
 use crate::run::{Identity, Need, prefix_bytes};
 
 /// This process's place among the ranks that `mpirun` started. Client k and its state belong to rank k mod N.
@@ -54,26 +54,16 @@ enum Command {
     /// Check that this is the run that you have read too.
     Greet(Identity),
     /// Take your share of these records, in this checkpoint's folder.
-    Open {
-        folder: OsString,
-        saved: ByteBuf,
-    },
+    Open { folder: OsString, saved: ByteBuf },
     /// Train your share of this cohort. The model and the server's state follow.
-    Train {
-        round: u32,
-        cohort: Vec<u32>,
-        dropout: f64,
-    },
+    Train { round: u32, cohort: Vec<u32>, dropout: f64 },
     /// Add that many sums to the leader's.
-    Reduce {
-        sums: usize,
-    },
+    Reduce { sums: usize },
     /// Put your records on the disk.
     Save,
     /// A checkpoint of these records is safe.
-    Committed {
-        saved: ByteBuf,
-    },
+    Committed { saved: ByteBuf },
+    /// The run is over. This one gets no reply.
     Stop,
 }
 
@@ -93,7 +83,8 @@ impl Cluster {
         let machine = mpi::environment::processor_name().unwrap_or_default();
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let cores = status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
-        let (on_machine, on_cores) = (world.count_alike(&machine), world.count_alike(&(machine + cores)));
+        let on_machine = world.count_alike(&machine);
+        let on_cores = world.count_alike(&(machine + cores));
         Ok(Self { world, on_machine, on_cores, failure: Some("it ended before the run began".into()) })
     }
 
@@ -106,6 +97,102 @@ impl Cluster {
     pub fn threads(&self) -> NonZeroUsize {
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         NonZeroUsize::new(cores / self.on_cores).unwrap_or(NonZeroUsize::MIN)
+    }
+
+    /// On rank 0, gives a simulation that trains on all ranks. They stop when it is dropped.
+    pub fn lead(self, setup: &Setup, mut simulation: Simulation) -> Result<Simulation> {
+        if !self.is_leader() {
+            return Err(Error::setting("--mpi", "only rank 0 can lead"));
+        }
+        simulation.options.state_memory = Some(Size(self.admit(setup, &mut simulation)?));
+        self.ask(&Command::Greet(Identity::of(setup)?), || Ok(()))?;
+        Ok(simulation.wrap_backend(|local| Leader { cluster: self, local }))
+    }
+
+    fn tell(&self, command: &Command) {
+        self.world.meet();
+        self.world.broadcast_bytes(&mut self.world.encode(command));
+    }
+
+    /// Does its `own` part of a command while the others do theirs, and hears them all out even if one fails.
+    fn ask<T>(&self, command: &Command, own: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Reply>)> {
+        self.tell(command);
+        let own = own();
+        self.world.meet();
+        let reply = |rank| {
+            let reply: Result<Reply, String> = self.world.decode(&self.world.receive_from(rank));
+            reply.map_err(|reason| Error::Rank { rank, reason })
+        };
+        let replies = Vec::from_iter((1..self.world.size).map(reply));
+        Ok((own?, replies.into_iter().collect::<Result<_>>()?))
+    }
+
+    /// On any other rank than 0, works until the leader is done. The leader reports its failures.
+    pub fn follow(mut self, setup: &Setup, mut simulation: Simulation) {
+        match self.admit(setup, &mut simulation) {
+            Ok(budget) if !self.is_leader() => {
+                self.serve(|command| {
+                    self.obey(command, setup, &mut simulation, budget).map_err(|error| error.to_string())
+                });
+                self.failure = None;
+            }
+            Ok(_) => {}
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// In place of [`follow`](Self::follow), has the leader end the job with that reason.
+    pub fn fail(mut self, reason: impl ToString) {
+        self.failure = Some(reason.to_string());
+    }
+
+    fn serve(&self, mut obey: impl FnMut(Command) -> Result<Reply, String>) {
+        let world = &self.world;
+        let mut bytes = Vec::new();
+        loop {
+            world.meet();
+            world.broadcast_bytes(&mut bytes);
+            let reply = match world.decode(&bytes) {
+                Command::Stop => return,
+                command => world.encode(&obey(command)),
+            };
+            world.meet();
+            world.send_to_root(&reply);
+        }
+    }
+
+    fn obey(
+        &self,
+        command: Command,
+        setup: &Setup,
+        simulation: &mut Simulation,
+        budget: u64,
+    ) -> Result<Reply> {
+        let mut reply = Reply::default();
+        match command {
+            Command::Greet(leader) => {
+                if let Some(objection) = Identity::of(setup)?.objection(&leader)? {
+                    return Err(Error::custom(format!("it has read another run than rank 0: {objection}")));
+                }
+            }
+            Command::Open { folder, saved } => {
+                let folder = Path::new(&folder);
+                let owns = |client| self.owns(client);
+                simulation.store.open(folder, self.world.rank, budget, &records(&saved)?, owns)?;
+            }
+            Command::Train { round, cohort, dropout } => {
+                self.world.broadcast(&mut simulation.model);
+                self.world.broadcast(&mut simulation.server_state);
+                reply.outcomes = simulation.train(round, &self.own_part(&cohort), dropout)?;
+                reply.sums = simulation.updates.sums_in_use();
+                reply.held = simulation.updates.take_held();
+            }
+            Command::Reduce { sums } => self.reduce(&mut simulation.updates, sums)?,
+            Command::Save => reply.records = ByteBuf::from(Record::encode(&simulation.store.save()?)),
+            Command::Committed { saved } => simulation.store.committed(&records(&saved)?),
+            Command::Stop => {}
+        }
+        Ok(reply)
     }
 
     fn owns(&self, client: u32) -> bool {
@@ -167,5 +254,79 @@ impl Drop for Cluster {
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} of {}", self.world.rank, self.world.size)
+    }
+}
+
+/// Rank 0's back end, which trains its own clients and has the other ranks train theirs.
+struct Leader {
+    cluster: Cluster,
+    local: Box<dyn Backend>,
+}
+
+impl Backend for Leader {
+    fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
+        let Self { cluster, local } = self;
+        let command =
+            Command::Train { round: round.server.round, cohort: cohort.into(), dropout: round.dropout };
+        let (mut outcomes, replies) = cluster.ask(&command, || {
+            for vector in [round.server.model, round.server.state] {
+                cluster.world.broadcast(&mut vector.to_owned());
+            }
+            local.train(round, &cluster.own_part(cohort), updates)
+        })?;
+        let mut sums = 0;
+        for reply in replies {
+            sums = reply.sums.max(sums);
+            outcomes.extend(reply.outcomes);
+            reply.held.into_iter().for_each(|(client, vector)| updates.hold(client, vector));
+        }
+        cluster.ask(&Command::Reduce { sums }, || cluster.reduce(updates, sums))?;
+        Ok(outcomes)
+    }
+
+    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
+        self.local.evaluate(learner, weights, rows)
+    }
+
+    fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {
+        self.local.evaluate_clients(federation, weights)
+    }
+
+    fn ranks(&self) -> Option<u32> {
+        Some(self.cluster.world.size)
+    }
+
+    fn write_back(&mut self, _store: &ClientStore) -> Result<()> {
+        Err(Error::setting("--mpi", "a client's state stays with the rank that owns it"))
+    }
+
+    fn open_store(
+        &mut self,
+        store: &mut ClientStore,
+        folder: &Path,
+        budget: u64,
+        saved: &[Record],
+    ) -> Result<()> {
+        let absolute = path::absolute(folder).map_err(Error::file("read", folder))?;
+        let command = Command::Open { folder: absolute.into(), saved: ByteBuf::from(Record::encode(saved)) };
+        let owns = |client| self.cluster.owns(client);
+        self.cluster.ask(&command, || store.open(folder, 0, budget, saved, owns)).map(drop)
+    }
+
+    fn save(&mut self, store: &mut ClientStore, _manifest: &mut Manifest) -> Result<Vec<Record>> {
+        let (mut records, replies) = self.cluster.ask(&Command::Save, || store.save())?;
+        for reply in replies {
+            records.extend(self::records(&reply.records)?);
+        }
+        records.sort_unstable_by_key(|record| record.client);
+        Ok(records)
+    }
+
+    fn committed(&mut self, store: &mut ClientStore, saved: &[Record]) -> Result<()> {
+        self.cluster.ask(&Command::Committed { saved: ByteBuf::from(Record::encode(saved)) }, || {
+            store.committed(saved);
+            store.remove_unused(self.cluster.world.size, saved)
+        })?;
+        Ok(())
     }
 }
