@@ -1,15 +1,16 @@
 //! Trains a network with a thread for each rank, to the bits of plain training.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::mpsc::channel;
 use std::thread;
 
 use fedkern::backend::GradientTask;
-use fedkern::{LossSum, Samples, Simd, Trainer, Training};
+use fedkern::{LossSum, Model, Samples, Simd, Tape, Trainer, Training, WeightGradStore};
 
-use super::Schedule;
 use super::balance::balance;
-use super::rank::{Chunks, Halt, Link, Rank, Stage, StageMemory};
+use super::rank::{self, Channel, Chunks, Halt, Stage};
+use super::{RankLoad, Schedule};
 use crate::base::{Error, Result};
 use crate::model::learner::{
     Learner, LocalUpdate, NetworkLearner, Worker, finish_update, read_batch, start_update,
@@ -35,13 +36,14 @@ pub struct PipelineLearner {
     plain: NetworkLearner,
     schedule: Schedule,
     stages: Vec<Range<usize>>,
+    loads: Vec<RankLoad>,
 }
 
 impl PipelineLearner {
     /// The network needs at least as many top-level layers as the schedule has stages.
     pub fn new(plain: NetworkLearner, schedule: Schedule) -> Result<Self> {
         let stages = balance(&Vec::from_iter(plain.network().model().layer_costs()), schedule.stages())?;
-        Ok(Self { plain, schedule, stages })
+        Ok(Self { loads: schedule.timeline().loads(), plain, schedule, stages })
     }
 
     /// The top-level layers of each stage.
@@ -101,6 +103,15 @@ impl Worker for PipelineWorker<'_> {
     }
 }
 
+/// What a stage keeps from one batch to the next, so as not to allocate it again.
+#[derive(Default)]
+struct StageMemory {
+    /// The most rows that the spare tapes hold.
+    rows: usize,
+    spare_tapes: Vec<Tape<Vec<f32>>>,
+    store: Vec<f32>,
+}
+
 struct Ranks<'a> {
     learner: &'a PipelineLearner,
     simd: Simd,
@@ -113,7 +124,8 @@ impl Ranks<'_> {
     /// One batch's gradient. Each stage adds to its own part of it.
     fn gradient(&mut self, task: GradientTask, samples: &mut dyn Samples) -> Result<()> {
         let GradientTask { model, mut weights, mut gradient, batch, losses, .. } = task;
-        let (PipelineLearner { schedule, stages, .. }, loss) = (self.learner, self.learner.training().loss());
+        let PipelineLearner { schedule, stages, loads, .. } = self.learner;
+        let loss = self.learner.training().loss();
         let widths = [model.input_shape().len(), loss.target_len(model.output_shape().len())];
         read_batch(samples, batch.rows(), widths, &mut self.features, &mut self.targets)?;
         let chunks = &Chunks {
@@ -126,47 +138,57 @@ impl Ranks<'_> {
             dropout: batch.dropout_key(),
         };
 
-        let mut ranks = Vec::from_iter(schedule.actions().iter().map(|actions| Rank::new(actions, chunks)));
-        let (mut before, mut losses) = (None, Some(losses));
+        let mut ranks = Vec::from_iter(loads.iter().map(|_| Vec::new()));
+        let mut before = None;
+        let mut losses = Some(losses);
         for (index, (layers, memory)) in stages.iter().zip(&mut self.memories).enumerate() {
             let model = model.stage(layers.clone())?;
-            let (own_weights, own_gradient);
-            (own_weights, weights) = weights.split_at(model.trained_len());
-            (own_gradient, gradient) = std::mem::take(&mut gradient).split_at_mut(model.trained_len());
-            let ((send_on, from_before), (send_back, from_after)) = (channel(), channel());
+            let rank = schedule.rank_of(index).unwrap_or(0);
+            let StageMemory { rows, spare_tapes, store } = memory;
+            if chunks.rows_of(0).len() > *rows {
+                *rows = chunks.rows_of(0).len();
+                spare_tapes.clear();
+            }
+            let capacity = loads[rank].peak_queued;
+            store.resize(WeightGradStore::memory_len(&model, *rows, capacity) + Model::FAST_SCRATCH, 0.0);
+            let (send_on, from_before) = channel();
+            let (send_back, from_after) = channel();
             let is_last = index + 1 == stages.len();
-            let stage = Stage {
+            ranks[rank].push(Stage {
                 index,
+                chunks,
                 model,
-                weights: own_weights,
-                gradient: own_gradient,
-                memory,
-                before: before.replace(Link { send: send_back, receive: from_before }),
-                after: (!is_last).then_some(Link { send: send_on, receive: from_after }),
+                weights: weights.split_off(..model.trained_len()).unwrap_or_default(),
+                gradient: gradient.split_off_mut(..model.trained_len()).unwrap_or_default(),
+                before: before.replace(Channel { send: send_back, receive: from_before }),
+                after: (!is_last).then_some(Channel { send: send_on, receive: from_after }),
                 losses: losses.take_if(|_| is_last),
-            };
-            ranks[schedule.rank_of(index).unwrap_or(0)].stages.push(stage);
+                tape_len: model.tape_len(*rows) + Model::FAST_SCRATCH,
+                spare_tapes,
+                waiting: VecDeque::new(),
+                store: WeightGradStore::new(model, self.simd, *rows, capacity, store)?,
+            });
         }
-        run_side_by_side(ranks)
+        run_side_by_side(schedule, ranks)
     }
 }
 
-/// A rank that ends drops its links, which ends any neighbour that waits for it. So an error cannot hang the rest.
-fn run_side_by_side(ranks: Vec<Rank>) -> Result<()> {
-    let mut ranks = ranks.into_iter();
+/// A rank that ends drops its channels, which ends any neighbour that waits for it. So an error cannot hang the rest.
+fn run_side_by_side(schedule: &Schedule, ranks: Vec<Vec<Stage>>) -> Result<()> {
+    let mut ranks =
+        schedule.actions().iter().zip(ranks).map(|(actions, stages)| || rank::run(actions, stages));
     let first = ranks.next();
     let outcomes = thread::scope(|scope| {
-        let others =
-            Vec::from_iter(ranks.map(|rank| thread::Builder::new().spawn_scoped(scope, || rank.run())));
-        let own = first.map(Rank::run);
+        let others = Vec::from_iter(ranks.map(|run| thread::Builder::new().spawn_scoped(scope, run)));
+        let own = first.map(|run| run());
         let joined = others.into_iter().map(|spawned| match spawned {
             Ok(handle) => handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             Err(cause) => Err(Halt::Failed(Error::threads(cause))),
         });
         Vec::from_iter(own.into_iter().chain(joined))
     });
-    match outcomes.into_iter().filter_map(Result::err).min_by_key(|halt| matches!(halt, Halt::NeighbourGone))
-    {
+    let halts = outcomes.into_iter().filter_map(Result::err);
+    match halts.min_by_key(|halt| matches!(halt, Halt::NeighbourGone)) {
         None => Ok(()),
         Some(Halt::Failed(error)) => Err(error),
         Some(Halt::NeighbourGone) => {
