@@ -97,19 +97,12 @@ impl Network {
         allow: impl FnOnce(&Model) -> Result<()>,
     ) -> Result<Self> {
         let shapes: Vec<_> = inputs.iter().map(|dims| Shape::from_slice(dims)).collect::<Result<_, _>>()?;
-        let layout = Layout::new(shapes.into_iter().map(Layer::input), layers)?;
+        let layout = Arc::new(Layout::new(shapes.into_iter().map(Layer::input), layers)?);
         let model = layout.description.as_model();
         allow(&model)?;
         let weights = vec![0.0; model.trained_len()];
         let frozen = Arc::new(vec![0.0; model.frozen_len()]);
-        Ok(Self {
-            layout: Arc::new(layout),
-            stage: None,
-            weights,
-            frozen,
-            scaling: Scaling::default(),
-            seed: 0,
-        })
+        Ok(Self { layout, stage: None, weights, frozen, scaling: Scaling::default(), seed: 0 })
     }
 
     /// Has inputs scaled on their way in.
@@ -173,15 +166,9 @@ impl Network {
     /// The same network with other trained parameters.
     pub fn with_weights(&self, weights: &[f32]) -> Result<Self> {
         Error::check_shape("the weights", &[self.weights.len()], &[weights.len()])?;
-        let Self { layout, stage, frozen, scaling, .. } = self;
-        Ok(Self {
-            layout: layout.clone(),
-            stage: stage.clone(),
-            weights: weights.into(),
-            frozen: frozen.clone(),
-            scaling: scaling.clone(),
-            seed: self.seed,
-        })
+        let mut network = self.clone();
+        network.weights.copy_from_slice(weights);
+        Ok(network)
     }
 
     /// The kernel's digest of all the weights.
@@ -219,7 +206,8 @@ impl Network {
 
     /// The outputs for the samples along the first axis of `x`, each in its own shape or flat.
     pub fn predict<D: Dimension>(&self, x: &ArrayRef<f32, D>) -> Result<ArrayD<f32>> {
-        let (model, rows) = (self.model(), x.shape().first().copied().unwrap_or(0));
+        let model = self.model();
+        let rows = x.shape().first().copied().unwrap_or(0);
         if x.shape() != [rows, model.input_shape().len()] {
             Error::check_shape("the input", &batched(rows, model.input_shape()), x.shape())?;
         }

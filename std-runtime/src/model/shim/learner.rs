@@ -24,13 +24,8 @@ impl<M: Module> ShimLearner<M> {
     pub fn new(shim: &Shim<M>, sample: &[usize], training: Training) -> Result<Self> {
         training.check()?;
         let outputs = shim.predict(&[ArrayD::zeros([&[1], sample].concat()).view()])?.len();
-        Ok(Self {
-            shim: shim.copy(),
-            sample: sample.into(),
-            training,
-            parameters: shim.weights().len(),
-            outputs,
-        })
+        let parameters = shim.weights().len();
+        Ok(Self { shim: shim.copy(), sample: sample.into(), training, parameters, outputs })
     }
 
     fn sample_len(&self) -> usize {
@@ -93,25 +88,24 @@ impl<M: Module> Worker for ShimWorker<'_, M> {
     fn train(&mut self, update: LocalUpdate) -> Result<LossSum> {
         let Self { learner, ref mut shim, simd } = *self;
         let LocalUpdate { turn, samples, start, correction, kept_state, weights } = update;
-        let (training, width) = (&learner.training, learner.outputs);
-        let (loss, optimizer) = (training.loss(), training.optimizer_in(turn.round));
+        let ShimLearner { ref training, outputs: width, .. } = *learner;
+        let loss = training.loss();
+        let optimizer = training.optimizer_in(turn.round);
         let mut fresh_state = vec![0.0; optimizer.state_len(start.len())];
         let state = if training.keeps_state() { kept_state } else { &mut fresh_state };
         shim.set_weights(start)?;
         shim.zero_gradients();
 
-        let (mut features, mut targets, mut losses) = (Vec::new(), Vec::new(), LossSum::default());
+        let widths = [learner.sample_len(), loss.target_len(width)];
+        let mut features = Vec::new();
+        let mut targets = Vec::new();
+        let mut losses = LossSum::default();
         for batch in training.batches(turn, samples.len())? {
-            read_batch(
-                samples,
-                batch.rows(),
-                [learner.sample_len(), loss.target_len(width)],
-                &mut features,
-                &mut targets,
-            )?;
+            read_batch(samples, batch.rows(), widths, &mut features, &mut targets)?;
             shim.module_mut().set_dropout_key(batch.dropout_key());
             let (output, backward) = shim.begin_update(&[learner.batch(&features)?])?;
-            let (flat, mut gradient) = (Vec::from_iter(output.iter().copied()), vec![0.0; output.len()]);
+            let flat = Vec::from_iter(output.iter().copied());
+            let mut gradient = vec![0.0; output.len()];
             loss.evaluate(simd, width, &flat, &targets, batch.rows().len(), &mut gradient, &mut losses)?;
             backward(ArrayViewD::from_shape(output.shape(), &gradient).map_err(Error::custom)?)?;
             shim.finish_update(&mut |_, weights: &mut [f32], gradient: &mut [f32]| {

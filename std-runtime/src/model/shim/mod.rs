@@ -21,22 +21,22 @@
 //! # Ok::<(), fedkern_runtime::Error>(())
 //! ```
 
-mod config;
 mod learner;
 mod module;
 mod network;
-mod optimizer;
-mod processor;
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-pub use config::Config;
+use fedkern::Simd;
 pub use learner::ShimLearner;
 pub use module::{Module, Parameter};
 use ndarray::{ArrayD, ArrayViewD};
 pub use network::{NetworkModule, Recorded};
-pub use optimizer::{KeyedOptimizer, Optimizer};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use crate::base::sync::lock;
 use crate::base::{Device, Error, Result};
@@ -113,7 +113,8 @@ impl<M: Module> Shim<M> {
     /// Makes one call to `optimizer` with all the trained parameters and their gradients, each as one flat
     /// vector. Then it writes the result back and zeroes the gradients. If the optimiser fails, nothing changes.
     pub fn finish_update(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
-        let (mut weights, mut gradient) = (self.weights(), Vec::new());
+        let mut weights = self.weights();
+        let mut gradient = Vec::new();
         for Parameter { name, value, gradient: own } in self.module_mut().parameters() {
             if let Some(own) = own {
                 Error::check_shape(format_args!("the gradient of `{name}`"), value.shape(), own.shape())?;
@@ -132,9 +133,7 @@ impl<M: Module> Shim<M> {
     /// The trained parameters as one vector, each row-major, in the module's order.
     pub fn weights(&self) -> Vec<f32> {
         let mut weights = Vec::new();
-        for parameter in
-            lock(&self.module).parameters().iter().filter(|parameter| parameter.gradient.is_some())
-        {
+        for parameter in trained(&mut *lock(&self.module)) {
             weights.extend(&parameter.value);
         }
         weights
@@ -142,8 +141,7 @@ impl<M: Module> Shim<M> {
 
     /// The inverse of [`weights`](Self::weights).
     pub fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
-        let mut trained = self.module_mut().parameters();
-        trained.retain(|parameter| parameter.gradient.is_some());
+        let trained = trained(self.module_mut());
         let len = trained.iter().map(|parameter| parameter.value.len()).sum();
         Error::check_shape("the weights", &[len], &[weights.len()])?;
         assign(trained, weights);
@@ -152,11 +150,8 @@ impl<M: Module> Shim<M> {
 
     /// Drops the gradients that have been accumulated.
     pub fn zero_gradients(&mut self) {
-        self.module_mut()
-            .parameters()
-            .into_iter()
-            .filter_map(|parameter| parameter.gradient)
-            .for_each(|mut own| own.fill(0.0));
+        let parameters = self.module_mut().parameters();
+        parameters.into_iter().filter_map(|parameter| parameter.gradient).for_each(|mut own| own.fill(0.0));
     }
 
     /// A deep copy, with a new id.
@@ -193,7 +188,90 @@ impl<M: Module> Shim<M> {
     }
 }
 
+fn trained(module: &mut impl Module) -> Vec<Parameter<'_>> {
+    module.parameters().into_iter().filter(|parameter| parameter.gradient.is_some()).collect()
+}
+
 fn assign(parameters: Vec<Parameter>, values: &[f32]) {
     let elements = parameters.into_iter().flat_map(|parameter| parameter.value);
     elements.zip(values).for_each(|(element, &value)| *element = value);
+}
+
+/// A shim's settings, by name. A value is anything that JSON can hold.
+///
+/// ```
+/// let mut config = fedkern_runtime::shim::Config::default();
+/// config.insert("window", [50, 3])?;
+/// assert_eq!(config.get("window")?, Some(vec![50, 3]));
+/// assert_eq!(config.get::<f32>("gain")?, None);
+/// assert!(config.get::<String>("window").is_err());
+/// # Ok::<(), fedkern_runtime::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config(Map<String, Value>);
+
+impl Config {
+    /// The value of that key, if there is one. One of another type is an error.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.0.get(key).map(T::deserialize).transpose().map_err(|cause| refusal(key, cause))
+    }
+
+    /// Sets a key, or replaces its value.
+    pub fn insert(&mut self, key: &str, value: impl Serialize) -> Result<()> {
+        self.0.insert(key.into(), serde_json::to_value(value).map_err(|cause| refusal(key, cause))?);
+        Ok(())
+    }
+
+    /// Removes a key, and tells whether it was there.
+    pub fn remove(&mut self, key: &str) -> bool {
+        self.0.shift_remove(key).is_some()
+    }
+
+    /// The keys, in the order in which they were first set.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+}
+
+fn refusal(key: &str, cause: serde_json::Error) -> Error {
+    Error::setting("config", format!("key `{key}`: {cause}"))
+}
+
+/// An optimiser over flat vectors. A closure of the same arguments is one too.
+pub trait Optimizer {
+    /// Moves `weights`. It may overwrite `gradient`. Any state belongs to the shim `id`.
+    fn step(&mut self, id: ShimId, weights: &mut [f32], gradient: &mut [f32]) -> Result<()>;
+}
+
+impl<F: FnMut(ShimId, &mut [f32], &mut [f32]) -> Result<()>> Optimizer for F {
+    fn step(&mut self, id: ShimId, weights: &mut [f32], gradient: &mut [f32]) -> Result<()> {
+        self(id, weights, gradient)
+    }
+}
+
+/// One of the kernel's optimisers, with a state for each shim that it meets.
+#[derive(Clone, Debug)]
+pub struct KeyedOptimizer {
+    optimizer: fedkern::Optimizer,
+    states: HashMap<ShimId, Vec<f32>>,
+}
+
+impl KeyedOptimizer {
+    /// Every state starts at zero.
+    pub fn new(optimizer: fedkern::Optimizer) -> Self {
+        Self { optimizer, states: HashMap::new() }
+    }
+
+    /// Changes the learning rate, and keeps the states.
+    pub fn set_lr(&mut self, lr: f32) {
+        self.optimizer = self.optimizer.lr(lr);
+    }
+}
+
+impl Optimizer for KeyedOptimizer {
+    fn step(&mut self, id: ShimId, weights: &mut [f32], gradient: &mut [f32]) -> Result<()> {
+        let state =
+            self.states.entry(id).or_insert_with(|| vec![0.0; self.optimizer.state_len(weights.len())]);
+        Ok(self.optimizer.step(Simd::best(), weights, gradient, state, None)?)
+    }
 }

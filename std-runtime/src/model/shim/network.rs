@@ -1,10 +1,9 @@
 //! fedkern's own layers behind a shim.
 
 use fedkern::tensor::View;
-use fedkern::{DropoutKey, Shape, Turn};
+use fedkern::{DropoutKey, Model, Shape, Simd, Turn};
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD, CowArray, IxDyn};
 
-use super::processor::{Processor, Tape};
 use super::{Module, Parameter, Shim};
 use crate::base::{Device, Error, Result};
 use crate::model::Network;
@@ -32,14 +31,10 @@ impl Shim<NetworkModule> {
     /// A shim for a network, with its layers in the config.
     pub fn of_network(network: Network) -> Result<Self> {
         let layers = network.layers().to_vec();
-        let (gradient, network) = (vec![0.0; network.weights().len()], network.with_input_gradients()?);
-        let mut shim = Self::new(NetworkModule {
-            network,
-            gradient,
-            passes: 0,
-            next_key: None,
-            processor: Processor::Cpu,
-        });
+        let gradient = vec![0.0; network.weights().len()];
+        let network = network.with_input_gradients()?;
+        let processor = Processor::Cpu;
+        let mut shim = Self::new(NetworkModule { network, gradient, passes: 0, next_key: None, processor });
         shim.config.insert("layers", layers)?;
         Ok(shim)
     }
@@ -66,13 +61,12 @@ impl NetworkModule {
         inputs: &[ArrayViewD<f32>],
         dropout: Option<DropoutKey>,
     ) -> Result<(ArrayD<f32>, Recorded)> {
-        let (model, dense) =
-            (self.network.model(), Vec::from_iter(inputs.iter().map(|x| x.as_standard_layout())));
+        let dense = Vec::from_iter(inputs.iter().map(|x| x.as_standard_layout()));
         let views: Vec<_> = dense.iter().map(view).collect::<Result<_>>()?;
         let rows = inputs.first().and_then(|x| x.shape().first().copied()).unwrap_or(0);
         let (output, tape) = self.processor.forward(&self.network, &views, dropout)?;
         let input_shapes = inputs.iter().map(|x| x.shape().to_vec()).collect();
-        Ok((batch_array(rows, model.output_shape(), output)?, Recorded { tape, input_shapes }))
+        Ok((batch_array(rows, self.network.model().output_shape(), output)?, Recorded { tape, input_shapes }))
     }
 }
 
@@ -85,8 +79,8 @@ impl Module for NetworkModule {
 
     fn parameters(&mut self) -> Vec<Parameter<'_>> {
         let tensors = self.network.named_tensors();
-        let ((mut trained, mut frozen), mut gradient) =
-            (self.network.parameters_mut(), &mut self.gradient[..]);
+        let (mut trained, mut frozen) = self.network.parameters_mut();
+        let mut gradient = &mut self.gradient[..];
         let parameter = |(name, info): (String, fedkern::TensorInfo)| {
             let value = take(if info.frozen { &mut frozen } else { &mut trained }, info.shape)?;
             let gradient = if info.frozen { None } else { Some(take(&mut gradient, info.shape)?) };
@@ -103,9 +97,21 @@ impl Module for NetworkModule {
     }
 
     fn backward(&mut self, saved: Recorded, output_gradient: ArrayViewD<f32>) -> Result<Vec<ArrayD<f32>>> {
-        let (Recorded { tape, input_shapes }, model) = (saved, self.network.model());
+        let Recorded { tape, input_shapes } = saved;
+        let model = self.network.model();
         let output_gradient = Vec::from_iter(output_gradient.iter().copied());
-        let gradients = tape.backward(&self.network, &output_gradient, &mut self.gradient)?;
+        let weights = self.network.weights();
+        let gradients: Vec<Vec<f32>> = match tape {
+            Tape::Cpu(mut tape) => {
+                tape.backward(&model, weights, &output_gradient, &mut self.gradient)?;
+                tape.input_gradients(&model)?.flatten().map(|view| view.iter().collect()).collect()
+            }
+            #[cfg(feature = "cuda")]
+            Tape::Cuda(tape, ordinal) => {
+                let inputs = tape.backward(weights, &output_gradient, &mut self.gradient);
+                inputs.map_err(Error::gpu(ordinal))?.into_iter().flatten().collect()
+            }
+        };
         // Each gradient has the shape that its input came in, which may have been one array of flat rows.
         if let ([shape], 2..) = (&input_shapes[..], gradients.len()) {
             let widths = Vec::from_iter(model.input_shapes().map(|shape| shape.len()));
@@ -137,4 +143,63 @@ impl Module for NetworkModule {
 /// Cuts the next tensor off a flat vector.
 fn take<'a>(flat: &mut &'a mut [f32], shape: Shape) -> Option<ArrayViewMutD<'a, f32>> {
     ArrayViewMutD::from_shape(shape.dims(), flat.split_off_mut(..shape.len())?).ok()
+}
+
+/// Where a network computes. Its weights and gradients stay on the host, where optimisers reach them.
+#[derive(Clone, Debug)]
+enum Processor {
+    Cpu,
+    /// With its number.
+    #[cfg(feature = "cuda")]
+    Cuda(fedkern_cuda::Gpu, usize),
+}
+
+/// A forward pass, wherever it ran.
+#[derive(Debug)]
+enum Tape {
+    Cpu(fedkern::Tape<Vec<f32>>),
+    #[cfg(feature = "cuda")]
+    Cuda(Box<fedkern_cuda::Tape>, usize),
+}
+
+impl Processor {
+    /// Refuses a device that the network cannot run on, by trying an empty batch there.
+    fn open(device: Device, network: &Network) -> Result<Self> {
+        let processor = match device {
+            Device::Cpu => Self::Cpu,
+            #[cfg(feature = "cuda")]
+            Device::Cuda(ordinal) => {
+                Self::Cuda(fedkern_cuda::Gpu::open(ordinal).map_err(Error::gpu(ordinal))?, ordinal)
+            }
+            #[cfg(not(feature = "cuda"))]
+            Device::Cuda(ordinal) => return Err(Error::without_cuda(ordinal)),
+        };
+        let empty = View::new(&[], Shape::new([0, network.model().input_shape().len()]))?;
+        processor.forward(network, &[empty], None).map(|_| processor)
+    }
+
+    fn forward(
+        &self,
+        network: &Network,
+        inputs: &[View],
+        dropout: Option<DropoutKey>,
+    ) -> Result<(Vec<f32>, Tape)> {
+        let model = network.model();
+        let weights = network.weights();
+        match *self {
+            Self::Cpu => {
+                // Each pass clears new memory, so a small one goes without most of the spare room.
+                let exact = model.tape_len(model.rows_of(inputs)?);
+                let memory = vec![0.0; exact + Model::FAST_SCRATCH.min(exact.saturating_mul(4))];
+                let mut tape = fedkern::Tape::new(Simd::best(), memory);
+                Ok((tape.forward(&model, weights, inputs, dropout)?.to_vec(), Tape::Cpu(tape)))
+            }
+            #[cfg(feature = "cuda")]
+            Self::Cuda(ref gpu, ordinal) => {
+                let outcome = fedkern_cuda::Tape::forward(gpu, &model, weights, inputs, dropout);
+                let (output, tape) = outcome.map_err(Error::gpu(ordinal))?;
+                Ok((output, Tape::Cuda(Box::new(tape), ordinal)))
+            }
+        }
+    }
 }
