@@ -6,6 +6,7 @@
 pub use crate::federation::{Distance, RuleKind, SortKeys, check_kept_state, check_model, upload_len};
 pub use crate::layer::Window;
 pub use crate::math::prefetch::prefetch;
+pub use crate::math::product::copy_floats;
 pub use crate::model::{LayerInfo, Operation};
 pub use crate::tensor::cut::{axis, split_ranges};
 pub use crate::tensor::join::all_present;

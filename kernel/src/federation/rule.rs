@@ -123,7 +123,6 @@ impl ClientRule {
     pub fn finish(&self, trainer: &mut Trainer, start: &mut impl RoundStart) -> Result<Upload> {
         self.check(trainer, start)?;
         let (turn, rows) = trainer.end_round()?;
-        let steps = trainer.training().batches(turn, rows)?.remaining();
         let mut upload = Upload::new(trainer, turn, self.quantizer()?);
         if rows == 0 {
             return Ok(upload);
@@ -132,7 +131,7 @@ impl ClientRule {
         if !self.keeps_state() {
             return Ok(upload);
         }
-        let distance = Distance { steps, rate: trainer.learning_rate() };
+        let distance = Distance { steps: trainer.training().steps_over(rows), rate: trainer.learning_rate() };
         match start.in_working_order() {
             None if self.needs(StartVector::Model) => {
                 self.advance_in_pieces(trainer, start, &mut upload, distance)?

@@ -6,12 +6,10 @@ use super::Model;
 use crate::layer::{Kind, Op};
 
 /// A linear layer that trains.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct DenseLayer {
     pub inputs: usize,
     pub outputs: usize,
-    /// Whether its weights lie with their inputs first.
-    pub is_transposed: bool,
     start: usize,
     has_bias: bool,
 }
@@ -39,14 +37,12 @@ impl Model<'_> {
     }
 
     /// Its linear layers, in order.
-    #[inline(always)]
     pub(crate) fn dense_layers(&self) -> impl Iterator<Item = DenseLayer> {
         self.steps().filter_map(|(_, node)| {
             let Kind::Op(Op::Linear(linear)) = node.kind else { return None };
             Some(DenseLayer {
                 inputs: node.input.shape.dim(0),
                 outputs: linear.out,
-                is_transposed: self.is_transposed(node),
                 start: self.parameter_range(node).start,
                 has_bias: linear.bias,
             })

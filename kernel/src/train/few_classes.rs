@@ -1,6 +1,8 @@
 //! The cross-entropy for rows that are too short to fill a vector, with a lane for each row.
 
 use core::array::from_fn;
+use core::hint::black_box;
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::LossSum;
 use crate::Simd;
@@ -44,7 +46,8 @@ pub(super) fn cross_entropy(
     }
 }
 
-/// The same for the rows of one block, whose logits lie in the first `width` columns and become their gradient.
+/// The same for the rows of one block, whose logits lie in the first `width` columns and become their gradient. The
+/// other columns hold zeros.
 pub(super) fn of_columns(
     simd: Simd,
     columns: &mut [Column; MAX_CLASSES],
@@ -53,17 +56,21 @@ pub(super) fn of_columns(
     scale: f32,
     losses: &mut LossSum,
 ) {
-    let each_row = simd.vectorize(
+    simd.vectorize(
         #[inline(always)]
         |fpu| {
-            let labels = from_fn(|row| labels.get(row).copied().unwrap_or(0.0));
-            into_gradient(fpu, columns, width, labels, scale)
+            let mut classes = [-1.0; ROWS];
+            match labels.first_chunk() {
+                Some(labels) => classes = *labels,
+                None => classes[..labels.len()].copy_from_slice(labels),
+            }
+            let each_row = into_gradient(fpu, columns, width, classes, scale);
+            each_row[..labels.len()].iter().for_each(|&loss| losses.add(loss));
         },
     );
-    each_row[..labels.len()].iter().for_each(|&loss| losses.add(loss));
 }
 
-/// Turns the first `width` columns of logits into their gradient, and gives the losses. The others hold zeros.
+/// Turns the first `width` columns of logits into their gradient, and gives the losses.
 #[inline(always)]
 fn into_gradient(
     fpu: Fpu,
@@ -72,52 +79,49 @@ fn into_gradient(
     labels: Column,
     scale: f32,
 ) -> Column {
-    let (mut largest, mut chosen) = ([f32::NEG_INFINITY; ROWS], [0.0; ROWS]);
+    let mut largest = [f32::NEG_INFINITY; ROWS];
     for z in &columns[..width] {
-        each_row(
-            #[inline(always)]
-            |row| largest[row] = if z[row] > largest[row] { z[row] } else { largest[row] },
-        );
+        largest = each_row(|row| if z[row] > largest[row] { z[row] } else { largest[row] });
     }
-    for (class, column) in (0_u8..).zip(&mut columns[..width]) {
-        each_row(
-            #[inline(always)]
-            |row| {
-                let shifted = column[row] - largest[row];
-                chosen[row] = if labels[row] == f32::from(class) { shifted } else { chosen[row] };
-                column[row] = exp(fpu, shifted);
-            },
-        );
+    let mut chosen = [0.0; ROWS];
+    for (class, z) in (0_u8..).zip(&mut columns[..width]) {
+        *z = each_row(|row| z[row] - largest[row]);
+        chosen = each_row(|row| if labels[row] == f32::from(class) { z[row] } else { chosen[row] });
     }
-    let (mut shares, mut losses) = ([0.0; ROWS], [0.0; ROWS]);
-    each_row(
-        #[inline(always)]
-        |row| {
-            let total = tree(&from_fn(
-                #[inline(always)]
-                |class| columns[class][row],
-            ));
-            (shares[row], losses[row]) = (scale / total, log(fpu, total) - chosen[row]);
-        },
-    );
+    for z in columns[..width].as_flattened_mut() {
+        *z = exp(fpu, *z);
+    }
+
+    let mut shares = [0.0; ROWS];
+    let mut losses = [0.0; ROWS];
+    // With a count that it does not know, the compiler vectorises this loop, and does not unroll it.
+    for row in 0..black_box(ROWS) & ROWS {
+        let total = tree(&from_fn(
+            #[inline(always)]
+            |class| columns[class][row],
+        ));
+        shares[row] = scale / total;
+        losses[row] = log(fpu, total) - chosen[row];
+    }
     for (class, e) in (0_u8..).zip(&mut columns[..width]) {
-        each_row(
+        let one_hot = each_row(|row| if labels[row] == f32::from(class) { -scale } else { 0.0 });
+        *e = each_row(
             #[inline(always)]
-            |row| {
-                e[row] =
-                    fpu.fma(e[row], shares[row], if labels[row] == f32::from(class) { -scale } else { 0.0 });
-            },
+            |row| fpu.fma(e[row], shares[row], one_hot[row]),
         );
     }
     losses
 }
 
-/// A loop that the compiler vectorises. If it knew the count it would unroll this loop, and vectorise the one around it.
+/// One vector of values. The fence keeps the compiler from vectorising the loop around it instead.
 #[inline(always)]
-fn each_row(mut body: impl FnMut(usize)) {
-    for row in 0..core::hint::black_box(ROWS) & ROWS {
-        body(row)
+fn each_row(value: impl Fn(usize) -> f32) -> Column {
+    compiler_fence(Ordering::SeqCst);
+    let mut column = [0.0; ROWS];
+    for (row, place) in column.iter_mut().enumerate() {
+        *place = value(row);
     }
+    column
 }
 
 #[cfg(test)]

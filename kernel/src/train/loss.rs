@@ -68,7 +68,9 @@ impl Loss {
     #[doc(hidden)] // For the GPU back end.
     pub fn check_target(self, row: usize, target: &[f32], outputs: usize) -> Result<()> {
         match (self, target) {
-            (Self::CrossEntropy, &[label]) if label as u32 as f32 != label || label as usize >= outputs => {
+            (Self::CrossEntropy, &[label])
+                if label as u32 as f32 != label || label as u32 as usize >= outputs =>
+            {
                 Err(Error::Label { row, label, classes: outputs })
             }
             _ => Ok(()),

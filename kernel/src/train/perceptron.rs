@@ -9,35 +9,52 @@ use core::ops::Range;
 use super::few_classes::{self, MAX_CLASSES, ROWS};
 use super::{Loss, LossSum, Training};
 use crate::layer::Activation;
-use crate::math::fpu::Arithmetic;
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::small::{self, COLUMNS, Ends};
 use crate::math::product::{Descent, Start, copy, product};
-use crate::model::DenseLayer;
+use crate::model::{DenseLayer, Mode};
 use crate::{Model, Simd};
 
 /// Beyond these the general products, which skip zeros and mind the caches, are as fast. Measured on a Zen 3.
 const MAX_WEIGHTS: usize = 8192;
 const MAX_ROWS: usize = 32;
-/// Each layer is a level of recursion.
-const MAX_LAYERS: usize = 8;
+const MAX_LAYERS: usize = 4;
 /// A cache line, in floats.
 const LINE: usize = 16;
 
-/// Whether it can take that training's steps, with so many floats to `spare` in the workspace.
-pub(super) fn fits(model: &Model, training: &Training, simd: Simd, spare: usize) -> bool {
-    let is_plain = !training.needs_gradient_buffer() && training.optimizer.state_len(1) == 0;
-    if !simd.has_vectors() || !is_plain || training.loss != Loss::CrossEntropy || !model.is_perceptron() {
-        return false;
+/// The layers of a model whose steps can be taken here.
+#[derive(Clone, Debug)]
+pub(super) struct Perceptron {
+    layers: [DenseLayer; MAX_LAYERS],
+    len: usize,
+}
+
+impl Perceptron {
+    /// There is none unless the model and its training suit, and the `workspace` has floats to spare.
+    pub fn of(model: &Model, training: &Training, simd: Simd, workspace: usize) -> Option<Self> {
+        let is_plain = !training.needs_gradient_buffer() && training.optimizer.state_len(1) == 0;
+        if !simd.has_vectors() || !is_plain || training.loss != Loss::CrossEntropy || !model.is_perceptron() {
+            return None;
+        }
+        let mut perceptron = Self { layers: Default::default(), len: 0 };
+        for layer in model.dense_layers() {
+            *perceptron.layers.get_mut(perceptron.len)? = layer;
+            perceptron.len += 1;
+        }
+        let layers = &perceptron.layers[..perceptron.len];
+        let (output, hidden) = layers.split_last()?;
+        let rows = training.batch_size();
+        let is_small = rows <= MAX_ROWS
+            && output.outputs <= MAX_CLASSES
+            && layers.iter().all(|layer| layer.inputs * layer.outputs <= MAX_WEIGHTS);
+        if !is_small || hidden.is_empty() || !hidden.iter().all(|layer| layer.outputs.is_multiple_of(COLUMNS))
+        {
+            return None;
+        }
+        let hidden_len: usize = hidden.iter().map(|layer| layer.outputs * (2 * rows + ROWS)).sum();
+        let needed = model.workspace_len(Mode::Train, rows) + LINE + hidden_len + MAX_CLASSES * MAX_ROWS;
+        (needed <= workspace).then_some(perceptron)
     }
-    let rows = training.batch_size();
-    let hidden_widths = || model.dense_layers().skip(1).map(|layer| layer.inputs);
-    (1..MAX_LAYERS).contains(&hidden_widths().count())
-        && hidden_widths().all(|width| width.is_multiple_of(COLUMNS))
-        && model.dense_layers().all(|layer| layer.inputs * layer.outputs <= MAX_WEIGHTS)
-        && model.output_shape().len() <= MAX_CLASSES
-        && rows <= MAX_ROWS
-        && LINE + MAX_CLASSES * MAX_ROWS + hidden_widths().sum::<usize>() * (2 * rows + ROWS) <= spare
 }
 
 /// One step on one batch.
@@ -51,26 +68,17 @@ pub(super) struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// Takes it from the scaled `inputs`, for a model and a training that [fit](fits).
-    pub fn take(mut self, model: &Model, inputs: &[f32], scratch: &mut [f32]) {
+    /// Takes it from the scaled `inputs`.
+    pub fn take(mut self, perceptron: &Perceptron, inputs: &[f32], scratch: &mut [f32]) {
         let aligned = scratch.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
-        let mut layers = model.dense_layers();
-        if let Some(first) = layers.next() {
-            self.hidden(first, &mut layers, inputs, &mut [], &mut scratch[aligned..]);
-        }
+        self.hidden(&perceptron.layers[..perceptron.len], inputs, &mut [], &mut scratch[aligned..]);
     }
 
-    /// Runs a hidden layer forward, then all that comes `after` it, and then itself backward. Its weights are
+    /// Runs the first of the `layers` forward, then all the others, and then itself backward. Its weights are
     /// `[inputs, outputs]`. `dx` is empty for the first layer, and else gets the gradient before the ReLU that gave `x`.
-    fn hidden(
-        &mut self,
-        layer: DenseLayer,
-        after: &mut impl Iterator<Item = DenseLayer>,
-        x: &[f32],
-        dx: &mut [f32],
-        scratch: &mut [f32],
-    ) {
-        let DenseLayer { inputs, outputs, .. } = layer;
+    fn hidden(&mut self, layers: &[DenseLayer], x: &[f32], dx: &mut [f32], scratch: &mut [f32]) {
+        let layer = &layers[0];
+        let DenseLayer { inputs, outputs, .. } = *layer;
         let rows = self.labels.len();
         let x = Matrix::dense(x, rows, inputs);
         let (y, scratch) = scratch.split_at_mut(rows * outputs);
@@ -78,10 +86,9 @@ impl Step<'_> {
 
         let bias = layer.bias().map(|bias| &self.weights[bias]);
         small::product(self.simd, y, x, &self.weights[layer.weights()], outputs, Ends::Relu(bias));
-        match after.next() {
-            Some(next) if next.is_transposed => self.hidden(next, after, y, dy, scratch),
-            Some(next) => self.output(next, y, dy, scratch),
-            None => unreachable!("a perceptron ends on its output layer"),
+        match &layers[1..] {
+            [output] => self.output(output, y, dy, scratch),
+            after => self.hidden(after, y, dy, scratch),
         }
         if !dx.is_empty() {
             let weights = Matrix::dense(&self.weights[layer.weights()], inputs, outputs).transposed();
@@ -98,8 +105,8 @@ impl Step<'_> {
     /// Runs the output layer forward, the loss, and the layer backward. Its weights are `[classes, inputs]`.
     ///
     /// So few classes would leave lanes idle. They spread over the rows in the forward pass, and else over the inputs.
-    fn output(&mut self, layer: DenseLayer, x: &[f32], dx: &mut [f32], scratch: &mut [f32]) {
-        let DenseLayer { inputs, outputs: classes, .. } = layer;
+    fn output(&mut self, layer: &DenseLayer, x: &[f32], dx: &mut [f32], scratch: &mut [f32]) {
+        let DenseLayer { inputs, outputs: classes, .. } = *layer;
         let simd = self.simd;
         let rows = self.labels.len();
         let weights = Matrix::dense(&self.weights[layer.weights()], classes, inputs);
@@ -107,6 +114,7 @@ impl Step<'_> {
 
         let (gradient, scratch) = scratch.split_at_mut(classes * MAX_ROWS);
         let mut logits = [[0.0; ROWS]; MAX_CLASSES];
+        let mut bias_gradient = [0.0; MAX_CLASSES];
         let turned = &mut scratch[..inputs * ROWS];
         for (block, labels) in self.labels.chunks(ROWS).enumerate() {
             let first = block * ROWS;
@@ -125,21 +133,33 @@ impl Step<'_> {
                 Ends::RowBias(bias),
             );
             few_classes::of_columns(simd, &mut logits, classes, labels, 1.0 / rows as f32, self.losses);
-            for (gradient, block) in gradient.chunks_exact_mut(MAX_ROWS).zip(&logits[..classes]) {
-                gradient[first..][..ROWS].copy_from_slice(block);
+            for (class, block) in logits[..classes].iter().enumerate() {
+                gradient[class * MAX_ROWS + first..][..ROWS].copy_from_slice(block);
+                let add = |terms: &[f32]| terms.iter().fold(bias_gradient[class], |total, term| total + term);
+                // A count that is known unrolls.
+                bias_gradient[class] =
+                    if labels.len() == ROWS { add(block) } else { add(&block[..labels.len()]) };
             }
         }
 
         let dy = Matrix::new(&*gradient, [rows, classes], [1, MAX_ROWS]);
         small::product(simd, dx, dy, &self.weights[layer.weights()], inputs, Ends::ReluGradient(x));
         self.descend(layer.weights(), dy.transposed(), x, inputs);
+        let Some(bias) = layer.bias() else { return };
+        let correction = self.correction.map(|correction| &correction[bias.clone()]);
+        let descent = self.descent;
         simd.vectorize(
             #[inline(always)]
             |fpu| {
-                for (at, of_class) in layer.bias().unwrap_or_default().zip(gradient.chunks_exact(MAX_ROWS)) {
-                    let total = of_class[..rows].iter().fold(0.0, |total, &term| fpu.fma(1.0, term, total));
-                    let correction = self.correction.map(|correction| correction[at]);
-                    self.weights[at] = self.descent.stepped(fpu, self.weights[at], total, correction);
+                for (class, (weight, gradient)) in
+                    self.weights[bias].iter_mut().zip(bias_gradient).enumerate()
+                {
+                    *weight = descent.stepped(
+                        fpu,
+                        *weight,
+                        gradient,
+                        correction.map(|correction| correction[class]),
+                    );
                 }
             },
         );

@@ -3,7 +3,10 @@
 use core::ops::Range;
 
 use super::arena::{Arena, Vector};
+#[cfg(vectors)]
+use super::perceptron::{self, Perceptron};
 use super::{Batch, Batches, LossSum, Samples, Training};
+use crate::math::product::copy_floats;
 use crate::math::{COMPACT, blocks, in_standard_mode, positive_zero};
 use crate::model::{Mode, Pass, WeightWork};
 use crate::optim::{Parameters, Step};
@@ -41,9 +44,9 @@ pub struct Trainer<'a> {
     arena: Arena<'a>,
     correction_scale: f32,
     has_dropout: bool,
-    /// Whether the round's steps are those of a small [perceptron](super::perceptron).
+    /// The model's layers, if it is small enough to take each step in one pass.
     #[cfg(vectors)]
-    is_perceptron: bool,
+    perceptron: Option<Perceptron>,
     /// At the round's rate.
     optimizer: Optimizer,
     batches: Option<Batches>,
@@ -72,6 +75,8 @@ impl<'a> Trainer<'a> {
         model.check()?;
         training.check()?;
         let arena = Arena::carve(&model, &training, arena)?;
+        #[cfg(vectors)]
+        let perceptron = Perceptron::of(&model, &training, simd, arena.workspace.len());
         Ok(Self {
             model: model.working_copy(&training.optimizer),
             training,
@@ -80,7 +85,7 @@ impl<'a> Trainer<'a> {
             correction_scale: 0.0,
             has_dropout: model.has_dropout(),
             #[cfg(vectors)]
-            is_perceptron: false,
+            perceptron,
             optimizer: training.optimizer,
             batches: None,
             losses: LossSum::default(),
@@ -103,6 +108,7 @@ impl<'a> Trainer<'a> {
                 self.model.rearrange_for(&model, self.simd, self.arena.vector_mut(vector));
             }
             self.model = model;
+            self.perceptron = Perceptron::of(&model, &training, self.simd, self.arena.workspace.len());
         }
         self.training = training;
         self.batches = None;
@@ -168,12 +174,6 @@ impl<'a> Trainer<'a> {
         self.batches = Some(self.training.batches(turn, rows)?);
         self.optimizer = optimizer;
         self.losses = LossSum::default();
-        #[cfg(vectors)]
-        {
-            let spare = self.arena.workspace.len()
-                - self.model.workspace_len(Mode::Train, self.training.rows_at_once());
-            self.is_perceptron = super::perceptron::fits(&self.model, &self.training, self.simd, spare);
-        }
         if !self.training.keep_state {
             self.clear(Vector::State);
         }
@@ -194,8 +194,7 @@ impl<'a> Trainer<'a> {
                         return Err(error);
                     }
                     #[cfg(vectors)]
-                    if self.is_perceptron {
-                        self.perceptron_step(rows);
+                    if self.perceptron_step(rows) {
                         break;
                     }
                     self.forward_part(part.clone(), rows);
@@ -252,19 +251,22 @@ impl<'a> Trainer<'a> {
         self.arena.vector(vector)
     }
 
-    /// The same, to write it.
+    /// Sets the start of a vector to values that are in that order.
     #[doc(hidden)]
-    pub fn working_mut(&mut self, vector: Vector) -> &mut [f32] {
-        self.arena.vector_mut(vector)
+    pub fn set_working(&mut self, vector: Vector, values: &[f32]) -> Result<()> {
+        let room = self.arena.vector_mut(vector);
+        Error::check_room("a trainer's vector", values.len(), room.len())?;
+        copy_floats(self.simd, room, values);
+        Ok(())
     }
 
     /// Closes a round that has no batch left, and gives its turn and its number of rows.
-    pub(crate) fn end_round(&mut self) -> Result<(Turn, usize)> {
+    pub(crate) fn end_round(&mut self) -> Result<(Turn, u32)> {
         let batches = self.round()?;
         if batches.remaining() > 0 {
             return Err(Error::Order { rule: "the round has batches left" });
         }
-        let ended = (batches.turn(), batches.client_rows());
+        let ended = (batches.turn(), batches.client_rows() as u32);
         self.batches = None;
         Ok(ended)
     }
@@ -362,13 +364,14 @@ impl Trainer<'_> {
             .backward(work, dropout.as_ref());
     }
 
-    /// The forward and the backward part in one, for a whole batch.
+    /// The forward and the backward part in one, for a whole batch. It tells whether the model is one that can.
     #[cfg(vectors)]
-    fn perceptron_step(&mut self, rows: usize) {
+    fn perceptron_step(&mut self, rows: usize) -> bool {
+        let Some(perceptron) = &self.perceptron else { return false };
         let Arena { weights, offset, targets, workspace, .. } = &mut self.arena;
         let (inputs, scratch) =
             Pass::new(&self.model, self.simd, Mode::Train, rows, workspace).into_scaled_input();
-        let step = super::perceptron::Step {
+        let step = perceptron::Step {
             simd: self.simd,
             descent: self.optimizer.descent(self.correction_scale),
             weights,
@@ -376,7 +379,8 @@ impl Trainer<'_> {
             labels: &targets[..rows],
             losses: &mut self.losses,
         };
-        step.take(&self.model, inputs, scratch);
+        step.take(perceptron, inputs, scratch);
+        true
     }
 
     /// Tells whether any batch is left.

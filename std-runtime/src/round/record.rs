@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use fedkern::{Model, Training};
+use fedkern::backend::copy_floats;
+use fedkern::{Model, Simd, Training};
 
 /// A client's record is its algorithm's state, and then any that its optimiser keeps.
 #[derive(Clone, Debug, Default)]
@@ -37,10 +38,10 @@ impl RecordLayout {
         copy
     }
 
-    pub fn write(&self, record: &mut [f32], state: ClientState) {
+    pub fn write(&self, simd: Simd, record: &mut [f32], state: ClientState) {
         let (algorithm, optimizer) = record.split_at_mut(self.algorithm_len);
-        algorithm.copy_from_slice(state.algorithm);
-        optimizer.copy_from_slice(state.optimizer);
+        copy_floats(simd, algorithm, state.algorithm);
+        copy_floats(simd, optimizer, state.optimizer);
     }
 }
 

@@ -90,7 +90,7 @@ impl Round<'_> {
         updates: &mut Updates,
     ) -> Result<()> {
         self.federation.algorithm.accept(&self.server, update, updates)?;
-        self.store.layout().write(record, next);
+        self.store.layout().write(self.server.simd, record, next);
         Ok(())
     }
 

@@ -106,7 +106,7 @@ impl Work {
         let fields = self
             .fields()
             .with(Field::Rows, self.rows as u64)
-            .with(Field::Steps, trainer.training().batches(self.turn, self.rows)?.remaining())
+            .with(Field::Steps, trainer.training().steps_over(self.rows as u32))
             .with(Field::Trained, trainer.losses().rows())
             .with(Field::LossSum, trainer.losses().total().to_bits());
         let len = self.upload.as_ref().map_or(0, Upload::bytes_len);

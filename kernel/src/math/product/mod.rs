@@ -144,3 +144,9 @@ pub(crate) fn copy(simd: Simd, to: MatrixMut, from: Matrix) {
     assert!(to.size() == from.size());
     dispatch!(simd, copy(to, from))
 }
+
+/// Copies as many floats as both have. For some kilobytes the C library takes an instruction that is slow on a Zen 3.
+pub fn copy_floats(simd: Simd, to: &mut [f32], from: &[f32]) {
+    let len = to.len().min(from.len());
+    copy(simd, MatrixMut::dense(to, 1, len), Matrix::dense(from, 1, len));
+}

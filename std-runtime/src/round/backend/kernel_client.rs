@@ -34,7 +34,7 @@ impl Client for KernelClient<'_> {
             (Vector::State, state.optimizer),
         ];
         for (vector, values) in start {
-            self.trainer.working_mut(vector)[..values.len()].copy_from_slice(values);
+            self.trainer.set_working(vector, values)?;
         }
         let start = &mut StartSlices::working([model, control, state.algorithm]);
         self.rule.begin(&mut self.trainer, turn, samples.len(), start)?;

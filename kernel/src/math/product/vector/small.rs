@@ -11,6 +11,9 @@ use crate::math::simd::Simd;
 /// The columns of a product are a multiple of this, which is one vector or two.
 pub(crate) const COLUMNS: usize = 8;
 
+/// The rows of a tile that is only for an `a` whose rows are neighbours.
+const TALL: usize = 6;
+
 /// Where a product's chains start, and what becomes of them.
 #[derive(Clone, Copy)]
 pub(crate) enum Ends<'a> {
@@ -96,20 +99,27 @@ struct Operands<'a> {
 
 // Each function here needs operands and ends of the sizes that `product` checks, in whole vectors of its lanes.
 impl Operands<'_> {
-    /// Eight sums keep two multipliers busy.
+    /// Eight sums or more keep two multipliers busy.
     #[inline(always)]
     unsafe fn cover<L: Lanes>(self, lanes: L, ends: Ends) {
         let mut col = 0;
         // SAFETY: each strip lies inside the columns, and each band inside the rows.
         unsafe {
             while col + 2 * L::WIDTH <= self.cols {
-                let row = self.bands::<L, 4, 2>(lanes, ends, 0, col);
+                // The rows of a step are a layer's many inputs, side by side. A taller tile then needs no more addresses.
+                let is_step = matches!(ends, Ends::Step(..) | Ends::UndecayedStep(..));
+                let is_tall = is_step && self.a.strides()[0] == 1;
+                let row = if is_tall { self.bands::<L, TALL, 2>(lanes, ends, 0, col) } else { 0 };
+                let row = self.bands::<L, 4, 2>(lanes, ends, row, col);
                 let row = self.bands::<L, 2, 2>(lanes, ends, row, col);
                 self.bands::<L, 1, 2>(lanes, ends, row, col);
                 col += 2 * L::WIDTH;
             }
             if col < self.cols {
-                let row = self.bands::<L, 8, 1>(lanes, ends, 0, col);
+                // Two rows that were left over would take nearly as long as the eight before them.
+                let in_fives = self.a.rows().is_multiple_of(5);
+                let row = if in_fives { self.bands::<L, 5, 1>(lanes, ends, 0, col) } else { 0 };
+                let row = self.bands::<L, 8, 1>(lanes, ends, row, col);
                 let row = self.bands::<L, 2, 1>(lanes, ends, row, col);
                 self.bands::<L, 1, 1>(lanes, ends, row, col);
             }
@@ -127,6 +137,7 @@ impl Operands<'_> {
         col: usize,
     ) -> usize {
         let [row_stride, term_stride] = self.a.strides();
+        let row_stride = if ROWS == TALL { 1 } else { row_stride };
         while row + ROWS <= self.a.rows() {
             let mut sums = [[lanes.splat(0.0); VECTORS]; ROWS];
             // SAFETY: the tile lies inside the product, and every operand is as large as that needs.
@@ -147,12 +158,15 @@ impl Operands<'_> {
                     a = a.wrapping_add(term_stride);
                     b = b.wrapping_add(self.cols);
                 }
-                let corner = row * self.cols + col;
-                unrolled!(|r, v| {
-                    let at = corner + r * self.cols + v * L::WIDTH;
-                    let out = self.out.add(at);
-                    lanes.store(out, None, ends.finish(lanes, sums[r][v], out, at));
-                });
+                let mut line = row * self.cols + col;
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        let at = line + v * L::WIDTH;
+                        let out = self.out.add(at);
+                        lanes.store(out, None, ends.finish(lanes, sums[r][v], out, at));
+                    }
+                    line += self.cols;
+                }
             }
             row += ROWS;
         }
