@@ -2,7 +2,8 @@
 
 use fedkern::{ExactSum, FedDyn, Result, Simd};
 
-use crate::{ALPHA, DEVICES, TRAINED};
+use crate::model::ALPHA;
+use crate::{DEVICES, TRAINED};
 
 pub struct Server {
     pub model: [f32; TRAINED],
