@@ -1,7 +1,7 @@
 //! Joins the coordinator to its transport and to the disk.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,11 +9,12 @@ use fedkern::link::wire::{Field, Fields};
 
 use super::coordinator::{Coordinator, Ledger};
 use super::{Call, DeviceList, Mirror, Notes, Transport, Upload};
-use crate::base::{Error, Result, disk};
+use crate::base::disk::Directory;
+use crate::base::{Error, Result};
+use crate::folder::DEVICES_FILE;
 use crate::round::checkpoint::Manifest;
 use crate::round::{Outcome, Verdict};
 
-pub(super) const DEVICES_FILE: &str = "devices.csv";
 const SECTION: &str = "fleet";
 /// A refused device keeps on trying. A note is not repeated until this many others have been made.
 const REMEMBERED_NOTES: usize = 4096;
@@ -24,8 +25,8 @@ pub(crate) struct Hub {
     pub(super) stop: Arc<AtomicBool>,
     coordinator: Coordinator,
     transport: Box<dyn Transport>,
-    /// The run's.
-    folder: PathBuf,
+    /// The run's, once it is [open](Self::open).
+    folder: Option<Directory>,
     /// The rounds that are done.
     rounds: u32,
     wait_for: usize,
@@ -57,7 +58,8 @@ impl Hub {
         if let Some(client) = ledger.members.iter().find(|&&client| !roster.has(client)) {
             return Err(named(format!("client {client} is missing, though the checkpoint counts it")));
         }
-        (self.folder, self.rounds) = (folder.into(), rounds);
+        self.folder = Some(Directory::open(folder)?);
+        self.rounds = rounds;
         self.save_roster()
     }
 
@@ -127,7 +129,8 @@ impl Hub {
     fn answer(&mut self, until: u64, mirror: &mut dyn Mirror) -> Result<()> {
         self.tell();
         if self.stop.load(Ordering::Relaxed) {
-            return Err(Error::Stopped { round: self.rounds, path: self.folder.clone() });
+            let path = self.folder.as_ref().map(|folder| folder.path().into()).unwrap_or_default();
+            return Err(Error::Stopped { round: self.rounds, path });
         }
         let until = until.min(self.transport.now().saturating_add(PAUSE_MS));
         let Some(packet) = self.transport.receive(until)? else { return Ok(()) };
@@ -138,12 +141,10 @@ impl Hub {
     }
 
     fn save_roster(&mut self) -> Result<()> {
-        if !self.coordinator.roster.take_changed() {
-            return Ok(());
-        }
-        let path = self.folder.join(DEVICES_FILE);
-        disk::replace(&path, &self.coordinator.roster.to_csv().map_err(Error::file("write", &path))?)?;
-        disk::sync_folder(&self.folder)
+        let roster = &mut self.coordinator.roster;
+        let Some(folder) = self.folder.as_ref().filter(|_| roster.take_changed()) else { return Ok(()) };
+        folder.replace(DEVICES_FILE, &roster.to_csv().map_err(Error::custom)?)?;
+        folder.sync().map(drop)
     }
 
     fn tell(&mut self) {
