@@ -65,6 +65,7 @@ impl Need {
             server,
             held,
             thread.saturating_mul(threads),
+            simulation.backend.copied_bytes(),
         ];
 
         // A changed record takes a second slot until the next checkpoint. Gossip gives every node a record at once.
