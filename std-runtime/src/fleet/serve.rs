@@ -133,7 +133,7 @@ impl<'a> Serve<'a> {
         let wait_for = rules.wait_for.unwrap_or(rules.most_devices(numbers.len()));
         parts.options.state_memory = rules.state_memory.or(parts.options.state_memory);
         let coordinator = Coordinator::new(run_id, setup.fingerprint(), roster, rules);
-        let hub = Arc::new(Mutex::new(Hub::new(coordinator, transport, wait_for, notes)));
+        let hub = Arc::new(Mutex::new(Hub::new(coordinator, transport, wait_for, notes.clone())));
 
         // A coordinator may hold no rows, so its setup cannot tell who is there to be drawn.
         let federation = &mut parts.federation;
@@ -147,6 +147,7 @@ impl<'a> Serve<'a> {
             Ok(Box::new(Devices::new(hub.clone(), training, federation, options)?))
         })?;
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
+        run.notes().iter().for_each(|note| notes(note));
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })
     }
