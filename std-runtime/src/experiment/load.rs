@@ -9,7 +9,7 @@ use toml::{Spanned, Table};
 
 use super::decode::decode;
 use super::overrides::{self, Override};
-use super::{Experiment, ExperimentError, Location, Problem, TopologyName};
+use super::{Experiment, ExperimentError, Location, Problem, TopologyName, program};
 use crate::base::bounded;
 use crate::model::layer::too_deep;
 
@@ -109,6 +109,7 @@ impl<'a> File<'a> {
         let mut experiment = self.decode(&table, &mut overrides)?;
         experiment.check().map_err(|problem| self.place(problem, &overrides))?;
         experiment.make_paths_absolute(base_dir)?;
+        experiment.program_overrides = program::split(&self.text).0;
         Ok(experiment)
     }
 

@@ -16,6 +16,7 @@ mod federation;
 mod kernel;
 mod load;
 mod overrides;
+pub(crate) mod program;
 mod sections;
 pub(crate) mod setup;
 #[cfg(test)]

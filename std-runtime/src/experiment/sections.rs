@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::program::Overrides;
 use super::{AlgorithmSection, Cost, LayerSpec, ServerSection, UploadSection};
 use crate::data::Source;
 use crate::data::partition::Partition;
@@ -45,6 +46,9 @@ pub struct Experiment {
     /// The keys as the user wrote them, to tell a given value from a default.
     #[serde(skip)]
     pub(super) given: toml::Table,
+    /// What its file says that a program ran in place of these keys.
+    #[serde(skip)]
+    pub(crate) program_overrides: Overrides,
 }
 
 /// A file without `[data]` is refused, not quietly trained on the digits.
@@ -82,6 +86,7 @@ impl Default for Experiment {
             cost: Cost::default(),
             pipeline: None,
             given: toml::Table::new(),
+            program_overrides: Overrides::new(),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! An experiment, with its data read and its parts checked against each other.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fedkern::{Model, Shape, Training};
@@ -8,6 +7,7 @@ use fedkern::{Model, Shape, Training};
 use crate::base::{Error, Result, little_endian};
 use crate::data::partition::{Clients, Partition};
 use crate::data::{self, Data, Raw, Task};
+use crate::experiment::program::Overrides;
 use crate::experiment::{AlgorithmName, Experiment, PipelineSection};
 use crate::model::learner::{Learner, NetworkLearner};
 use crate::model::pipeline::{PipelineLearner, Schedule};
@@ -15,9 +15,6 @@ use crate::model::weights::Tensors;
 use crate::model::{LossName, Network, SavedModel};
 use crate::round::algorithm::{Algorithm, Conditions, Traffic};
 use crate::round::{Simulation, SimulationBuilder, memory};
-
-/// What a simulation has in place of an experiment's keys, by key.
-pub(crate) type Overrides = BTreeMap<String, String>;
 
 /// All that a run starts from. Making one finds any bad input, and writes nothing.
 ///

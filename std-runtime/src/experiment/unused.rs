@@ -2,11 +2,12 @@
 
 use super::{
     AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
-    ServerSection, overrides,
+    ServerSection, overrides, program,
 };
 
 impl Experiment {
-    /// A sentence for each key that the file or an override gave, but that this run does not use.
+    /// A sentence for each key that the file or an override gave, but that this run does not use, and one if the file
+    /// is that of a run which a program changed.
     pub fn notes(&self) -> Vec<String> {
         // A program sets fields, which leaves no trace in `given`.
         let default = ServerSection::default();
@@ -18,7 +19,12 @@ impl Experiment {
             _ => overrides::get(&self.given, key).is_some(),
         };
         let given = self.unused().filter(|(key, _)| is_set(key));
-        given.map(|(key, why)| format!("`{key}` is unused: {why}")).collect()
+        let mut notes = Vec::from_iter(given.map(|(key, why)| format!("`{key}` is unused: {why}")));
+        if !self.program_overrides.is_empty() {
+            let ran = program::listed(&self.program_overrides);
+            notes.push(format!("this file does not repeat the run that wrote it, which had {ran}"));
+        }
+        notes
     }
 
     /// Why a median or a trimmed mean is no more than a plain mean of that many updates, if that is so.

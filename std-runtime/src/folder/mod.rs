@@ -5,7 +5,6 @@ pub(crate) mod clients;
 pub(crate) mod gossip;
 mod log;
 mod metrics;
-pub(crate) mod overrides;
 mod summary;
 pub(crate) mod table;
 

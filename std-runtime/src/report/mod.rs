@@ -18,7 +18,8 @@ use population::Population;
 use record::{Record, State};
 
 use crate::base::Result;
-use crate::folder::{clients, overrides};
+use crate::experiment::program;
+use crate::folder::clients;
 
 pub(crate) const FILE: &str = "report.html";
 
@@ -40,12 +41,9 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
     } else if let Some(summary) = &run.summary {
         summary.warnings.iter().for_each(|warning| page.warning(&format!("In this run, {warning}.")));
     }
-    let (overrides, _) = overrides::split(&run.experiment);
+    let (overrides, _) = program::split(&run.experiment);
     if !overrides.is_empty() {
-        page.warning(&format!(
-            "This run had {}, whatever its experiment says.",
-            overrides::listed(&overrides)
-        ));
+        page.warning(&format!("This run had {}, whatever its experiment says.", program::listed(&overrides)));
     }
     page.facts(facts(&run, population.as_ref()));
 

@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use toml::{Table, Value};
 
 use crate::base::{Error, Result};
-use crate::experiment::Experiment;
-use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary, overrides};
+use crate::experiment::{Experiment, program};
+use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary};
 
 /// Dotted keys, and their values as `--set` takes them.
 pub(super) type Settings = IndexMap<String, String>;
@@ -52,7 +52,7 @@ impl Record {
         }
         let experiment = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
         let mut settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
-        settings.extend(overrides::split(&experiment).0);
+        settings.extend(program::split(&experiment).0);
         let metrics = MetricsFile::read(&folder.join(MetricsFile::NAME))?;
         // A run that was resumed keeps its old summary until it ends again.
         let summary = Summary::read(folder)?.filter(|summary| summary.rounds as usize == metrics.len());

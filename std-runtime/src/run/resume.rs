@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cadence, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
-use crate::experiment::{Experiment, Setup};
-use crate::folder::{AcceptedFile, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary, overrides};
+use crate::experiment::{Experiment, Setup, program};
+use crate::folder::{AcceptedFile, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
 use crate::round::Simulation;
 use crate::round::checkpoint::{self, Manifest};
 
@@ -62,7 +62,7 @@ impl<'a> Run<'a> {
     pub(super) fn in_folder(setup: &'a Setup, simulation: Simulation, folder: Folder) -> Result<Self> {
         let summary = Summary::new(setup, &simulation)?;
         let mut identity = Identity::of(setup)?;
-        identity.experiment.insert_str(0, &overrides::comment(&summary.overrides));
+        identity.experiment.insert_str(0, &program::comment(&summary.overrides));
         Ok(Self {
             logs: Logs::new(simulation.is_gossip()),
             summary,
@@ -127,7 +127,7 @@ impl<'a> Run<'a> {
     /// The folder's own experiment, unless that is another run's.
     fn earlier_experiment(&self) -> Result<Experiment> {
         let then = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
-        let (_, text) = overrides::split(&then);
+        let (_, text) = program::split(&then);
         // A file in any other spelling is somebody's own work. An earlier release's lacks the keys added since.
         let has_trained = self.folder.file(AcceptedFile::NAME).exists();
         let is_ours = |experiment: &Experiment| {
@@ -147,11 +147,11 @@ impl<'a> Run<'a> {
 
     /// Refuses a simulation that departs from the experiment otherwise than that text of `experiment.toml` says.
     fn check_overrides(&self, text: &str) -> Result<()> {
-        let (then, _) = overrides::split(text);
+        let (then, _) = program::split(text);
         if then == self.summary.overrides {
             return Ok(());
         }
-        let [then, now] = [&then, &self.summary.overrides].map(overrides::listed);
+        let [then, now] = [&then, &self.summary.overrides].map(program::listed);
         Err(self.refusal(format!("it ran with {then}, but this run has {now}")))
     }
 

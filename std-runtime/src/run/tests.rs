@@ -379,6 +379,8 @@ fn what_a_program_changes_is_on_record_and_only_that_program_resumes_it() {
         assert!(read("experiment.toml").contains(&format!("#   {key} = {value}\n")));
         let named = format!("`{key}` = {value}");
         assert!(read("report.html").contains(&named));
+        let again = Experiment::load(folder.join("experiment.toml"), &[]).unwrap();
+        assert!(again.notes()[0].contains(&named));
         assert!(export::Export::open(folder).unwrap().notes()[0].contains(&named));
 
         assert!(open(&setup, folder).unwrap_err().to_string().contains(&named));

@@ -7,7 +7,6 @@ mod literal;
 mod rust;
 
 use std::fmt::{self, Display};
-use std::fs;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -15,8 +14,8 @@ use fedkern::link::{Client, Geometry};
 use fedkern::{Model, Quantizer, Training};
 
 use crate::base::{Error, Result};
-use crate::experiment::{AlgorithmName, Experiment, Setup};
-use crate::folder::{EXPERIMENT_FILE, overrides};
+use crate::experiment::{AlgorithmName, Experiment, Setup, program};
+use crate::folder::EXPERIMENT_FILE;
 use crate::model::SavedModel;
 use crate::run::plan::stored_parts;
 
@@ -70,12 +69,9 @@ impl Export {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let model = SavedModel::open(folder.join(SavedModel::FILE))?;
-        let path = folder.join(EXPERIMENT_FILE);
-        let mut export = Self::new(model, Experiment::load(&path, &[])?);
-        let text = fs::read(&path).map_err(Error::file("read", &path))?;
-        let (overrides, _) = overrides::split(&String::from_utf8_lossy(&text));
-        if !overrides.is_empty() {
-            let ran = overrides::listed(&overrides);
+        let mut export = Self::new(model, Experiment::load(folder.join(EXPERIMENT_FILE), &[])?);
+        if !export.experiment.program_overrides.is_empty() {
+            let ran = program::listed(&export.experiment.program_overrides);
             export.notes.push(format!("the source has the experiment's settings, but the run had {ran}"));
         }
         Ok(export)

@@ -2,7 +2,10 @@
 //!
 //! No key can say it: a program's algorithm has no name there, and its seed deals neither the rows nor the weights.
 
-use crate::experiment::setup::Overrides;
+use std::collections::BTreeMap;
+
+/// What a simulation has in place of an experiment's keys, by key.
+pub(crate) type Overrides = BTreeMap<String, String>;
 
 const HEADING: &str = "# This file does not repeat the run. In place of its keys, a program ran:\n";
 const INDENT: &str = "#   ";
