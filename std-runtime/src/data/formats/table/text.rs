@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use indexmap::IndexSet;
 
 use crate::data::formats::input::Input;
@@ -48,7 +48,9 @@ pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<String> {
 pub(in crate::data::formats) fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&telling_words(bytes), true);
-    detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow)
+    let guess = detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow);
+    // The rest of the text may refute a guess from a sample. Windows-1252 has a letter for every byte.
+    guess.decode_without_bom_handling_and_without_replacement(bytes).map_or(WINDOWS_1252, |_| guess)
 }
 
 /// The first word that is not UTF-8, and some that follow, as the detector is made for prose. In a table, a label
@@ -113,5 +115,17 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
         }
         bytes.extend_from_slice(piece);
         input.reader.consume(bytes.len() - start);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guess_that_later_text_refutes_gives_way_to_windows_1252() {
+        let sample = encoding_rs::SHIFT_JIS.encode("これは日本語のテキストです,1\n").0;
+        let bytes = [&sample[..], &b"1,2\n".repeat(SAMPLE_WORDS), b"caf\xe9,3\n"].concat();
+        assert!(decode(bytes).unwrap().ends_with("café,3\n"));
     }
 }
