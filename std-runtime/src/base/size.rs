@@ -26,7 +26,11 @@ impl FromStr for Size {
         let text = text.trim().to_ascii_uppercase().replace(char::is_whitespace, " ");
         // To bytesize a bare `G` is 10⁹, and here it is 2³⁰.
         let bare = text.strip_suffix("IB").unwrap_or(&text);
-        let suffix = if bare.ends_with(['K', 'M', 'G', 'T', 'P', 'E']) { "IB" } else { "" };
+        let suffix = match bare.chars().next_back() {
+            Some('K' | 'M' | 'G' | 'T' | 'P' | 'E') => "IB",
+            Some('B') => "",
+            _ => "B",
+        };
         match format!("{bare}{suffix}").parse() {
             Ok(ByteSize(bytes)) => Ok(Self(bytes)),
             Err(_) => Err(Error::setting("size", "must be a size such as 0, 512MiB or 2GiB")),
@@ -49,9 +53,15 @@ mod tests {
 
     #[test]
     fn sizes_are_read_as_written() {
-        for (text, bytes) in
-            [("0", 0), ("12 B", 12), ("2k", 2048), ("2kB", 2000), ("0.5MiB", 1 << 19), ("1T", 1 << 40)]
-        {
+        for (text, bytes) in [
+            ("0", 0),
+            ("12 B", 12),
+            ("4096.0", 4096),
+            ("2k", 2048),
+            ("2kB", 2000),
+            ("0.5MiB", 1 << 19),
+            ("1T", 1 << 40),
+        ] {
             assert_eq!(text.parse().ok(), Some(Size(bytes)), "{text}");
         }
         for text in ["", "G", "-1", "1,5G", "1e3", "1.2.3", "5 apples", "nan", "１G"] {
