@@ -37,8 +37,8 @@ impl Run<'_> {
     }
 
     fn warnings(&mut self) -> Result<Vec<String>> {
-        // The file also has the rounds before a resume.
-        let rows = MetricsFile::read(&self.folder.file(MetricsFile::NAME))?;
+        // The file also has the rounds before a resume. If it is damaged the report says so, once the summary is safe.
+        let rows = MetricsFile::read(&self.folder.file(MetricsFile::NAME)).unwrap_or_default();
         let experiment = self.setup.experiment();
         let mut warnings = Vec::new();
         if self.round() < experiment.rounds {

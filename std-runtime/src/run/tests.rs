@@ -249,6 +249,16 @@ fn without_its_metrics_a_run_is_held_to_its_digest_and_a_fleets_is_not_repeated(
 }
 
 #[test]
+fn a_run_whose_metrics_vanish_still_writes_its_summary() {
+    let setup = setup(&[]);
+    let folder = tempfile::tempdir().unwrap();
+    let metrics = folder.path().join(MetricsFile::NAME);
+    let outcome = open(&setup, folder.path()).unwrap().finish(|_, _| drop(fs::remove_file(&metrics)));
+    assert!(outcome.unwrap_err().to_string().contains("metrics.csv"));
+    assert_eq!(Summary::read(folder.path()).unwrap().unwrap().rounds, 3);
+}
+
+#[test]
 fn a_damaged_log_is_refused_before_any_training() {
     type Damage = fn(&mut Vec<String>);
     let damages: [(&str, Damage); 8] = [
