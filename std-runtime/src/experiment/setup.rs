@@ -87,10 +87,8 @@ impl Setup {
             init_notes.extend(doubts.iter().map(|doubt| format!("`model.init`: {doubt}")));
         }
         if network.weights().is_empty() {
-            return Err(Error::setting(
-                "model.layers",
-                "no layer has parameters that are not frozen, so nothing would train",
-            ));
+            let reason = "no layer has parameters that are not frozen, so nothing would train";
+            return Err(Error::setting("model.layers", reason));
         }
         let data = data(task(model.loss, &network)?)?;
         let network = network.with_scaling(data.scaling.clone())?;
@@ -146,20 +144,17 @@ impl Setup {
     pub fn notes(&self) -> Vec<String> {
         let all = self.clients.len();
         let holders = self.clients.holders().count();
-        let empty = (1..all)
-            .contains(&holders)
-            .then(|| format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
-        let coarse = self.conditions().ok().and_then(|conditions| conditions.coarse_quantizer());
-        let coarse = coarse.filter(|_| self.experiment.algorithm.name == AlgorithmName::FedDyn);
-        let coarse = coarse.map(|reason| format!("feddyn may degrade at a large alpha: {reason}"));
-        self.experiment
-            .notes()
-            .into_iter()
-            .chain(self.plain_mean_note())
-            .chain(self.data.notes.iter().chain(&self.init_notes).cloned())
-            .chain(empty)
-            .chain(coarse)
-            .collect()
+        let mut notes = self.experiment.notes();
+        notes.extend(self.plain_mean_note());
+        notes.extend(self.data.notes.iter().chain(&self.init_notes).cloned());
+        if (1..all).contains(&holders) {
+            notes.push(format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
+        }
+        if self.experiment.algorithm.name == AlgorithmName::FedDyn {
+            let coarse = self.conditions().ok().and_then(|conditions| conditions.coarse_quantizer());
+            notes.extend(coarse.map(|reason| format!("feddyn may degrade at a large alpha: {reason}")));
+        }
+        notes
     }
 
     /// The note on a robust aggregate that even a whole cohort is too small for.
@@ -192,7 +187,7 @@ impl Setup {
     /// Where a simulation that has not started departs from [the experiment's](Self::simulation).
     pub(crate) fn overrides(&self, simulation: &Simulation) -> Result<Overrides> {
         let experiment = &self.experiment;
-        let built = simulation.settings();
+        let built = &simulation.federation;
         let mut overrides = Overrides::new();
         let mut record = |key: &str, differs: bool, value: &dyn ToString| {
             if differs {
@@ -200,17 +195,14 @@ impl Setup {
             }
         };
         // An algorithm shows too few of its settings for two to be compared.
-        let is_other_algorithm = !std::ptr::addr_eq(built.algorithm, self.algorithm());
+        let is_other_algorithm = !Arc::ptr_eq(&built.algorithm, &self.algorithm);
         record("algorithm.name", is_other_algorithm, &built.algorithm.name());
         if let Some(scale) = built.algorithm.correction_scale() {
             record("algorithm.correction_scale", is_other_algorithm, &scale);
         }
         record("seed", built.seed != experiment.seed, &built.seed);
-        record(
-            "clients.per_round",
-            built.per_round != self.per_round(simulation.holders()),
-            &built.per_round,
-        );
+        let per_round = self.per_round(simulation.holders());
+        record("clients.per_round", built.per_round != per_round, &built.per_round);
         record("clients.dropout", built.dropout != self.dropout(), &built.dropout);
         let upload = built.quantizer.map_or("plain weights".into(), |quantizer| {
             format!("{} levels in buckets of {}", quantizer.levels(), quantizer.bucket())
@@ -223,9 +215,9 @@ impl Setup {
             |learner: &dyn Learner| Some(learner.as_network()?.model().fingerprint(&self.data.classes));
         record("cost", built.cost != experiment.cost, &own);
         record("local", built.learner.training() != learner.training(), &own);
-        record("model.layers", fingerprint(built.learner) != fingerprint(&*learner), &own);
+        record("model.layers", fingerprint(&*built.learner) != fingerprint(&*learner), &own);
         record("data.train", !built.data.is_clone_of(&self.data.train), &own);
-        record("clients.partition", built.clients != self.clients(), &own);
+        record("clients.partition", built.clients != self.clients, &own);
 
         // One node stands for all. The first would not, since it starts from the network's weights anyway.
         let node = built.clients.holders().last().unwrap_or(0) as u32;
@@ -283,19 +275,15 @@ impl Setup {
 
     fn learner(&self) -> Result<Arc<dyn Learner>> {
         let learner = NetworkLearner::new(self.network.clone(), self.training()?)?;
-        Ok(match &self.experiment.pipeline {
-            Some(pipeline) => {
-                let schedule = Schedule::new(pipeline.schedule, pipeline.ranks, pipeline.chunks)?;
-                let too_many = |cause| {
-                    let PipelineSection { schedule, ranks, .. } = pipeline;
-                    let reason =
-                        format!("{schedule} on {ranks} ranks: {cause}; use fewer ranks or more layers");
-                    Error::setting("pipeline.ranks", reason)
-                };
-                Arc::new(PipelineLearner::new(learner, schedule).map_err(too_many)?)
-            }
-            None => Arc::new(learner),
-        })
+        let Some(PipelineSection { schedule, ranks, chunks }) = self.experiment.pipeline else {
+            return Ok(Arc::new(learner));
+        };
+        let too_many = |cause| {
+            let reason = format!("{schedule} on {ranks} ranks: {cause}; use fewer ranks or more layers");
+            Error::setting("pipeline.ranks", reason)
+        };
+        let schedule = Schedule::new(schedule, ranks, chunks)?;
+        Ok(Arc::new(PipelineLearner::new(learner, schedule).map_err(too_many)?))
     }
 }
 

@@ -12,7 +12,6 @@ mod cost;
 pub(crate) mod memory;
 mod nodes;
 mod record;
-mod settings;
 mod state;
 mod store;
 mod turn;
@@ -73,15 +72,15 @@ pub struct Simulation {
 pub(crate) struct Federation {
     pub(crate) learner: Arc<dyn Learner>,
     pub(crate) algorithm: Arc<dyn Algorithm>,
-    data: Dataset,
+    pub(crate) data: Dataset,
     pub(crate) clients: Arc<Clients>,
     /// The clients that hold rows, in order.
     pub(crate) holders: Vec<u32>,
     pub(crate) per_round: usize,
     pub(crate) seed: u64,
     pub(crate) quantizer: Option<Quantizer>,
-    dropout: f64,
-    cost: Cost,
+    pub(crate) dropout: f64,
+    pub(crate) cost: Cost,
     node_start: Option<Box<NodeStart>>,
 }
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Simulation;
 use crate::base::Result;
+use crate::data::Dataset;
+use crate::model::learner::{Rows, Score};
 use crate::round::checkpoint::{Manifest, Record};
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +54,20 @@ impl Simulation {
 
     pub(crate) fn ranks(&self) -> Option<u32> {
         self.backend.ranks()
+    }
+
+    /// Before the first round, the weights that a client starts from. Only in gossip do they depend on the client.
+    pub(crate) fn start_of(&self, client: u32) -> Result<Vec<f32>> {
+        let mut weights = self.model.clone();
+        if let Some(start) = self.federation.node_start.as_ref().filter(|_| self.is_gossip()) {
+            start(client, &mut weights)?;
+        }
+        Ok(weights)
+    }
+
+    /// How other weights than θ do on a dataset.
+    pub(crate) fn evaluate_weights(&mut self, weights: &[f32], data: &Dataset) -> Result<Score> {
+        self.backend.evaluate(&*self.federation.learner, weights, Rows::all(data))
     }
 
     fn progress(&self) -> Progress {

@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
         let need = Need::of(setup, &simulation)?;
         let budget = need.grant(&mut simulation, Machine::read())?;
         need.fit_on_disk(&folder.unwrap_or(Path::new(folder::RUNS)).join(checkpoint::FOLDER))?;
-        let folder = Folder::claim(folder, simulation.settings().algorithm.name())?;
+        let folder = Folder::claim(folder, simulation.federation.algorithm.name())?;
         let mut run = Self::in_folder(setup, simulation, folder)?;
         run.start(budget)?;
         Ok(run)

@@ -171,7 +171,7 @@ impl<'a> Run<'a> {
             (_, None) => return Err(self.refusal("it was started with `--replay`")),
             _ => return Err(self.refusal("it was started with a `--replay` of other cohorts")),
         }
-        self.logs.keep(&self.folder, &logs, summary.rounds, self.simulation.settings().clients.len())?;
+        self.logs.keep(&self.folder, &logs, summary.rounds, self.simulation.federation.clients.len())?;
         self.open_records(budget, Some(&mut manifest))?;
         if self.simulation.round() != summary.rounds || summary.rounds > self.setup.experiment().rounds {
             return Err(manifest.damaged("its sections are not all of one round of the experiment"));
