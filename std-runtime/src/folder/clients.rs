@@ -1,65 +1,63 @@
-//! `clients.csv`: what each client holds, and how the final model does on it.
+//! `clients.csv`, with what each client holds and how the final model does on it, and gossip's `contacts.csv`.
 
-use std::fmt::{Display, Write};
-
-use super::{AcceptedFile, Folder};
-use crate::base::inert;
-use crate::base::{Error, Result};
-use crate::data::Dataset;
+use super::{ACCEPTED_FILE, CONTACTS_FILE, Folder, read_accepted};
+use crate::base::{Error, Result, inert};
 use crate::data::partition::Partition;
+use crate::data::{Data, Dataset};
 use crate::experiment::{AlgorithmName, Setup};
 use crate::model::learner::Score;
+use crate::round::Simulation;
 
 pub(crate) const FILE: &str = "clients.csv";
 pub(crate) const CLASS_PREFIX: &str = "class_";
 pub(crate) const TARGET_COLUMNS: [&str; 2] = ["target_mean", "target_std"];
 
-/// Writes the file, given each client's score.
-pub(crate) fn write(folder: &Folder, setup: &Setup, scores: &[Score]) -> Result<()> {
-    let rounds = rounds_accepted(folder, setup.clients().len())?;
-    let table = table(setup, &rounds, scores).map_err(Error::file("write", &folder.file(FILE)))?;
-    folder.write(FILE, &table)
+pub(crate) fn write_contacts(folder: &Folder, simulation: &Simulation) -> Result<()> {
+    let rows = simulation.contacts().into_iter().map(|((a, b), contacts)| format!("{a},{b},{contacts}\n"));
+    folder.write(CONTACTS_FILE, format!("a,b,contacts\n{}", String::from_iter(rows)).as_bytes())
 }
 
-/// From the file, which also has the rounds before a resume.
-fn rounds_accepted(folder: &Folder, clients: usize) -> Result<Vec<u32>> {
-    let mut rounds = vec![0; clients];
-    AcceptedFile::read(&folder.file(AcceptedFile::NAME), |[_, client, _]| {
+/// Writes `clients.csv`, given each client's score.
+pub(crate) fn write(folder: &Folder, setup: &Setup, scores: &[Score]) -> Result<()> {
+    // The file also has the rounds before a resume.
+    let mut rounds = vec![0; setup.clients().len()];
+    read_accepted(&folder.file(ACCEPTED_FILE), |[_, client, _]| {
         *rounds.get_mut(client as usize).ok_or_else(|| format!("there is no client {client}"))? += 1;
         Ok(())
     })?;
-    Ok(rounds)
+    folder.write(FILE, &table(setup, &rounds, scores).map_err(Error::custom)?)
 }
 
 fn table(setup: &Setup, rounds: &[u32], scores: &[Score]) -> csv::Result<Vec<u8>> {
-    let (train, classes, names) = (&setup.data().train, &setup.data().classes, names(setup));
-    let mut out = Cells { writer: csv::Writer::from_writer(Vec::new()), cell: String::new() };
-    out.put(["client"].into_iter().chain(names.map(|_| "name")).chain(["samples", "rounds"]))?;
-    match train.classes() {
-        Some(_) => out.put(classes.iter().map(|label| inert(&format!("{CLASS_PREFIX}{label}"))))?,
-        None => out.put(TARGET_COLUMNS)?,
-    }
-    out.writer.write_record(["loss"])?;
-
-    let mut counts = vec![0_u32; classes.len()];
-    for (client, (&rounds, score)) in rounds.iter().zip(scores).enumerate() {
+    let Data { train, classes, .. } = setup.data();
+    let names = names(setup);
+    let holdings = match train.classes() {
+        Some(_) => classes.iter().map(|label| inert(&format!("{CLASS_PREFIX}{label}"))).collect(),
+        None => TARGET_COLUMNS.map(String::from).to_vec(),
+    };
+    // A list in a row takes a cell for each of its items, and so none if it is empty.
+    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
+    writer.serialize(("client", names.map(|_| "name").as_slice(), "samples", "rounds", holdings, "loss"))?;
+    for (client, (rounds, score)) in rounds.iter().zip(scores).enumerate() {
         let rows = setup.clients().rows(client);
-        out.put([client])?;
-        out.put(names.map(|names| inert(&names[client])))?;
-        out.put([rows.len(), rounds as usize])?;
-        if let Some(classes) = train.classes() {
-            counts.fill(0);
-            rows.iter().for_each(|&row| counts[classes[row as usize] as usize] += 1);
-            out.put(&counts)?;
+        let name = names.map(|names| inert(&names[client]));
+        let start = (client, name.as_slice(), rows.len(), rounds);
+        let loss = (!rows.is_empty()).then(|| format!("{:?}", score.loss()));
+        if let Some(class_of_row) = train.classes() {
+            let mut counts = vec![0_u32; classes.len()];
+            rows.iter().for_each(|&row| counts[class_of_row[row as usize] as usize] += 1);
+            writer.serialize((start, counts, loss))?;
         } else if rows.is_empty() {
-            out.put(["", ""])?;
+            writer.serialize((start, ["", ""], loss))?;
         } else {
-            out.put(first_target_moments(train, rows))?;
+            writer.serialize((
+                start,
+                first_target_moments(train, rows).map(|moment| moment.to_string()),
+                loss,
+            ))?;
         }
-        let loss = if rows.is_empty() { String::new() } else { format!("{:?}", score.loss()) };
-        out.writer.write_record([loss])?;
     }
-    out.writer.into_inner().map_err(|error| error.into_error().into())
+    writer.into_inner().map_err(|error| error.into_error().into())
 }
 
 /// What the data calls each client.
@@ -82,20 +80,4 @@ fn first_target_moments(data: &Dataset, rows: &[u32]) -> [f32; 2] {
     };
     let mean = mean_of(&|value| value);
     [mean as f32, mean_of(&|value| (value - mean) * (value - mean)).sqrt() as f32]
-}
-
-/// Writes cells without an allocation for each.
-struct Cells {
-    writer: csv::Writer<Vec<u8>>,
-    cell: String,
-}
-
-impl Cells {
-    fn put(&mut self, cells: impl IntoIterator<Item: Display>) -> csv::Result<()> {
-        cells.into_iter().try_for_each(|cell| {
-            self.cell.clear();
-            write!(self.cell, "{cell}").map_err(std::io::Error::other)?;
-            self.writer.write_field(&self.cell)
-        })
-    }
 }

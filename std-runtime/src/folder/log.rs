@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AcceptedFile, Folder, MetricsFile, gossip};
+use super::table::Table;
+use super::{ACCEPTED_FILE, Folder, METRICS_FILE, Metrics, NODES_FILE};
 use crate::base::disk::DiskFile;
 use crate::base::{Error, Result};
+use crate::round::{NodeScore, RoundReport};
+
+const METRICS_HEADER: &str = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,\
+                              train_seconds,simulated_seconds";
 
 /// A run's logs. Rows are added in memory, and no file is touched before the first [`flush`](Self::flush).
 #[derive(Debug)]
 pub(crate) struct Logs {
     /// Only gossip has nodes.
-    pub nodes: Option<Log>,
-    pub accepted: Log,
-    pub metrics: Log,
+    nodes: Option<Log>,
+    accepted: Log,
+    metrics: Log,
 }
 
 /// Where each log ended at a checkpoint, by its name.
@@ -39,10 +44,35 @@ impl Marks {
 impl Logs {
     pub fn new(is_gossip: bool) -> Self {
         Self {
-            nodes: is_gossip.then(|| Log::new(gossip::NODES, gossip::NODES_HEADER)),
-            accepted: Log::new(AcceptedFile::NAME, AcceptedFile::HEADER),
-            metrics: Log::new(MetricsFile::NAME, MetricsFile::HEADER),
+            nodes: is_gossip.then(|| Log::new(NODES_FILE, "round,client,train_loss,test_loss")),
+            accepted: Log::new(ACCEPTED_FILE, "round,client,samples"),
+            metrics: Log::new(METRICS_FILE, METRICS_HEADER),
         }
+    }
+
+    /// Adds a round's rows. In gossip, `nodes` are the scores of a round that was evaluated.
+    pub fn append(&mut self, report: &RoundReport, metrics: &Metrics, nodes: &[NodeScore]) -> Result<()> {
+        let round = format!("{},", report.round);
+        if let Some(log) = &mut self.nodes {
+            for NodeScore { client, train, test } in nodes {
+                let test_loss = test.map(|score| score.loss().to_string()).unwrap_or_default();
+                log.unwritten.extend(format!("{round}{client},{},{test_loss}\n", train.loss()).bytes());
+            }
+        }
+        // A large cohort makes many rows, so they are formatted without the `csv` crate.
+        let mut digits = itoa::Buffer::new();
+        let lines = &mut self.accepted.unwritten;
+        for outcome in report.accepted() {
+            lines.extend_from_slice(round.as_bytes());
+            lines.extend_from_slice(digits.format(outcome.client).as_bytes());
+            lines.push(b',');
+            lines.extend_from_slice(digits.format(outcome.rows).as_bytes());
+            lines.push(b'\n');
+        }
+        let mut writer =
+            csv::WriterBuilder::new().has_headers(false).from_writer(&mut self.metrics.unwritten);
+        writer.serialize(metrics).map_err(Error::custom)?;
+        writer.flush().map_err(Error::custom)
     }
 
     /// Goes on from the marks of a checkpoint after `round`, if the files are still as they were up to there.
@@ -81,9 +111,23 @@ impl Logs {
     }
 }
 
+/// Shows `visit` the round, client and samples of each row of `accepted.csv`. It may refuse one, with a reason.
+pub(crate) fn read_accepted(
+    path: &Path,
+    mut visit: impl FnMut([u32; 3]) -> Result<(), String>,
+) -> Result<()> {
+    let mut table = Table::open(path)?;
+    let [round, client, samples] = table.columns(["round", "client", "samples"])?;
+    while table.next_row()? {
+        let row = [table.count(round)?, table.count(client)?, table.count(samples)?];
+        visit(row).map_err(|reason| table.refusal(reason))?;
+    }
+    Ok(())
+}
+
 /// A table of numbers, in the order of its rounds and then of its clients, if it has that column.
 #[derive(Debug)]
-pub(crate) struct Log {
+struct Log {
     name: &'static str,
     header: &'static str,
     file: Option<DiskFile>,
@@ -92,7 +136,7 @@ pub(crate) struct Log {
     lines: u64,
     hasher: crc32fast::Hasher,
     /// The whole lines that it still lacks.
-    pub(super) unwritten: Vec<u8>,
+    unwritten: Vec<u8>,
 }
 
 impl Log {
@@ -122,12 +166,7 @@ impl Log {
 
     /// Takes the file's first `lines` as written, if a run of that size can have written them.
     fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<()> {
-        let mut reader = match File::open(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                return Err(Error::damaged(path, "it is missing"));
-            }
-            file => BufReader::new(file.map_err(Error::file("read", path))?),
-        };
+        let mut reader = BufReader::new(File::open(path).map_err(Error::saved_file(path))?);
         self.unwritten.clear();
         let mut bytes = Vec::new();
         let mut previous = (0, usize::MAX);

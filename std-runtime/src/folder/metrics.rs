@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::log::Log;
+use super::METRICS_FILE;
 use super::table::Table;
 use crate::base::{Error, Result};
 use crate::model::learner::Score;
@@ -51,29 +51,14 @@ impl Metrics {
             simulated_seconds: report.simulated_seconds,
         }
     }
-}
 
-/// The file, which is written a row at a time so that it can be watched.
-pub(crate) struct MetricsFile;
-
-impl MetricsFile {
-    pub const NAME: &str = "metrics.csv";
-    pub const HEADER: &str = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,\
-                              train_seconds,simulated_seconds";
-
-    pub fn read(path: &Path) -> Result<Vec<Metrics>> {
-        let rows: Vec<Metrics> = Table::open(path)?.whole_rows()?;
-        match rows.iter().zip(1..).find(|(row, place)| row.round != *place) {
-            Some((row, place)) => {
-                Err(Error::run_file(path, format!("row {place} is of round {}", row.round)))
-            }
-            None => Ok(rows),
+    /// The rows in a run's folder.
+    pub(crate) fn read(folder: &Path) -> Result<Vec<Self>> {
+        let path = folder.join(METRICS_FILE);
+        let rows: Vec<Self> = Table::open(&path)?.whole_rows()?;
+        if let Some((row, place)) = rows.iter().zip(1..).find(|(row, place)| row.round != *place) {
+            return Err(Error::run_file(&path, format!("row {place} is of round {}", row.round)));
         }
-    }
-
-    pub fn append(log: &mut Log, metrics: &Metrics) -> Result<()> {
-        let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(&mut log.unwritten);
-        writer.serialize(metrics).map_err(Error::custom)?;
-        writer.flush().map_err(Error::custom)
+        Ok(rows)
     }
 }

@@ -1,8 +1,6 @@
 //! A run's folder, which one process holds at a time, and the form of each file in it.
 
-mod accepted;
 pub(crate) mod clients;
-pub(crate) mod gossip;
 mod log;
 mod metrics;
 mod summary;
@@ -12,10 +10,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub(crate) use accepted::AcceptedFile;
-pub(crate) use log::{Logs, Marks};
+pub(crate) use log::{Logs, Marks, read_accepted};
 pub use metrics::Metrics;
-pub(crate) use metrics::MetricsFile;
 pub use summary::Summary;
 
 use crate::base::disk::{Directory, Lock};
@@ -24,6 +20,11 @@ use crate::model::SavedModel;
 use crate::round::checkpoint;
 
 pub(crate) const EXPERIMENT_FILE: &str = "experiment.toml";
+pub(crate) const METRICS_FILE: &str = "metrics.csv";
+pub(crate) const ACCEPTED_FILE: &str = "accepted.csv";
+/// Only gossip writes this file, and the next.
+pub(crate) const NODES_FILE: &str = "nodes.csv";
+pub(crate) const CONTACTS_FILE: &str = "contacts.csv";
 /// Only the folder of a fleet has this file.
 pub(crate) const DEVICES_FILE: &str = "devices.csv";
 /// Where new folders go.
@@ -32,9 +33,9 @@ const LOCK_FILE: &str = ".lock";
 /// Any of these shows that a folder holds a run.
 const RUN_FILES: [&str; 7] = [
     EXPERIMENT_FILE,
-    MetricsFile::NAME,
-    AcceptedFile::NAME,
-    gossip::NODES,
+    METRICS_FILE,
+    ACCEPTED_FILE,
+    NODES_FILE,
     Summary::FILE,
     SavedModel::FILE,
     checkpoint::FOLDER,

@@ -8,8 +8,8 @@ use super::page::Figure;
 use super::plot::{Axis, BLUE, INK, Mark, Plot, Point, WHITE, color, tint};
 use super::units::{count, extent};
 use crate::base::Result;
-use crate::folder::gossip::{CONTACTS, NODES};
 use crate::folder::table::Table;
+use crate::folder::{CONTACTS_FILE, NODES_FILE};
 
 /// The nodes that get a colour each.
 const MAX_COLORED: usize = 10;
@@ -18,7 +18,9 @@ const MAX_DRAWN: usize = 32;
 
 /// Nothing, unless the folder has gossip's files.
 pub(super) fn figures(folder: &Path, nodes: usize) -> Result<Vec<Figure>> {
-    let (losses, contacts, mut figures) = (folder.join(NODES), folder.join(CONTACTS), Vec::new());
+    let losses = folder.join(NODES_FILE);
+    let contacts = folder.join(CONTACTS_FILE);
+    let mut figures = Vec::new();
     if losses.exists() {
         for (measure, column) in [(Measure::TrainLoss, "train_loss"), (Measure::TestLoss, "test_loss")] {
             figures.extend(Losses::read(&losses, column, nodes)?.figure(measure));

@@ -8,7 +8,7 @@ use toml::{Table, Value};
 
 use crate::base::{Error, Result};
 use crate::experiment::{Experiment, program};
-use crate::folder::{EXPERIMENT_FILE, Metrics, MetricsFile, Summary};
+use crate::folder::{EXPERIMENT_FILE, Metrics, Summary};
 
 /// Dotted keys, and their values as `--set` takes them.
 pub(super) type Settings = IndexMap<String, String>;
@@ -53,7 +53,7 @@ impl Record {
         let experiment = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
         let mut settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
         settings.extend(program::split(&experiment).0);
-        let metrics = MetricsFile::read(&folder.join(MetricsFile::NAME))?;
+        let metrics = Metrics::read(folder)?;
         // A run that was resumed keeps its old summary until it ends again.
         let summary = Summary::read(folder)?.filter(|summary| summary.rounds as usize == metrics.len());
         Ok(Self { folder: folder.into(), experiment, settings, metrics, summary })

@@ -1,7 +1,7 @@
 //! The rounds of a run that has no checkpoint. They are trained again, and must end as they did.
 
 use crate::base::{Error, Result};
-use crate::folder::{Folder, Metrics, MetricsFile, Summary};
+use crate::folder::{Folder, METRICS_FILE, Metrics, Summary};
 
 /// What a folder has on record. Nothing in it is written over until all of that has been repeated.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ impl Earlier {
     /// A file that cannot be read counts as missing: a power cut may have torn it, and it will be made again.
     pub fn read(folder: &Folder, last_planned: u32) -> Self {
         Self {
-            rows: MetricsFile::read(&folder.file(MetricsFile::NAME)).unwrap_or_default(),
+            rows: Metrics::read(folder.path()).unwrap_or_default(),
             summary: Summary::read(folder.path()).unwrap_or_default(),
             last_planned,
         }
@@ -58,7 +58,7 @@ impl Earlier {
                 || differ(row.train_loss, metrics.train_loss)
                 || differ(row.test_loss, metrics.test_loss)
             {
-                return refusal(MetricsFile::NAME);
+                return refusal(METRICS_FILE);
             }
         }
         match &self.summary {

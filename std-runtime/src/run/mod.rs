@@ -30,7 +30,7 @@ pub use replay::Replay;
 
 use crate::base::{Error, Machine, Result};
 use crate::experiment::Setup;
-use crate::folder::{self, AcceptedFile, Folder, Logs, Metrics, MetricsFile, Summary, gossip};
+use crate::folder::{self, Folder, Logs, Metrics, Summary};
 use crate::round::{RoundReport, Simulation, checkpoint};
 
 /// An experiment's simulation and its output folder: what `fedkern run` does.
@@ -173,11 +173,9 @@ impl<'a> Run<'a> {
             }
         }
         self.summary.add(report, &metrics);
-        if let Some(nodes) = self.logs.nodes.as_mut().filter(|_| evaluate) {
-            gossip::append_nodes(nodes, report.round, &mut self.simulation, test)?;
-        }
-        AcceptedFile::append(&mut self.logs.accepted, report);
-        MetricsFile::append(&mut self.logs.metrics, &metrics)?;
+        let has_nodes = evaluate && self.simulation.is_gossip();
+        let nodes = if has_nodes { self.simulation.evaluate_nodes(test)? } else { Vec::new() };
+        self.logs.append(report, &metrics, &nodes)?;
         self.flush_logs()?;
         Ok(metrics)
     }

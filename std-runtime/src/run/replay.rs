@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::base::{Error, Result};
 use crate::data::partition::Clients;
 use crate::experiment::Setup;
-use crate::folder::{AcceptedFile, Metrics, MetricsFile};
+use crate::folder::{ACCEPTED_FILE, METRICS_FILE, Metrics, read_accepted};
 
 /// The clients whose updates counted in each round of a run, checked against an experiment.
 ///
@@ -22,8 +22,9 @@ impl Replay {
     /// many rows here as they did there.
     pub fn open(folder: impl AsRef<Path>, setup: &Setup) -> Result<Self> {
         let folder = folder.as_ref();
-        let (path, mut turns) = (folder.join(AcceptedFile::NAME), Vec::new());
-        AcceptedFile::read(&path, |row @ [round, client, _]| {
+        let path = folder.join(ACCEPTED_FILE);
+        let mut turns = Vec::new();
+        read_accepted(&path, |row @ [round, client, _]| {
             turns.push((round, client));
             check_row(row, setup.clients())
         })?;
@@ -33,8 +34,7 @@ impl Replay {
         }
 
         // A round in which nobody was accepted has no rows, so only the metrics tell of such rounds at the end.
-        let metrics_path = folder.join(MetricsFile::NAME);
-        let metrics = if metrics_path.exists() { Some(MetricsFile::read(&metrics_path)?) } else { None };
+        let metrics = folder.join(METRICS_FILE).exists().then(|| Metrics::read(folder)).transpose()?;
         let recorded = match &metrics {
             Some(metrics) => metrics.last().map_or(0, |last| last.round),
             None => turns.last().map_or(0, |&(round, _)| round),

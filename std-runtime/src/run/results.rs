@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::base::{Error, Result};
-use crate::folder::{Metrics, MetricsFile, Summary, clients, gossip};
+use crate::folder::{Metrics, Summary, clients};
 use crate::model::SavedModel;
 use crate::report::{self, report_html};
 
@@ -26,7 +26,7 @@ impl Run<'_> {
         }
         self.folder.write(Summary::FILE, self.summary.to_json().as_bytes())?;
         if self.simulation.is_gossip() {
-            gossip::write_contacts(&self.folder, &self.simulation)?;
+            clients::write_contacts(&self.folder, &self.simulation)?;
         }
         clients::write(&self.folder, self.setup, &self.simulation.evaluate_clients()?)?;
         self.folder.write(report::FILE, report_html(self.folder.path())?.as_bytes())
@@ -38,7 +38,7 @@ impl Run<'_> {
 
     fn warnings(&mut self) -> Result<Vec<String>> {
         // The file also has the rounds before a resume. If it is damaged the report says so, once the summary is safe.
-        let rows = MetricsFile::read(&self.folder.file(MetricsFile::NAME)).unwrap_or_default();
+        let rows = Metrics::read(self.folder.path()).unwrap_or_default();
         let experiment = self.setup.experiment();
         let mut warnings = Vec::new();
         if self.round() < experiment.rounds {

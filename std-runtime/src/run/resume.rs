@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cadence, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
 use crate::experiment::{Experiment, Setup, program};
-use crate::folder::{AcceptedFile, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
+use crate::folder::{ACCEPTED_FILE, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
 use crate::round::Simulation;
 use crate::round::checkpoint::{self, Manifest};
 
@@ -129,7 +129,7 @@ impl<'a> Run<'a> {
         let then = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
         let (_, text) = program::split(&then);
         // A file in any other spelling is somebody's own work. An earlier release's lacks the keys added since.
-        let has_trained = self.folder.file(AcceptedFile::NAME).exists();
+        let has_trained = self.folder.file(ACCEPTED_FILE).exists();
         let is_ours = |experiment: &Experiment| {
             experiment
                 .to_toml()

@@ -10,6 +10,7 @@ use crate::base::Options;
 use crate::base::faults::{Fault, Faults};
 use crate::data::{Dataset, Raw};
 use crate::experiment::Experiment;
+use crate::folder::{ACCEPTED_FILE, METRICS_FILE, NODES_FILE};
 use crate::model::learner::NetworkLearner;
 use crate::report::report_html;
 use crate::round::SimulationBuilder;
@@ -57,9 +58,9 @@ fn open<'a>(setup: &'a Setup, folder: &Path) -> Result<Run<'a>> {
 fn results(folder: &Path) -> (Vec<Vec<u8>>, Vec<Metrics>, Summary) {
     let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
     paths.retain(|path| path.extension().is_some_and(|kind| kind == "csv" || kind == "safetensors"));
-    paths.retain(|path| !path.ends_with(MetricsFile::NAME));
+    paths.retain(|path| !path.ends_with(METRICS_FILE));
     paths.sort();
-    let mut metrics = MetricsFile::read(&folder.join(MetricsFile::NAME)).unwrap();
+    let mut metrics = Metrics::read(folder).unwrap();
     metrics.iter_mut().for_each(|row| row.train_seconds = 0.0);
     let summary: Summary = serde_json::from_slice(&fs::read(folder.join(Summary::FILE)).unwrap()).unwrap();
     let files = paths.iter().map(|path| fs::read(path).unwrap()).collect();
@@ -173,7 +174,7 @@ fn counts_from_files_do_not_overflow() {
     assert!(matches!(outcome, Err(Error::Diverged { round: 3, .. })));
     assert_eq!(results(folder.path()).2.rejected, usize::MAX);
 
-    let path = folder.path().join(MetricsFile::NAME);
+    let path = folder.path().join(METRICS_FILE);
     let metrics = fs::read_to_string(&path).unwrap().replace(",0,3,", &format!(",0,{},", usize::MAX));
     fs::write(path, metrics).unwrap();
     assert!(report_html(folder.path()).unwrap().contains(",551,615"));
@@ -224,7 +225,7 @@ fn rounds_without_a_checkpoint_are_kept_until_they_have_been_repeated() {
         assert!(matches!(outcome, Err(Error::CannotResume { .. })) && files(folder) == before, "{ending}");
 
         assert_eq!(open(&longer, folder).unwrap().finish(|_, _| {}).unwrap().rounds, 5);
-        for log in [MetricsFile::NAME, AcceptedFile::NAME, gossip::NODES] {
+        for log in [METRICS_FILE, ACCEPTED_FILE, NODES_FILE] {
             assert!(
                 fs::read(folder.join(log)).unwrap().starts_with(&before[Path::new(log)]),
                 "{ending}: {log}"
@@ -238,7 +239,7 @@ fn without_its_metrics_a_run_is_held_to_its_digest_and_a_fleets_is_not_repeated(
     let folder = edited(&[], &[]);
     let folder = folder.path();
     fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
-    fs::remove_file(folder.join(MetricsFile::NAME)).unwrap();
+    fs::remove_file(folder.join(METRICS_FILE)).unwrap();
     let summary = Summary { digest: "0".repeat(16), ..Summary::read(folder).unwrap().unwrap() };
     fs::write(folder.join(Summary::FILE), summary.to_json()).unwrap();
     let error = open(&setup(&[]), folder).unwrap().finish(|_, _| {}).unwrap_err();
@@ -252,7 +253,7 @@ fn without_its_metrics_a_run_is_held_to_its_digest_and_a_fleets_is_not_repeated(
 fn a_run_whose_metrics_vanish_still_writes_its_summary() {
     let setup = setup(&[]);
     let folder = tempfile::tempdir().unwrap();
-    let metrics = folder.path().join(MetricsFile::NAME);
+    let metrics = folder.path().join(METRICS_FILE);
     let outcome = open(&setup, folder.path()).unwrap().finish(|_, _| drop(fs::remove_file(&metrics)));
     assert!(outcome.unwrap_err().to_string().contains("metrics.csv"));
     assert_eq!(Summary::read(folder.path()).unwrap().unwrap().rounds, 3);
@@ -289,7 +290,7 @@ fn a_damaged_log_is_refused_before_any_training() {
         }
         manifest.commit().unwrap();
 
-        for log in [MetricsFile::NAME, AcceptedFile::NAME, gossip::NODES] {
+        for log in [METRICS_FILE, ACCEPTED_FILE, NODES_FILE] {
             let path = folder.join(log);
             let whole = fs::read_to_string(&path).unwrap();
             for (name, damage) in damages.iter().filter(|(name, _)| has_checksums || *name != "digit") {

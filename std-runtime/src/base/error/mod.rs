@@ -157,6 +157,14 @@ impl Error {
         move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
 
+    /// For `map_err`, on reading a file that a checkpoint counts on.
+    pub(crate) fn saved_file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Self::damaged(path, "it is missing"),
+            _ => Self::file("read", path)(cause),
+        }
+    }
+
     pub(crate) fn check_shape(what: impl ToString, expected: &[usize], found: &[usize]) -> Result<()> {
         if expected == found {
             return Ok(());

@@ -1,9 +1,7 @@
 //! Client records on disk, in slots of one size.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -71,26 +69,15 @@ impl RecordFiles {
     pub fn open(folder: &Path, record_len: usize, own: u32, saved: &[Record]) -> Result<Self> {
         let record_bytes = 4 * record_len as u64;
         let mut files = BTreeMap::new();
-        for Record { client, place } in saved {
-            let path = || folder.join(name_of(place.file));
-            let (_, len) = match files.entry(place.file) {
-                Entry::Occupied(open) => open.into_mut(),
-                Entry::Vacant(vacant) => {
-                    let len = fs::metadata(path()).map_err(|cause| match cause.kind() {
-                        ErrorKind::NotFound => Error::damaged(&path(), "it is missing"),
-                        _ => Error::file("read", &path())(cause),
-                    })?;
-                    vacant.insert((DiskFile::readable(path())?, len.len()))
-                }
-            };
-            if *len / record_bytes <= place.slot.into() {
-                return Err(Error::damaged(
-                    &path(),
-                    format_args!("it ends before client {client}'s record does"),
-                ));
+        for number in BTreeSet::from_iter(saved.iter().map(|record| record.place.file)) {
+            let path = folder.join(name_of(number));
+            let len = fs::metadata(&path).map_err(Error::saved_file(&path))?.len();
+            let is_cut = |place: Place| place.file == number && len / record_bytes <= place.slot.into();
+            if let Some(Record { client, .. }) = saved.iter().find(|record| is_cut(record.place)) {
+                return Err(Error::damaged(&path, format!("it ends before client {client}'s record does")));
             }
+            files.insert(number, DiskFile::readable(path)?);
         }
-        let mut files = BTreeMap::from_iter(files.into_iter().map(|(number, (file, _))| (number, file)));
         let folder = Directory::open(folder)?;
         files.insert(own, folder.writable(&name_of(own))?);
         folder.sync()?;
