@@ -1,6 +1,5 @@
 //! Where and how fast a run computes. None of it changes a result.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
@@ -48,13 +47,15 @@ impl Default for Options {
 }
 
 /// A processor to compute on. As text it is `cpu`, `cuda` or `cuda:N`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Device {
     /// The host.
     #[default]
+    #[display("cpu")]
     Cpu,
     /// The NVIDIA GPU of that number.
+    #[display("cuda:{_0}")]
     Cuda(usize),
 }
 
@@ -68,14 +69,5 @@ impl FromStr for Device {
             _ => name.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda),
         };
         device.ok_or_else(|| Error::setting("device", format!("must be cpu, cuda or cuda:N, not {name:?}")))
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::Cuda(number) => write!(f, "cuda:{number}"),
-        }
     }
 }

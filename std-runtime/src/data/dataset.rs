@@ -1,6 +1,6 @@
 //! Labelled samples in memory.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use fedkern::backend::prefetch;
@@ -28,7 +28,8 @@ pub(super) const MAX_CLASSES: u32 = 1 << 24;
 /// assert_eq!(dataset.owners(), Some(&[1, 0, 1][..]));
 /// # Ok::<(), fedkern_runtime::data::DataError>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Dataset {{ len: {}, shape: {:?}, .. }}", self.len(), self.shape())]
 pub struct Dataset {
     pub(super) features: Features,
     pub(super) targets: Arc<Targets>,
@@ -84,10 +85,8 @@ impl Dataset {
         let owners = Categories::new(owners.into_iter().map(|owner| owner.to_string()), |name| name);
         check_length("owners", owners.codes.len(), &self.features)?;
         if let Some(row) = (0..self.len()).find(|&row| owners.is_missing(row)) {
-            return Err(DataError::Missing {
-                place: format!("owners, row {row}"),
-                advice: "name the row's client",
-            });
+            let place = format!("owners, row {row}");
+            return Err(DataError::Missing { place, advice: "name the row's client" });
         }
         Ok(Self { owners: Some(Arc::new(owners)), ..self })
     }
@@ -200,15 +199,6 @@ impl Dataset {
         };
         let owners = self.owners.as_ref().map(|owners| Arc::new(owners.select(rows)));
         Self { features: self.features.select(rows), targets: Arc::new(targets), owners }
-    }
-}
-
-impl fmt::Debug for Dataset {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Dataset")
-            .field("len", &self.len())
-            .field("shape", &self.shape())
-            .finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::dataset::Targets;
-use super::features::Stored;
+use super::features::{Stored, width_of};
 use super::source::builtin_name;
 use super::{Data, DataError, Dataset, Features, Normalize, Result, Scaling, Source, Task, read};
 
@@ -34,14 +34,13 @@ impl Data {
     /// The scaling, the classes and any test rows of a source that lacks no key, with no training rows.
     pub(crate) fn described(source: &Source, shape: &[usize], task: Task) -> Result<Self> {
         if let Some(test) = &source.test {
-            let (train, train_labels) = (test.clone(), source.test_labels.clone());
-            let data =
-                read(&Source { train, train_labels, ..source.clone() }.with_all_rows())?.prepare(task, 0)?;
+            let tested =
+                Source { train: test.clone(), train_labels: source.test_labels.clone(), ..source.clone() };
+            let data = read(&tested.with_all_rows())?.prepare(task, 0)?;
             return Ok(Self { train: data.train.select(&[]), test: Some(data.train.clone()), ..data });
         }
         task.check_classes(&source.classes)?;
-        let width = shape.iter().try_fold(1_usize, |width, &axis| width.checked_mul(axis));
-        let width = width.ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
+        let width = width_of(shape).ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
         let features = Features::new(Stored::U8(vec![0; width]), &[&[1], shape].concat(), "data.shape")?;
         let blank = Dataset { features, targets: Arc::new(Targets::Classes(vec![0])), owners: None };
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Samples' features, kept in their stored type and shared between views.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use fedkern::backend::prefetch;
 
@@ -66,7 +66,8 @@ macro_rules! with_values {
 }
 
 /// Samples without labels, as [`read_features`](super::read_features) gives them. Cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Features {{ len: {len}, shape: {shape:?}, .. }}")]
 #[doc(hidden)] // As `read_features` is.
 pub struct Features {
     stored: Arc<Stored>,
@@ -95,13 +96,8 @@ impl Features {
             return Err(DataError::Empty { place: place.into(), what: "features" });
         }
         check_rows(len, place)?;
-        Ok(Self {
-            stored: Arc::new(stored),
-            rows: None,
-            len,
-            shape: shape.into(),
-            width: shape.iter().product(),
-        })
+        let width = shape.iter().product();
+        Ok(Self { stored: Arc::new(stored), rows: None, len, shape: shape.into(), width })
     }
 
     /// The number of rows, which is never 0.
@@ -165,9 +161,9 @@ impl Features {
             axes.sort_unstable();
             axes
         };
-        let (old, new) = (long_axes(&self.shape), long_axes(shape));
-        let advice = if shape.iter().try_fold(1usize, |size, &len| size.checked_mul(len)) != Some(self.width)
-        {
+        let old = long_axes(&self.shape);
+        let new = long_axes(shape);
+        let advice = if width_of(shape) != Some(self.width) {
             "both must hold the same number of values"
         } else if old != new && sorted(old) == sorted(new) {
             "a new shape does not move values, so transpose the array before saving it"
@@ -175,12 +171,8 @@ impl Features {
             self.shape = shape.into();
             return Ok(());
         };
-        Err(DataError::Shape {
-            place: place.into(),
-            found: self.shape.to_vec(),
-            expected: shape.into(),
-            advice,
-        })
+        let found = self.shape.to_vec();
+        Err(DataError::Shape { place: place.into(), found, expected: shape.into(), advice })
     }
 
     /// The position and value of each of a row's features that is NaN or infinite.
@@ -204,10 +196,9 @@ impl Features {
     }
 }
 
-impl fmt::Debug for Features {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Features").field("len", &self.len).field("shape", &self.shape).finish_non_exhaustive()
-    }
+/// The values in a sample of that shape, if they can be counted.
+pub(super) fn width_of(shape: &[usize]) -> Option<usize> {
+    shape.iter().try_fold(1_usize, |width, &len| width.checked_mul(len))
 }
 
 pub(super) fn check_rows(len: usize, place: &str) -> Result<()> {

@@ -1,21 +1,23 @@
 //! The `[data]` table of an experiment.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smart_default::SmartDefault;
 
 use super::categories::canonical;
 use super::{DataError, Result};
 
-/// Where the samples are, and how to read them: the `[data]` table of an experiment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Where the samples are, and how to read them: the `[data]` table of an experiment. The default is the
+/// embedded digits.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Source {
     /// A table, an .npz, an IDX images file, `builtin:digits` or `builtin:synthetic`.
     // Left out of a file, it is empty and refused, rather than the digits.
     #[serde(default)]
+    #[default("builtin:digits")]
     pub train: PathBuf,
     /// The test set. Without it, rows are held out of `train`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,6 +29,7 @@ pub struct Source {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test_labels: Option<PathBuf>,
     /// The share of rows to hold out when there is no `test`; 0 means no test set.
+    #[default(0.2)]
     pub test_fraction: f64,
     /// The label's column or array, or several columns. Empty means `label`, or `y` in an .npz.
     #[serde(
@@ -60,13 +63,16 @@ pub struct Source {
 }
 
 /// A column of a table, or an array of an .npz.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display, derive_more::From)]
 #[serde(untagged, expecting = "a column's name or position")]
 #[non_exhaustive]
 pub enum Column {
     /// By name.
+    #[display("{_0:?}")]
+    #[from(&str)]
     Name(String),
     /// By position: 0 is the first and −1 the last.
+    #[from]
     Position(i64),
 }
 
@@ -99,22 +105,7 @@ pub enum Missing {
 impl Source {
     /// Trains on this file, with every other key at its default.
     pub fn new(train: impl Into<PathBuf>) -> Self {
-        Self {
-            train: train.into(),
-            test: None,
-            train_labels: None,
-            test_labels: None,
-            test_fraction: 0.2,
-            label: Vec::new(),
-            client: None,
-            ignore: Vec::new(),
-            shape: None,
-            normalize: Normalize::default(),
-            mean: Vec::new(),
-            std: Vec::new(),
-            classes: Vec::new(),
-            missing: Missing::default(),
-        }
+        Self { train: train.into(), ..Self::default() }
     }
 
     /// Makes every file's path absolute, taking relative ones from the folder `base`.
@@ -140,10 +131,8 @@ impl Source {
             return refuse("data.test_labels", "needs data.test");
         }
         if !(0.0..1.0).contains(&self.test_fraction) {
-            return refuse(
-                "data.test_fraction",
-                &format!("must be at least 0 and below 1, not {}", self.test_fraction),
-            );
+            let problem = format!("must be at least 0 and below 1, not {}", self.test_fraction);
+            return refuse("data.test_fraction", &problem);
         }
         if let Some(shape) = self.shape.as_ref().filter(|shape| shape.is_empty() || shape.contains(&0)) {
             return refuse("data.shape", &format!("must be one or more lengths above 0, not {shape:?}"));
@@ -170,37 +159,9 @@ impl Source {
     }
 }
 
-/// The embedded digits.
-impl Default for Source {
-    fn default() -> Self {
-        Self::new("builtin:digits")
-    }
-}
-
 /// What follows `builtin:`, if this is not a file.
 pub(super) fn builtin_name(path: &Path) -> Option<&str> {
     path.to_str()?.strip_prefix("builtin:")
-}
-
-impl From<&str> for Column {
-    fn from(name: &str) -> Self {
-        Self::Name(name.into())
-    }
-}
-
-impl From<i64> for Column {
-    fn from(position: i64) -> Self {
-        Self::Position(position)
-    }
-}
-
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Name(name) => write!(f, "{name:?}"),
-            Self::Position(position) => write!(f, "{position}"),
-        }
-    }
 }
 
 fn columns<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<Vec<Column>, D::Error> {

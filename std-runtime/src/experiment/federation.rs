@@ -3,34 +3,26 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 /// `[algorithm]`: how the clients' work is combined.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct AlgorithmSection {
     /// Which algorithm runs.
     pub name: AlgorithmName,
     /// The strength of FedDyn's penalty.
+    #[default(0.01)]
     pub alpha: f32,
     /// The strength of FedProx's penalty.
+    #[default(0.01)]
     pub mu: f32,
     /// The nodes in one meeting of gossip.
+    #[default(2)]
     pub group: usize,
     /// Whom a node of gossip may draw.
     pub topology: TopologyName,
-}
-
-impl Default for AlgorithmSection {
-    fn default() -> Self {
-        Self {
-            name: AlgorithmName::default(),
-            alpha: 0.01,
-            mu: 0.01,
-            group: 2,
-            topology: TopologyName::default(),
-        }
-    }
 }
 
 /// A federated algorithm.
@@ -90,49 +82,34 @@ impl From<TopologyName> for PathBuf {
 }
 
 /// `[upload]`: how updates are quantised.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct UploadSection {
     /// The levels on each side of zero. `None` sends plain weights.
     pub levels: Option<u32>,
     /// The elements that share a norm, or 0 for all.
+    #[default(512)]
     pub bucket: usize,
 }
 
-impl Default for UploadSection {
-    fn default() -> Self {
-        Self { levels: None, bucket: 512 }
-    }
-}
-
 /// `[server]`: how FedAvg, FedProx and FedPAQ turn updates into a step. By default they add the mean.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct ServerSection {
     /// What stands for all of a round's updates.
     pub aggregate: AggregateName,
     /// The share that a trimmed mean cuts from each end.
+    #[default(0.1)]
     pub trim: f64,
     /// It takes minus the aggregate as its gradient.
     pub optimizer: ServerOptimizerName,
     /// Its learning rate.
+    #[default(1.0)]
     pub lr: f32,
     /// SGD's momentum.
     pub momentum: f32,
-}
-
-impl Default for ServerSection {
-    fn default() -> Self {
-        Self {
-            aggregate: AggregateName::default(),
-            trim: 0.1,
-            optimizer: ServerOptimizerName::default(),
-            lr: 1.0,
-            momentum: 0.0,
-        }
-    }
 }
 
 /// A way to make one update of many.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::program::Overrides;
 use super::{AlgorithmSection, Cost, LayerSpec, ServerSection, UploadSection};
@@ -14,15 +15,17 @@ use crate::model::pipeline::ScheduleKind;
 /// Everything that decides a run's result.
 ///
 /// Two experiments are equal if they describe the same run, whatever their unused keys hold.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct Experiment {
     /// Keys every random choice.
     pub seed: u64,
     /// The number of rounds.
+    #[default(100)]
     pub rounds: u32,
     /// Rounds between evaluations. With 0, only the last round is evaluated.
+    #[default(1)]
     pub eval_every: u32,
     /// Where the rows come from.
     #[serde(default = "no_source")]
@@ -70,57 +73,26 @@ impl Experiment {
     }
 }
 
-impl Default for Experiment {
-    fn default() -> Self {
-        Self {
-            seed: 0,
-            rounds: 100,
-            eval_every: 1,
-            data: Source::default(),
-            clients: ClientsSection::default(),
-            model: ModelSection::default(),
-            local: LocalSection::default(),
-            algorithm: AlgorithmSection::default(),
-            upload: UploadSection::default(),
-            server: ServerSection::default(),
-            cost: Cost::default(),
-            pipeline: None,
-            given: toml::Table::new(),
-            program_overrides: Overrides::new(),
-        }
-    }
-}
-
 /// `[clients]`: who holds the rows, and how many train in a round.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct ClientsSection {
     /// The number of clients, unless the data names each row's owner.
+    #[default(10)]
     pub count: usize,
     /// Clients chosen in each round. `None` is all of them.
     pub per_round: Option<usize>,
     /// How rows are dealt to clients.
     pub partition: PartitionName,
     /// The Dirichlet parameter. The lower it is, the fewer classes a client has.
+    #[default(0.5)]
     pub concentration: f64,
     /// The pieces of the sorted rows that each client gets under `shards`.
+    #[default(2)]
     pub shards_per_client: usize,
     /// The chance that a chosen client's update is lost.
     pub dropout: f64,
-}
-
-impl Default for ClientsSection {
-    fn default() -> Self {
-        Self {
-            count: 10,
-            per_round: None,
-            partition: PartitionName::default(),
-            concentration: 0.5,
-            shards_per_client: 2,
-            dropout: 0.0,
-        }
-    }
 }
 
 /// A way to deal rows to clients.
@@ -153,15 +125,17 @@ pub struct ModelSection {
 }
 
 /// `[local]`: what a chosen client does in a round.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct LocalSection {
     /// How a gradient becomes a step.
     pub optimizer: OptimizerName,
     /// The learning rate of the first round.
+    #[default(0.05)]
     pub lr: f32,
     /// Multiplies the rate after each round.
+    #[default(1.0)]
     pub lr_decay: f32,
     /// SGD's momentum. The other optimisers leave it unused.
     pub momentum: f32,
@@ -176,10 +150,12 @@ pub struct LocalSection {
     /// An exact number of batches, in place of `epochs`.
     pub steps: Option<u32>,
     /// Rows in a batch.
+    #[default(10)]
     pub batch: usize,
     /// Rows that a device holds at once. It changes the memory needed, never the result.
     pub micro_batch: Option<usize>,
     /// Whether rows are reshuffled for each pass.
+    #[default(true)]
     pub shuffle: bool,
     /// Whether a last, short batch is dropped.
     pub drop_last: bool,
@@ -189,26 +165,6 @@ impl LocalSection {
     /// The epochs of a round: one by default, and `None` if `steps` stands in their place.
     pub(crate) fn passes(&self) -> Option<u32> {
         self.epochs.or(self.steps.is_none().then_some(1))
-    }
-}
-
-impl Default for LocalSection {
-    fn default() -> Self {
-        Self {
-            optimizer: OptimizerName::default(),
-            lr: 0.05,
-            lr_decay: 1.0,
-            momentum: 0.0,
-            weight_decay: 0.0,
-            clip: None,
-            keep_state: false,
-            epochs: None,
-            steps: None,
-            batch: 10,
-            micro_batch: None,
-            shuffle: true,
-            drop_last: false,
-        }
     }
 }
 
@@ -227,20 +183,17 @@ pub enum OptimizerName {
 }
 
 /// `[pipeline]`: spreads central training over threads, to the same bits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct PipelineSection {
     /// How chunks are interleaved.
+    #[default(ScheduleKind::DualPipeV)]
     pub schedule: ScheduleKind,
     /// The number of threads.
+    #[default(2)]
     pub ranks: usize,
     /// The number of pieces that a batch is cut into.
+    #[default(4)]
     pub chunks: usize,
-}
-
-impl Default for PipelineSection {
-    fn default() -> Self {
-        Self { schedule: ScheduleKind::DualPipeV, ranks: 2, chunks: 4 }
-    }
 }

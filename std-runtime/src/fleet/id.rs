@@ -1,12 +1,12 @@
 //! A device's name.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::base::{Error, clipped};
 
 /// A device's opaque id, written as 32 hexadecimal digits. A UUID's hyphens are ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{:032x}", u128::from_be_bytes(*_0))]
 pub struct DeviceId(pub [u8; 16]);
 
 impl DeviceId {
@@ -26,12 +26,6 @@ impl DeviceId {
 /// A number from the system's randomness. A system without any could not have made a `HashMap` either.
 pub(super) fn unique_number() -> u64 {
     getrandom::u64().expect("the system gives random numbers")
-}
-
-impl fmt::Display for DeviceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
-    }
 }
 
 impl FromStr for DeviceId {

@@ -37,8 +37,10 @@ use crate::run::Run;
 ///     Ok(serve.finish(|_, _| {})?.digest)
 /// }
 /// ```
+#[derive(derive_more::Debug)]
 pub struct Serve<'a> {
     run: Run<'a>,
+    #[debug(skip)]
     hub: Arc<Mutex<Hub>>,
 }
 
@@ -177,12 +179,6 @@ impl<'a> Serve<'a> {
             Ok(()) | Err(Error::Stopped { .. }) => Ok(summary),
             Err(error) => Err(error),
         }
-    }
-}
-
-impl std::fmt::Debug for Serve<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Serve").field("run", &self.run).finish_non_exhaustive()
     }
 }
 

@@ -24,21 +24,12 @@ pub(super) struct Record {
     pub summary: Option<Summary>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub(super) enum State {
     Finished,
     Unfinished,
     Diverged,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Finished => "finished",
-            Self::Unfinished => "unfinished",
-            Self::Diverged => "diverged",
-        }
-    }
 }
 
 impl Record {

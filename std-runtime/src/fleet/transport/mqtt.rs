@@ -25,7 +25,8 @@ const QUEUED_FRAMES: usize = 1024;
 const PROBE_NAME: &str = "coordinator";
 
 /// Where a broker is, and how to log in.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{}://{host}:{port}", if *tls { "mqtts" } else { "mqtt" })]
 #[non_exhaustive]
 pub struct Broker {
     host: String,
@@ -62,10 +63,8 @@ impl Broker {
 
     fn options(&self, notes: &Notes) -> Result<MqttOptions> {
         if self.prefix.is_empty() || self.prefix.contains(['+', '#', '\0']) {
-            return Err(Error::fleet(format_args!(
-                "the topic {:?} must not be empty, or hold + or #",
-                self.prefix
-            )));
+            let reason = format!("the topic {:?} must not be empty, or hold + or #", self.prefix);
+            return Err(Error::fleet(reason));
         }
         let mut options = MqttOptions::new(format!("fedkern{:016x}", unique_number()), &self.host, self.port);
         let mut network = options.network_options();
@@ -117,15 +116,11 @@ impl Broker {
     }
 }
 
-impl std::fmt::Debug for Broker {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}://{}:{}", if self.tls { "mqtts" } else { "mqtt" }, self.host, self.port)
-    }
-}
-
 /// A connection to a broker, which is made again whenever it is lost.
 ///
 /// It fails if the broker refuses its login or its topic, or shows a certificate that is not trusted.
+#[derive(derive_more::Debug)]
+#[debug("Mqtt {{ outward: {outward:?}, .. }}")]
 pub struct Mqtt {
     client: Client,
     inbox: Inbox<Result<Packet>>,
@@ -172,7 +167,8 @@ impl Mqtt {
     ) -> Result<Self> {
         let (client, connection) = Client::new(broker.options(&notes)?, QUEUED_FRAMES);
         let [inward, outward] = [hears, says].map(|way| format!("{}/{way}/", broker.prefix));
-        let ((packets, inbox), alive) = (Inbox::new(), Arc::new(()));
+        let (packets, inbox) = Inbox::new();
+        let alive = Arc::new(());
         let listener = Listener {
             client: client.clone(),
             broker: format!("{broker:?}"),
@@ -204,26 +200,17 @@ impl Transport for Mqtt {
 
     fn send(&mut self, frame: &[u8]) -> Result<()> {
         // While the broker is away the queue fills. A frame that is dropped is asked for again.
-        let _ = self.client.try_publish(
-            format!("{}{}", self.outward, self.name),
-            QoS::AtMostOnce,
-            false,
-            frame.to_vec(),
-        );
+        let topic = format!("{}{}", self.outward, self.name);
+        let _ = self.client.try_publish(topic, QoS::AtMostOnce, false, frame.to_vec());
         Ok(())
-    }
-}
-
-impl std::fmt::Debug for Mqtt {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Mqtt").field("outward", &self.outward).finish_non_exhaustive()
     }
 }
 
 impl Listener {
     /// Runs until the transport is dropped, or gives the reason why trying again is of no use.
     fn run(&self, mut connection: Connection) -> Result<(), String> {
-        let (mut has_complained, mut must_subscribe) = (false, false);
+        let mut has_complained = false;
+        let mut must_subscribe = false;
         for event in connection.iter().take_while(|_| self.alive.strong_count() > 0) {
             match event {
                 Ok(Event::Incoming(Incoming::ConnAck(_))) => {
@@ -249,10 +236,8 @@ impl Listener {
 
     /// Fails while the queue is full.
     fn subscribe(&self) -> bool {
-        let filter = Filter {
-            retain_forward_rule: RetainForwardRule::Never,
-            ..Filter::new(&self.filter, QoS::AtMostOnce)
-        };
+        let mut filter = Filter::new(&self.filter, QoS::AtMostOnce);
+        filter.retain_forward_rule = RetainForwardRule::Never;
         // A broker drops a forbidden frame in silence, but answers this empty message.
         self.client.try_subscribe_many([filter]).is_ok()
             && self.client.try_publish(&self.probe, QoS::AtLeastOnce, false, Vec::new()).is_ok()

@@ -95,8 +95,8 @@ fn troubles(runs: &[Record]) -> Option<String> {
     let parts = [State::Diverged, State::Unfinished].into_iter().filter_map(|state| {
         match runs.iter().filter(|run| run.state() == state).count() {
             0 => None,
-            count if count == runs.len() => Some(state.name().to_owned()),
-            count => Some(format!("{count} {}", state.name())),
+            count if count == runs.len() => Some(state.to_string()),
+            count => Some(format!("{count} {state}")),
         }
     });
     Some(Vec::from_iter(parts).join(", ")).filter(|text| !text.is_empty())
