@@ -7,7 +7,8 @@
 //!
 //! Version 1 has no storage field. The oldest form has no magic either, and its dims are u32.
 
-use super::float::Float;
+use safetensors::Dtype::{self, *};
+
 use super::{Tensors, WeightsError};
 
 const FILE_MAGIC: [u8; 8] = 0x112_u64.to_le_bytes();
@@ -15,22 +16,8 @@ const V1: u32 = 0xF993_FAC8;
 const V2: u32 = 0xF993_FAC9;
 const V3: u32 = 0xF993_FACA;
 
-/// By dtype number: the name, the bytes of an element, and how to read it if it can be a weight.
-const ELEMENT_TYPES: [(&str, usize, Option<Float>); 13] = [
-    ("f32", 4, Some(Float::F32)),
-    ("f64", 8, Some(Float::F64)),
-    ("f16", 2, Some(Float::F16)),
-    ("u8", 1, None),
-    ("i32", 4, None),
-    ("i8", 1, None),
-    ("i64", 8, None),
-    ("bool", 1, None),
-    ("i16", 2, None),
-    ("u16", 2, None),
-    ("u32", 4, None),
-    ("u64", 8, None),
-    ("bf16", 2, Some(Float::Bf16)),
-];
+/// The types of element, by MXNet's number for each.
+const DTYPES: [Dtype; 13] = [F32, F64, F16, U8, I32, I8, I64, BOOL, I16, U16, U32, U64, BF16];
 
 pub(super) fn recognises(bytes: &[u8]) -> bool {
     bytes.starts_with(&FILE_MAGIC)
@@ -42,21 +29,18 @@ pub(super) fn read(bytes: &[u8]) -> Result<Tensors, WeightsError> {
     // Nothing is reserved for a count: a false one ends at the end of the file.
     let count = file.u64("the header")?;
     let arrays = (0..count).map(|index| file.array(index)).collect::<Result<Vec<_>, _>>()?;
-    let (mut tensors, names): (_, Vec<_>) = match file.u64("the number of names")? {
-        0 => (Tensors::unnamed(), (0..count).map(positional_name).collect()),
-        names if names == count => {
-            (Tensors::new(), (0..count).map(|_| file.name()).collect::<Result<_, _>>()?)
-        }
-        names => return Err(damaged(format!("it has {names} names for {count} arrays"))),
+    let named = file.u64("the number of names")?;
+    let names: Vec<_> = match named {
+        0 => (0..count).map(positional_name).collect(),
+        _ if named == count => (0..count).map(|_| file.name()).collect::<Result<_, _>>()?,
+        _ => return Err(damaged(format!("it has {named} names for {count} arrays"))),
     };
     if !file.rest.is_empty() {
         return Err(damaged(format!("{} bytes follow its end", file.rest.len())));
     }
+    let mut tensors = Tensors { unnamed: named == 0, ..Tensors::new() };
     for (name, array) in names.into_iter().zip(arrays) {
-        let Some(float) = array.float else {
-            return Err(WeightsError::ElementType { name, found: array.type_name.into() });
-        };
-        tensors.push_values(name, &array.shape, float.decode(array.data))?;
+        tensors.push_stored(name, &array.shape, array.dtype, array.data)?;
     }
     Ok(tensors)
 }
@@ -84,8 +68,7 @@ fn damaged(reason: String) -> WeightsError {
 /// An array as the file holds it. Its name comes later.
 struct Array<'a> {
     shape: Vec<usize>,
-    type_name: &'static str,
-    float: Option<Float>,
+    dtype: Dtype,
     data: &'a [u8],
 }
 
@@ -117,12 +100,12 @@ impl<'a> Reader<'a> {
             return Err(damaged(format!("{what} was saved before it had a shape")));
         }
         let _device = self.take(8, what)?;
-        let dtype = self.u32(what)?;
-        let Some(&(type_name, size, float)) = ELEMENT_TYPES.get(dtype as usize) else {
-            return Err(WeightsError::ElementType { name, found: format!("the unknown type {dtype}") });
+        let number = self.u32(what)?;
+        let Some(&dtype) = DTYPES.get(number as usize) else {
+            return Err(WeightsError::ElementType { name, found: format!("the unknown type {number}") });
         };
-        let bytes = shape.iter().fold(size, |bytes, &dim| bytes.saturating_mul(dim));
-        Ok(Array { shape, type_name, float, data: self.take(bytes, what)? })
+        let bytes = shape.iter().fold(dtype.bitsize() / 8, |bytes, &dim| bytes.saturating_mul(dim));
+        Ok(Array { shape, dtype, data: self.take(bytes, what)? })
     }
 
     fn name(&mut self) -> Result<String, WeightsError> {

@@ -1,9 +1,8 @@
 //! The safetensors format: the length of a JSON header, the header, the data.
 
-use safetensors::{Dtype, SafeTensors};
+use safetensors::SafeTensors;
 use serde_json::{Map, Value, json};
 
-use super::float::Float;
 use super::{Tensors, WeightsError};
 
 pub(super) const METADATA_KEY: &str = "__metadata__";
@@ -25,15 +24,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Tensors, WeightsError> {
     let mut tensors = Tensors::new();
     tensors.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
     for (name, info) in entries {
-        let float = match info.dtype {
-            Dtype::F16 => Float::F16,
-            Dtype::BF16 => Float::Bf16,
-            Dtype::F32 => Float::F32,
-            Dtype::F64 => Float::F64,
-            other => return Err(WeightsError::ElementType { name, found: other.to_string().to_lowercase() }),
-        };
         let (start, end) = info.data_offsets;
-        tensors.push_values(name, &info.shape, float.decode(&data[start..end]))?;
+        tensors.push_stored(name, &info.shape, info.dtype, &data[start..end])?;
     }
     Ok(tensors)
 }
