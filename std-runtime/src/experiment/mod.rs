@@ -9,13 +9,11 @@
 //! # Ok::<(), fedkern_runtime::experiment::ExperimentError>(())
 //! ```
 
-// A new key is a field in `sections` or `federation`, a check in `validate` and, if some runs ignore it, a row in `unused`.
-mod algorithm;
+// A new key is a field in `sections`, a check in `validate` and, if some runs ignore it, a row in `unused`.
 mod decode;
-mod federation;
-mod kernel;
 mod load;
 mod overrides;
+mod parts;
 pub(crate) mod program;
 mod sections;
 pub(crate) mod setup;
@@ -25,15 +23,14 @@ mod unused;
 mod validate;
 mod write;
 
-pub use federation::{
-    AggregateName, AlgorithmName, AlgorithmSection, ServerOptimizerName, ServerSection, TopologyName,
-    UploadSection,
-};
 pub use load::TEMPLATE;
 pub use sections::{
-    ClientsSection, Experiment, LocalSection, ModelSection, OptimizerName, PartitionName, PipelineSection,
+    AggregateName, AlgorithmName, AlgorithmSection, ClientsSection, Experiment, LocalSection, ModelSection,
+    OptimizerName, PartitionName, PipelineSection, ServerOptimizerName, ServerSection, TopologyName,
+    UploadSection,
 };
 pub(crate) use setup::Setup;
+pub(crate) use write::dotted;
 
 pub use crate::base::error::experiment::{ExperimentError, Location, Problem};
 pub use crate::model::{LayerKind, LayerSpec, LossName};

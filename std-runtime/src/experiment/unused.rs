@@ -55,10 +55,9 @@ impl Experiment {
         let serverless = central.or(gossip.then_some("gossip has no server"));
         let averaging = [AlgorithmName::FedAvg, AlgorithmName::FedProx, AlgorithmName::FedPaq];
         let own_rule = only(&averaging, "it belongs to fedavg, fedprox and fedpaq");
-        let own_mean = own_rule.and(
-            central
-                .or(Some("this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq")),
-        );
+        let plain_mean = "this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq";
+        let own_mean = central.or(only(&averaging, plain_mean));
+        let unquantised = self.upload.levels.is_none().then_some("upload.levels is not set");
         let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
         let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
@@ -77,10 +76,7 @@ impl Experiment {
             ("algorithm.group", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("algorithm.topology", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("upload.levels", serverless),
-            (
-                "upload.bucket",
-                serverless.or(self.upload.levels.is_none().then_some("upload.levels is not set")),
-            ),
+            ("upload.bucket", serverless.or(unquantised)),
             ("server.aggregate", own_mean),
             ("server.trim", own_mean.or((!trimmed).then_some("it belongs to trimmed_mean"))),
             ("server.optimizer", own_rule),

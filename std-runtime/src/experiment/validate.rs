@@ -5,11 +5,9 @@ use std::fmt::Debug;
 
 use fedkern::Quantizer;
 
-use super::{
-    AlgorithmName, Cost, Experiment, ExperimentError, LayerKind, LayerSpec, LocalSection, PipelineSection,
-    Problem,
-};
+use super::{AlgorithmName, Experiment, ExperimentError, LayerKind, LayerSpec, LocalSection, Problem};
 use crate::data::DataError;
+use crate::model::layer::check_extent;
 use crate::model::pipeline::{PipelineError, Schedule};
 
 type Checked = Result<(), Problem>;
@@ -23,78 +21,58 @@ impl Experiment {
     }
 
     pub(super) fn check(&self) -> Checked {
+        let Self { clients, model, local, algorithm, server, cost, .. } = self;
         require("seed", self.seed, i64::try_from(self.seed).is_ok(), "below 2^63")?;
         at_least_one("rounds", self.rounds)?;
         self.data.validate().map_err(|error| match error {
             DataError::Setting { key, problem } => invalid(key, problem),
             other => invalid("data", other),
         })?;
-        self.check_clients()?;
-        require(
-            "model.layers",
-            &self.model.layers,
-            !self.model.layers.is_empty(),
-            "a list of one or more layers",
-        )?;
-        crate::model::layer::check_extent(&self.model.layers)
-            .map_err(|reason| invalid("model.layers", reason))?;
-        check_layers("model.layers", &self.model.layers)?;
-        check_local(&self.local)?;
-        if self.uses("local.momentum") {
-            not_negative("local.momentum", self.local.momentum)?;
-        }
-        self.check_federation()?;
-        self.pipeline.iter().try_for_each(|pipeline| self.check_pipeline(pipeline))
-    }
-
-    fn check_clients(&self) -> Checked {
-        let count = self.uses("clients.count").then_some(self.clients.count);
-        count.map_or(Ok(()), |count| at_least_one("clients.count", count))?;
-        if let Some(per_round) = self.clients.per_round.filter(|_| self.uses("clients.per_round")) {
-            at_least_one("clients.per_round", per_round)?;
-            if let Some(count) = count {
-                let rule = format!("at most clients.count, which is {count}");
-                require("clients.per_round", per_round, per_round <= count, &rule)?;
-            }
-        }
-        if self.uses("clients.concentration") {
-            positive("clients.concentration", self.clients.concentration)?;
-        }
-        if self.uses("clients.shards_per_client") {
-            at_least_one("clients.shards_per_client", self.clients.shards_per_client)?;
-        }
-        Ok(())
-    }
-
-    fn check_federation(&self) -> Checked {
-        let Self { algorithm, server, clients, .. } = self;
+        self.if_used([
+            at_least_one("clients.count", clients.count),
+            self.check_per_round(),
+            positive("clients.concentration", clients.concentration),
+            at_least_one("clients.shards_per_client", clients.shards_per_client),
+        ])?;
+        require("model.layers", &model.layers, !model.layers.is_empty(), "a list of one or more layers")?;
+        check_extent(&model.layers).map_err(|reason| invalid("model.layers", reason))?;
+        check_layers("model.layers", &model.layers)?;
+        check_local(local)?;
         let levels = self.upload.levels.unwrap_or(1);
-        let checks = [
-            require(
-                "clients.dropout",
-                clients.dropout,
-                (0.0..=1.0).contains(&clients.dropout),
-                "from 0 to 1",
-            ),
+        let trim = server.trim;
+        self.if_used([
+            not_negative("local.momentum", local.momentum),
+            chance("clients.dropout", clients.dropout),
             positive("algorithm.alpha", algorithm.alpha),
             not_negative("algorithm.mu", algorithm.mu),
             at_least_one("algorithm.group", algorithm.group),
             require("upload.levels", levels, Quantizer::new(levels, 0).is_ok(), "from 1 to 2^24"),
-            require(
-                "server.trim",
-                server.trim,
-                (0.0..0.5).contains(&server.trim),
-                "at least 0 and below 0.5",
-            ),
+            require("server.trim", trim, (0.0..0.5).contains(&trim), "at least 0 and below 0.5"),
             not_negative("server.lr", server.lr),
             not_negative("server.momentum", server.momentum),
-        ];
-        let is_used = |problem: &Problem| problem.key().is_none_or(|key| self.uses(key));
-        checks.into_iter().filter_map(Result::err).find(is_used).map_or(Ok(()), Err)?;
-        check_cost(&self.cost)
+        ])?;
+        cost.seconds_per_sample.map_or(Ok(()), |seconds| not_negative("cost.seconds_per_sample", seconds))?;
+        cost.upload_bytes_per_second
+            .map_or(Ok(()), |speed| positive("cost.upload_bytes_per_second", speed))?;
+        self.check_pipeline()
     }
 
-    fn check_pipeline(&self, pipeline: &PipelineSection) -> Checked {
+    /// The first problem with a key that the run uses.
+    fn if_used(&self, checks: impl IntoIterator<Item = Checked>) -> Checked {
+        let is_used = |problem: &Problem| problem.key().is_none_or(|key| self.uses(key));
+        checks.into_iter().filter_map(Result::err).find(is_used).map_or(Ok(()), Err)
+    }
+
+    fn check_per_round(&self) -> Checked {
+        let Some(per_round) = self.clients.per_round else { return Ok(()) };
+        at_least_one("clients.per_round", per_round)?;
+        let count = self.clients.count;
+        let rule = format!("at most clients.count, which is {count}");
+        require("clients.per_round", per_round, per_round <= count || !self.uses("clients.count"), &rule)
+    }
+
+    fn check_pipeline(&self) -> Checked {
+        let Some(pipeline) = &self.pipeline else { return Ok(()) };
         if self.algorithm.name != AlgorithmName::Central {
             return Err(invalid("pipeline", "needs algorithm.name = \"central\""));
         }
@@ -106,27 +84,16 @@ impl Experiment {
     }
 }
 
-fn check_cost(cost: &Cost) -> Checked {
-    cost.seconds_per_sample.map_or(Ok(()), |seconds| not_negative("cost.seconds_per_sample", seconds))?;
-    cost.upload_bytes_per_second.map_or(Ok(()), |speed| positive("cost.upload_bytes_per_second", speed))
-}
-
 fn check_local(local: &LocalSection) -> Checked {
     not_negative("local.lr", local.lr)?;
     not_negative("local.lr_decay", local.lr_decay)?;
     not_negative("local.weight_decay", local.weight_decay)?;
     local.clip.map_or(Ok(()), |clip| positive("local.clip", clip))?;
-    match (local.epochs, local.steps) {
-        (Some(epochs), Some(steps)) => {
-            return Err(invalid(
-                "local.steps",
-                format!("give steps = {steps} or epochs = {epochs}, not both"),
-            ));
-        }
-        (Some(epochs), None) => at_least_one("local.epochs", epochs)?,
-        (None, Some(steps)) => at_least_one("local.steps", steps)?,
-        (None, None) => {}
+    if let (Some(epochs), Some(steps)) = (local.epochs, local.steps) {
+        return Err(invalid("local.steps", format!("give steps = {steps} or epochs = {epochs}, not both")));
     }
+    at_least_one("local.epochs", local.epochs.unwrap_or(1))?;
+    at_least_one("local.steps", local.steps.unwrap_or(1))?;
     at_least_one("local.batch", local.batch)?;
     local.micro_batch.map_or(Ok(()), |rows| at_least_one("local.micro_batch", rows))
 }
@@ -169,13 +136,12 @@ fn check_layer(layer: &str, kind: &LayerKind) -> Checked {
         }
         GroupNorm { groups } => sizes(&[("groups", groups)]),
         LeakyRelu { slope } => not_negative(&key("slope"), slope),
-        Dropout { p } => require(&key("p"), p, (0.0..=1.0).contains(&p), "from 0 to 1"),
+        Dropout { p } => chance(&key("p"), p),
         Parallel { ref branches, .. } => {
             let key = key("branches");
             require(&key, branches, !branches.is_empty(), "a list of one or more branches")?;
-            branches
-                .iter()
-                .enumerate()
+            (0..)
+                .zip(branches)
                 .try_for_each(|(index, branch)| check_layers(&format!("{key}.{index}"), branch))
         }
         GlobalAvgPool | Relu | Tanh | Sigmoid | Flatten => Ok(()),
@@ -194,6 +160,10 @@ fn not_negative(key: &str, value: impl Copy + Debug + Into<f64>) -> Checked {
 fn positive(key: &str, value: impl Copy + Debug + Into<f64>) -> Checked {
     let number: f64 = value.into();
     require(key, value, number.is_finite() && number > 0.0, "finite and above 0")
+}
+
+fn chance(key: &str, value: impl Copy + Debug + Into<f64>) -> Checked {
+    require(key, value, (0.0..=1.0).contains(&value.into()), "from 0 to 1")
 }
 
 fn require(key: &str, value: impl Debug, holds: bool, rule: &str) -> Checked {

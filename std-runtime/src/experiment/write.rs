@@ -28,6 +28,20 @@ impl Experiment {
     }
 }
 
+/// The values of a file's sections, and those above them, by their dotted keys.
+pub(crate) fn dotted(table: Table) -> Table {
+    let mut keys = Table::new();
+    for (name, value) in table {
+        match value {
+            Value::Table(section) => {
+                keys.extend(dotted(section).into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+            }
+            value => drop(keys.insert(name, value)),
+        }
+    }
+    keys
+}
+
 impl PartialEq for Experiment {
     fn eq(&self, other: &Self) -> bool {
         matches!((self.canonical(), other.canonical()), (Ok(ours), Ok(theirs)) if ours == theirs)

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use toml::{Table, Value};
+use toml::Value;
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, program};
+use crate::experiment::{Experiment, dotted, program};
 use crate::folder::{EXPERIMENT_FILE, Metrics, Summary};
 
 /// Dotted keys, and their values as `--set` takes them.
@@ -36,10 +36,8 @@ impl Record {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(EXPERIMENT_FILE);
         if folder.exists() && !path.exists() {
-            return Err(Error::run_file(
-                folder,
-                format!("it is not a run's folder, which has {EXPERIMENT_FILE}"),
-            ));
+            let reason = format!("it is not a run's folder, which has {EXPERIMENT_FILE}");
+            return Err(Error::run_file(folder, reason));
         }
         let experiment = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
         let mut settings = settings(&experiment).map_err(|cause| Error::run_file(&path, cause))?;
@@ -74,17 +72,6 @@ pub(super) fn default_settings() -> Result<Settings> {
 
 /// The file is not read as an experiment, so that one from another version serves too.
 fn settings(experiment: &str) -> Result<Settings, toml::de::Error> {
-    let mut settings = Settings::new();
-    flatten("", experiment.parse()?, &mut settings);
-    Ok(settings)
-}
-
-fn flatten(prefix: &str, table: Table, settings: &mut Settings) {
-    for (key, value) in table {
-        match value {
-            Value::Table(section) => flatten(&format!("{prefix}{key}."), section, settings),
-            Value::String(text) => settings.extend([(format!("{prefix}{key}"), text)]),
-            value => settings.extend([(format!("{prefix}{key}"), value.to_string())]),
-        }
-    }
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    Ok(dotted(experiment.parse()?).into_iter().map(|(key, value)| (key, text(value))).collect())
 }

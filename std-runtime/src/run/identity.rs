@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use toml::{Table, Value};
+use toml::Value;
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, Setup};
+use crate::experiment::{Experiment, Setup, dotted};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -20,9 +20,10 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn of(setup: &Setup) -> Result<Self> {
-        let (experiment, data) = (setup.experiment(), setup.data());
+        let experiment = setup.experiment();
+        let data = setup.data();
         let mut inputs = BTreeMap::new();
-        for (key, value) in keys(experiment)? {
+        for (key, value) in dotted(experiment.canonical()?) {
             if let Some(path) = file(&value).filter(|_| !key.starts_with("data.")) {
                 inputs.insert(key, crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?));
             }
@@ -55,12 +56,12 @@ impl Identity {
     pub fn objection_to_experiment(&self, then: &str) -> Result<Option<String>> {
         // Reading it again gives it the defaults of keys that are newer than it.
         let then = match Experiment::parse(then, ".", &[]) {
-            Ok(experiment) => keys(&experiment)?,
+            Ok(experiment) => dotted(experiment.canonical()?),
             Err(error) => {
                 return Ok(Some(format!("a later release may have written it: {}", error.problem())));
             }
         };
-        let now = keys(&Experiment::parse(&self.experiment, ".", &[])?)?;
+        let now = dotted(Experiment::parse(&self.experiment, ".", &[])?.canonical()?);
         let mut changes = Vec::new();
         for key in now.keys().chain(then.keys().filter(|key| !now.contains_key(*key))) {
             let (old, new) = (then.get(key), now.get(key));
@@ -76,20 +77,6 @@ impl Identity {
         }
         Ok((!changes.is_empty()).then(|| format!("{}; only `rounds` may be raised", changes.join(", and "))))
     }
-}
-
-/// Each key that the run uses, by its dotted name.
-fn keys(experiment: &Experiment) -> Result<Table> {
-    let mut keys = Table::new();
-    for (name, value) in experiment.canonical()? {
-        match value {
-            Value::Table(section) => {
-                keys.extend(section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
-            }
-            value => drop(keys.insert(name, value)),
-        }
-    }
-    Ok(keys)
 }
 
 /// An experiment's paths are absolute, and none of its other words is.

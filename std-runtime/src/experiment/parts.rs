@@ -1,17 +1,47 @@
-//! The algorithm that an experiment names.
+//! An experiment's keys as the kernel's settings and the server's algorithm.
 
 use std::sync::Arc;
 
-use fedkern::{Optimizer, TrimmedMean};
+use fedkern::{Optimizer, Quantizer, Training, TrimmedMean};
 
+use super::{AggregateName, AlgorithmName, Experiment, OptimizerName, ServerOptimizerName, TopologyName};
 use crate::base::{Error, Result};
 use crate::data;
-use crate::experiment::{AggregateName, AlgorithmName, Experiment, ServerOptimizerName, TopologyName};
 use crate::round::algorithm::{
     Algorithm, Central, FedAvg, FedDyn, FedPaq, FedProx, Gossip, Scaffold, Server, Topology,
 };
 
 impl Experiment {
+    /// The kernel's settings for a client of this experiment, as a device takes them.
+    pub fn training(&self) -> Result<Training> {
+        let local = &self.local;
+        let optimizer = match local.optimizer {
+            OptimizerName::Sgd => Optimizer::sgd(local.lr).momentum(local.momentum),
+            OptimizerName::Adam => Optimizer::adam(local.lr),
+            OptimizerName::AdamW => Optimizer::adamw(local.lr),
+        }
+        .weight_decay(local.weight_decay);
+        let training =
+            Training::new(self.model.loss.into(), local.clip.map_or(optimizer, |norm| optimizer.clip(norm)))
+                .lr_decay(local.lr_decay)
+                .batch(local.batch)
+                .micro_batch(local.micro_batch.unwrap_or(usize::MAX))
+                .shuffle(local.shuffle)
+                .drop_last(local.drop_last)
+                .keep_state(local.keep_state)
+                .corrected(self.is_corrected()?);
+        Ok(match local.steps {
+            Some(steps) => training.steps(steps),
+            None => training.epochs(local.passes().unwrap_or(1)),
+        })
+    }
+
+    /// The quantiser of its uploads, if they have one.
+    pub fn quantizer(&self) -> Result<Option<Quantizer>> {
+        let levels = self.upload.levels.filter(|_| self.uses("upload.levels"));
+        Ok(levels.map(|levels| Quantizer::new(levels, self.upload.bucket)).transpose()?)
+    }
+
     /// The algorithm that it names, among that many clients, whose `names` the data may give. This reads gossip's
     /// matrix, if there is one.
     pub(crate) fn algorithm(&self, clients: usize, names: &[String]) -> Result<Arc<dyn Algorithm>> {
