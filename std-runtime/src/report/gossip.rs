@@ -3,6 +3,8 @@
 use std::f64::consts::TAU;
 use std::path::Path;
 
+use ndarray::Array2;
+
 use super::curves::{Measure, Step, band, loss_axis, mean_line};
 use super::page::Figure;
 use super::plot::{Axis, BLUE, INK, Mark, Plot, Point, WHITE, color, tint};
@@ -23,7 +25,7 @@ pub(super) fn figures(folder: &Path, nodes: usize) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     if losses.exists() {
         for (measure, column) in [(Measure::TrainLoss, "train_loss"), (Measure::TestLoss, "test_loss")] {
-            figures.extend(Losses::read(&losses, column, nodes)?.figure(measure));
+            figures.extend(loss_figure(measure, node_losses(&losses, column, nodes)?));
         }
     }
     if contacts.exists() {
@@ -40,66 +42,56 @@ fn node(table: &Table, column: usize, nodes: usize) -> Result<usize> {
     }
 }
 
-struct Losses {
-    /// Each node's curve, or none if they are too many.
-    lines: Vec<Vec<Point>>,
-    steps: Vec<Step>,
+/// Each node's curve, or none if they are too many, and the spread of all in each round.
+fn node_losses(path: &Path, column: &str, nodes: usize) -> Result<(Vec<Vec<Point>>, Vec<Step>)> {
+    let mut table = Table::open(path)?;
+    let [round, client, loss] = table.columns(["round", "client", column])?;
+    let mut lines = vec![Vec::new(); if nodes <= MAX_DRAWN { nodes } else { 0 }];
+    let mut steps = Vec::new();
+    let mut current = 0.0;
+    let mut losses = Vec::new();
+    while table.next_row()? {
+        let Some(loss) = table.number(loss)? else { continue };
+        let round = f64::from(table.count(round)?);
+        if round != current && !losses.is_empty() {
+            steps.push(Step::new(current, &losses));
+            losses.clear();
+        }
+        current = round;
+        losses.push(loss);
+        if let Some(line) = lines.get_mut(node(&table, client, nodes)?) {
+            line.push((round, loss));
+        }
+    }
+    steps.extend((!losses.is_empty()).then(|| Step::new(current, &losses)));
+    Ok((lines, steps))
 }
 
-impl Losses {
-    fn read(path: &Path, column: &str, nodes: usize) -> Result<Self> {
-        let mut table = Table::open(path)?;
-        let [round, client, loss] = table.columns(["round", "client", column])?;
-        let (mut lines, mut steps) =
-            (vec![Vec::new(); if nodes <= MAX_DRAWN { nodes } else { 0 }], Vec::new());
-        let (mut current, mut losses) = (0.0, Vec::new());
-        while table.next_row()? {
-            let Some(loss) = table.number(loss)? else { continue };
-            let round = f64::from(table.count(round)?);
-            if round != current && !losses.is_empty() {
-                steps.push(Step::new(current, &losses));
-                losses.clear();
-            }
-            current = round;
-            losses.push(loss);
-            if let Some(line) = lines.get_mut(node(&table, client, nodes)?) {
-                line.push((round, loss));
-            }
+fn loss_figure(measure: Measure, (lines, steps): (Vec<Vec<Point>>, Vec<Step>)) -> Option<Figure> {
+    let name = measure.name();
+    let y = loss_axis(name, extent(steps.iter().flat_map(|step| [step.low, step.high]))?);
+    let mut plot = Plot::new(Axis::linear("Round", (0.0, steps.last()?.x)).whole(), y);
+    if (1..=MAX_COLORED).contains(&lines.len()) {
+        for (node, points) in lines.into_iter().enumerate() {
+            plot.marks.push(Mark::Line { points, color: color(node), width: 1.0 });
+            plot.legend.push((format!("node {node}"), color(node)));
         }
-        steps.extend((!losses.is_empty()).then(|| Step::new(current, &losses)));
-        Ok(Self { lines, steps })
+    } else {
+        let faint = tint(BLUE, 0.35);
+        plot.legend.push((if lines.is_empty() { "lowest to highest" } else { "each node" }.into(), faint));
+        plot.marks.extend(lines.is_empty().then(|| band(&steps, BLUE)));
+        plot.marks.extend(lines.into_iter().map(|points| Mark::Line { points, color: faint, width: 0.75 }));
+        plot.marks.push(mean_line(&steps, INK));
+        plot.legend.push(("mean".into(), INK));
     }
-
-    fn figure(self, measure: Measure) -> Option<Figure> {
-        let (Self { lines, steps }, name) = (self, measure.name());
-        let y = loss_axis(name, extent(steps.iter().flat_map(|step| [step.low, step.high]))?);
-        let mut plot = Plot::new(Axis::linear("Round", (0.0, steps.last()?.x)).whole(), y);
-        if (1..=MAX_COLORED).contains(&lines.len()) {
-            for (node, points) in lines.into_iter().enumerate() {
-                plot.marks.push(Mark::Line { points, color: color(node), width: 1.0 });
-                plot.legend.push((format!("node {node}"), color(node)));
-            }
-        } else {
-            let faint = tint(BLUE, 0.35);
-            plot.legend
-                .push((if lines.is_empty() { "lowest to highest" } else { "each node" }.into(), faint));
-            plot.marks.extend(lines.is_empty().then(|| band(&steps, BLUE)));
-            plot.marks.extend(lines.into_iter().map(|points| Mark::Line {
-                points,
-                color: faint,
-                width: 0.75,
-            }));
-            plot.marks.push(mean_line(&steps, INK));
-            plot.legend.push(("mean".into(), INK));
-        }
-        let caption = format!("{name} of each node's own model.");
-        Some(Figure { name: format!("node {name}").to_lowercase().replace(' ', "-"), caption, plot })
-    }
+    let caption = format!("{name} of each node's own model.");
+    Some(Figure { name: format!("node {name}").to_lowercase().replace(' ', "-"), caption, plot })
 }
 
 /// The pairs that met, from the rarest to the most frequent.
 fn read_contacts(path: &Path, nodes: usize) -> Result<Vec<([usize; 2], usize)>> {
-    let (mut table, mut pairs) = (Table::open(path)?, Vec::new());
+    let mut table = Table::open(path)?;
+    let mut pairs = Vec::new();
     let [a, b, contacts] = table.columns(["a", "b", "contacts"])?;
     while table.next_row()? {
         pairs.push(([node(&table, a, nodes)?, node(&table, b, nodes)?], table.count(contacts)? as usize));
@@ -114,14 +106,11 @@ fn graph(pairs: &[([usize; 2], usize)], nodes: usize) -> Figure {
     let axis = || Axis::linear("", (-1.12, 1.12));
     let mut plot = Plot { is_diagram: true, ..Plot::new(axis(), axis()) };
     let most = pairs.last().map_or(0, |&(_, contacts)| contacts);
-    plot.marks.extend(pairs.iter().map(|&(pair, contacts)| {
+    for &(pair, contacts) in pairs {
         let share = contacts as f64 / most as f64;
-        Mark::Line {
-            points: pair.map(place).into(),
-            color: tint(BLUE, 0.2 + 0.7 * share),
-            width: 0.5 + 3.0 * share,
-        }
-    }));
+        let color = tint(BLUE, 0.2 + 0.7 * share);
+        plot.marks.push(Mark::Line { points: pair.map(place).into(), color, width: 0.5 + 3.0 * share });
+    }
     for node in 0..nodes {
         plot.marks.push(Mark::Disc { center: place(node), radius: 11.0, color: INK });
         plot.marks.push(Mark::Text { center: place(node), text: node.to_string(), color: WHITE });
@@ -133,21 +122,19 @@ fn graph(pairs: &[([usize; 2], usize)], nodes: usize) -> Figure {
 
 /// Contacts between blocks of nodes.
 fn matrix(pairs: &[([usize; 2], usize)], nodes: usize) -> Figure {
-    let (block, mut cells) = (nodes.div_ceil(MAX_DRAWN), [[0; MAX_DRAWN]; MAX_DRAWN]);
+    let block = nodes.div_ceil(MAX_DRAWN);
+    let mut cells: Array2<usize> = Array2::zeros((MAX_DRAWN, MAX_DRAWN));
     for &([a, b], contacts) in pairs {
-        cells[a / block][b / block] += contacts;
-        cells[b / block][a / block] = cells[a / block][b / block];
+        cells[[a / block, b / block]] += contacts;
+        cells[[b / block, a / block]] = cells[[a / block, b / block]];
     }
-    let most = cells.iter().flatten().copied().max().unwrap_or(0);
+    let most = cells.iter().copied().max().unwrap_or(0);
     let axis = || Axis::linear("Node", (0.0, nodes as f64)).whole();
-    let (mut plot, edge) = (Plot::new(axis(), axis()), |index: usize| (index * block) as f64);
-    for (x, column) in cells.iter().enumerate() {
-        plot.marks.extend(column.iter().enumerate().filter(|&(_, &contacts)| contacts > 0).map(
-            |(y, &contacts)| {
-                let color = tint(BLUE, 0.15 + 0.85 * contacts as f64 / most as f64);
-                Mark::Box { corners: [(edge(x), edge(y + 1)), (edge(x + 1), edge(y))], color }
-            },
-        ));
+    let edge = |index: usize| (index * block) as f64;
+    let mut plot = Plot::new(axis(), axis());
+    for ((x, y), &contacts) in cells.indexed_iter().filter(|&(_, &contacts)| contacts > 0) {
+        let color = tint(BLUE, 0.15 + 0.85 * contacts as f64 / most as f64);
+        plot.marks.push(Mark::Box { corners: [(edge(x), edge(y + 1)), (edge(x + 1), edge(y))], color });
     }
     let caption =
         format!("Who met whom, in blocks of {block} nodes. The darkest has {} contacts.", count(most));

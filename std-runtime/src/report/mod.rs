@@ -33,11 +33,8 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
     if let Some(reason) = run.divergence() {
         page.warning(&format!("This run failed, and keeps its last good model: {reason}."));
     } else if run.state() == State::Unfinished {
-        page.warning(&format!(
-            "This run has done {} of its {} rounds.",
-            run.metrics.len(),
-            run.setting("rounds")
-        ));
+        let done = run.metrics.len();
+        page.warning(&format!("This run has done {done} of its {} rounds.", run.setting("rounds")));
     } else if let Some(summary) = &run.summary {
         summary.warnings.iter().for_each(|warning| page.warning(&format!("In this run, {warning}.")));
     }

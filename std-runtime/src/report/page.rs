@@ -76,11 +76,8 @@ impl Page {
         self.0 += "<div class=\"figures\">\n";
         for Figure { name, caption, plot } in figures {
             let svg = plot.to_svg()?;
-            let link = format!(
-                "<a download=\"{}.svg\" href=\"{}\">Save&nbsp;SVG</a>",
-                escaped(name),
-                data_url(&svg)
-            );
+            let url = data_url(&svg);
+            let link = format!("<a download=\"{}.svg\" href=\"{url}\">Save&nbsp;SVG</a>", escaped(name));
             self.0 +=
                 &format!("<figure>\n{svg}<figcaption>{} {link}</figcaption>\n</figure>\n", escaped(caption));
         }
@@ -98,19 +95,8 @@ impl Page {
 }
 
 fn data_url(svg: &str) -> String {
-    let mut url = String::from("data:image/svg+xml,");
-    for c in svg.chars() {
-        match c {
-            // Quotes in text are entities, so these can only be around attributes.
-            '"' => url.push('\''),
-            '\n' => {}
-            '%' => url += "%25",
-            '#' => url += "%23",
-            '&' => url += "%26",
-            '<' => url += "%3C",
-            '>' => url += "%3E",
-            c => url.push(c),
-        }
-    }
-    url
+    // Quotes in text are entities, so these can only be around attributes.
+    let line = svg.replace('"', "'").replace('\n', "");
+    let encode = |text: String, sign: char| text.replace(sign, &format!("%{:02X}", sign as u8));
+    format!("data:image/svg+xml,{}", "%#&<>".chars().fold(line, encode))
 }

@@ -36,7 +36,8 @@ struct Client {
 
 impl Population {
     pub fn read(path: &Path) -> Result<Self> {
-        let (mut table, mut population) = (Table::open(path)?, Self::default());
+        let mut table = Table::open(path)?;
+        let mut population = Self::default();
         let [client, samples, rounds, loss] = table.columns(["client", "samples", "rounds", "loss"])?;
         while table.next_row()? {
             population.samples.push(table.count(samples)?.into());
@@ -44,18 +45,20 @@ impl Population {
             population.losses.push(table.number(loss)?.unwrap_or(f64::NAN));
         }
 
-        let classes = table.header().iter().enumerate();
-        let mut columns: Vec<usize>;
-        (columns, population.classes) = classes
-            .filter_map(|(column, name)| Some((column, shortened(name.strip_prefix(CLASS_PREFIX)?, 24))))
-            .unzip();
+        let mut columns = Vec::new();
+        for (column, name) in table.header().iter().enumerate() {
+            let Some(class) = name.strip_prefix(CLASS_PREFIX) else { continue };
+            columns.push(column);
+            population.classes.push(shortened(class, 24));
+        }
         if columns.is_empty() {
             columns = table.columns(TARGET_COLUMNS)?.into();
         }
-        let (name, all) = (table.column("name").unwrap_or(client), population.samples.len());
-        let (mut table, shown) = (Table::open(path)?, all.min(MAX_BARS));
+        let name = table.column("name").unwrap_or(client);
+        let all = population.samples.len();
+        let mut table = Table::open(path)?;
         for row in 0..all {
-            if table.next_row()? && row == population.shown.len() * all / shown {
+            if table.next_row()? && row == population.shown.len() * all / all.min(MAX_BARS) {
                 let holdings = columns.iter().map(|&column| Ok(table.number(column)?.unwrap_or(f64::NAN)));
                 let name = shortened(&table.text(name), MAX_NAME_LEN + 1);
                 population.shown.push(Client {

@@ -45,7 +45,8 @@ pub struct Comparison {
 impl Comparison {
     /// Reads the runs' folders, each once. Without a target it takes a round figure that the runs reach.
     pub fn open(folders: impl IntoIterator<Item: AsRef<Path>>, target: Option<Target>) -> Result<Self> {
-        let (mut runs, mut seen) = (Vec::new(), HashSet::new());
+        let mut runs = Vec::new();
+        let mut seen = HashSet::new();
         for folder in folders {
             let folder = folder.as_ref();
             if seen.insert(fs::canonicalize(folder).map_err(Error::file("read", folder))?) {
@@ -66,11 +67,8 @@ impl Comparison {
     /// A self-contained page with the table and the curves.
     pub fn to_html(&self) -> Result<String> {
         let runs = Vec::from_iter(self.groups.iter().flat_map(|group| &group.runs));
-        let mut page = Page::new(&format!(
-            "{} run{} compared",
-            count(runs.len()),
-            if runs.len() == 1 { "" } else { "s" }
-        ));
+        let plural = if runs.len() == 1 { "" } else { "s" };
+        let mut page = Page::new(&format!("{} run{plural} compared", count(runs.len())));
         page.table(&self.group_table());
         self.notes.iter().for_each(|note| page.paragraph(note));
         page.paragraph(

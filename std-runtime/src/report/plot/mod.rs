@@ -33,34 +33,17 @@ pub const fn tint(Color(red, green, blue): Color, strength: f64) -> Color {
 /// Something drawn. Places are in the axes' units, and sizes in pixels.
 pub enum Mark {
     /// It breaks where a point is not finite, or is off the axes.
-    Line {
-        points: Vec<Point>,
-        color: Color,
-        width: f64,
-    },
+    Line { points: Vec<Point>, color: Color, width: f64 },
     /// Each place has an x, and the lowest and the highest y.
-    Band {
-        places: Vec<(f64, f64, f64)>,
-        color: Color,
-    },
-    Box {
-        corners: [Point; 2],
-        color: Color,
-    },
-    Disc {
-        center: Point,
-        radius: f64,
-        color: Color,
-    },
-    Text {
-        center: Point,
-        text: String,
-        color: Color,
-    },
+    Band { places: Vec<(f64, f64, f64)>, color: Color },
+    /// A filled rectangle.
+    Box { corners: [Point; 2], color: Color },
+    /// A filled circle.
+    Disc { center: Point, radius: f64, color: Color },
+    /// A short label.
+    Text { center: Point, text: String, color: Color },
     /// A dashed line across the plot.
-    Rule {
-        y: f64,
-    },
+    Rule { y: f64 },
 }
 
 pub struct Plot {
