@@ -32,13 +32,10 @@ pub fn read(source: &Source) -> Result<Raw> {
     // The test file's columns may come in another order, so they are found by the training file's names.
     let label_names: Vec<Column> =
         train.origin.label_columns.iter().map(|name| name.as_str().into()).collect();
+    let is_named = !source.label.is_empty() && !label_names.is_empty();
     let request = Request {
         features: &train.origin.feature_columns,
-        labels: Some(if source.label.is_empty() || label_names.is_empty() {
-            &source.label
-        } else {
-            &label_names
-        }),
+        labels: Some(if is_named { &label_names } else { &source.label }),
         labels_file: ("data.test_labels", source.test_labels.as_deref()),
         client: None,
         ignore: &[],
@@ -154,11 +151,8 @@ impl Raw {
         let encoding = Encoding::new(task, &source.classes, &train, &mut notes)?;
         let encode = |samples: &mut Samples| {
             let targets = Arc::new(encoding.encode(samples)?);
-            Ok(Dataset {
-                features: samples.features.clone(),
-                targets,
-                owners: samples.owners.take().map(Arc::new),
-            })
+            let owners = samples.owners.take().map(Arc::new);
+            Ok(Dataset { features: samples.features.clone(), targets, owners })
         };
         let all = encode(&mut train)?;
         let test_file = test.as_mut().map(encode).transpose()?;

@@ -2,7 +2,7 @@
 
 use fedkern::{Purpose, Stream};
 
-use crate::data::{DataError, Dataset};
+use super::{DataError, Dataset, Result};
 
 /// A rule that gives every row to exactly one client.
 ///
@@ -41,7 +41,7 @@ pub enum Partition {
 
 impl Partition {
     /// Deals a dataset's rows to `count` clients. More clients than rows is an error.
-    pub fn assign(self, dataset: &Dataset, count: usize, seed: u64) -> Result<Clients, DataError> {
+    pub fn assign(self, dataset: &Dataset, count: usize, seed: u64) -> Result<Clients> {
         let rows = dataset.len();
         if self != Self::ByColumn && !(1..=rows).contains(&count) {
             let problem = format!("is {count}, but must be from 1 to the number of training rows, {rows}");
@@ -127,11 +127,7 @@ impl Clients {
     }
 }
 
-fn dirichlet_classes<'a>(
-    dataset: &'a Dataset,
-    name: &str,
-    concentration: f64,
-) -> Result<&'a [u32], DataError> {
+fn dirichlet_classes<'a>(dataset: &'a Dataset, name: &str, concentration: f64) -> Result<&'a [u32]> {
     if !(concentration > 0.0 && concentration.is_finite()) {
         let problem = format!("must be above 0 and finite, not {concentration}");
         return Err(DataError::setting("clients.concentration", problem));
@@ -219,12 +215,7 @@ fn dirichlet_by_class_owners(
     owners
 }
 
-fn shard_owners(
-    dataset: &Dataset,
-    count: usize,
-    per_client: usize,
-    stream: &Stream,
-) -> Result<Vec<u32>, DataError> {
+fn shard_owners(dataset: &Dataset, count: usize, per_client: usize, stream: &Stream) -> Result<Vec<u32>> {
     let rows = dataset.len();
     let most = rows / count;
     if !(1..=most).contains(&per_client) {
@@ -246,7 +237,7 @@ fn shard_owners(
 }
 
 /// Rows of one class, or one value, stay in file order.
-fn rows_by_label(dataset: &Dataset) -> Result<Vec<u32>, DataError> {
+fn rows_by_label(dataset: &Dataset) -> Result<Vec<u32>> {
     if let Some(classes) = dataset.classes() {
         return Ok(Clients::grouping(classes).rows);
     }

@@ -18,10 +18,8 @@ pub(super) struct Samples {
 #[derive(Debug)]
 pub(super) enum Labels {
     /// `width` for each row, which is 0 if no labels were asked for.
-    Numbers {
-        values: Vec<f64>,
-        width: usize,
-    },
+    Numbers { values: Vec<f64>, width: usize },
+    /// One for each row.
     Words(Categories),
 }
 
@@ -108,12 +106,9 @@ impl Samples {
                 let place = || self.origin.place(row, field);
                 let advice = match (missing, field) {
                     _ if value.is_infinite() => {
+                        let text = value.to_string();
                         let advice = "correct it, or remove the row";
-                        return Err(DataError::NotANumber {
-                            place: place(),
-                            text: value.to_string(),
-                            advice,
-                        });
+                        return Err(DataError::NotANumber { place: place(), text, advice });
                     }
                     (Missing::Drop, _) | (Missing::Mean, Field::Feature(_)) => {
                         gappy.extend(Some(row as u32).filter(|row| gappy.last() != Some(row)));

@@ -25,21 +25,18 @@ impl Scaling {
         match source.normalize {
             Normalize::None => Ok(Self::default()),
             Normalize::Standard if source.mean.is_empty() => Ok(Self::measure(train)),
-            Normalize::Standard => Self::given(source, train.shape()),
+            Normalize::Standard => Self::given(source, train.shape()[0]),
         }
     }
 
-    fn given(source: &Source, shape: &[usize]) -> Result<Self> {
+    fn given(source: &Source, channels: usize) -> Result<Self> {
         let longer = source.mean.len().max(source.std.len());
         let narrow = |key, values: &[f64]| match values.len() {
-            1 => Ok(vec![values[0] as f32; longer.min(shape[0])]),
-            len if len == shape[0] => Ok(values.iter().map(|&value| value as f32).collect()),
+            1 => Ok(vec![values[0] as f32; longer.min(channels)]),
+            len if len == channels => Ok(values.iter().map(|&value| value as f32).collect()),
             len => Err(DataError::setting(
                 key,
-                format!(
-                    "has {len} values; give one, or one for each of the {} columns or channels",
-                    shape[0]
-                ),
+                format!("has {len} values; give one, or one for each of the {channels} columns or channels"),
             )),
         };
         Ok(Self { mean: narrow("data.mean", &source.mean)?, std: narrow("data.std", &source.std)? })

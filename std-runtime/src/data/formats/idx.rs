@@ -12,10 +12,8 @@ pub(super) fn read(images: Input, path: &Path, request: &Request) -> Result<Samp
     let origin = Origin::of_arrays(&images.place);
     request.refuse_ignore(&origin.file)?;
     if request.client.is_some() {
-        return Err(DataError::setting(
-            "data.client",
-            "cannot be used with an IDX file, which names no owners",
-        ));
+        let problem = "cannot be used with an IDX file, which names no owners";
+        return Err(DataError::setting("data.client", problem));
     }
     let mut features = array(images)?.features()?;
     if let &[height, width] = features.shape() {

@@ -61,11 +61,8 @@ impl<R: Read + Seek> Archive<'_, R> {
                 [] => "if it is a spreadsheet or a zipped table, save the table as CSV".into(),
                 _ => format!("its arrays are {}", listed(&arrays)),
             };
-            return Err(DataError::NotFound {
-                place: self.file.into(),
-                wanted: format!("array {name:?}"),
-                hint,
-            });
+            let wanted = format!("array {name:?}");
+            return Err(DataError::NotFound { place: self.file.into(), wanted, hint });
         };
         let place = format!("{}, array {name:?}", self.file);
         let entry = self.zip.by_index(index).map_err(|cause| DataError::io(&place, cause))?;
@@ -85,8 +82,8 @@ fn read_header(input: &mut Input) -> Result<Header> {
     let len =
         input.header_bytes(length_bytes)?.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
     if len > MAX_HEADER_BYTES {
-        let (place, limit) = (input.place.clone(), MAX_HEADER_BYTES as u64);
-        return Err(DataError::TooLarge { place, limit, unit: "bytes in a header" });
+        let limit = MAX_HEADER_BYTES as u64;
+        return Err(DataError::TooLarge { place: input.place.clone(), limit, unit: "bytes in a header" });
     }
     let text = String::from_utf8_lossy(&input.header_bytes(len)?).replace('"', "'").replace(' ', "");
     parse_header(&text).ok_or_else(|| {

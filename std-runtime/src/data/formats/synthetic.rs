@@ -31,10 +31,8 @@ pub(super) fn generate(name: &str, request: &Request) -> Result<Samples> {
             Some(Categories::new((0..ROWS).map(|row| row / ROWS_PER_CLIENT), |client| client.to_string()))
         }
         Some(other) => {
-            return Err(DataError::setting(
-                "data.client",
-                format!("must be \"client\" for {name}, not {other}"),
-            ));
+            let problem = format!("must be \"client\" for {name}, not {other}");
+            return Err(DataError::setting("data.client", problem));
         }
     };
 

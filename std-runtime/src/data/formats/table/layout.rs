@@ -3,12 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::columns::folded;
-use super::dialect::Dialect;
 use super::number::{counts_up, is_number};
-use super::rows::{Row, Rows, is_word};
-
-/// The rows that are looked at, which also bounds the lines above a header.
-pub(super) const SAMPLE_ROWS: usize = 200;
+use super::rows::{Dialect, Row, Rows, SAMPLE_ROWS, is_word};
 
 pub(super) struct Layout {
     pub dialect: Dialect,

@@ -8,10 +8,9 @@ use std::path::Path;
 use ndarray::Array2;
 
 use super::columns::folded;
-use super::dialect::Dialect;
-use super::number::{DecimalMarks, counts_up, is_number};
-use super::rows::{Row, Rows};
-use super::{NumberReader, check_shape, text};
+use super::number::{NumberReader, counts_up, is_number};
+use super::rows::{Dialect, Row, Rows};
+use super::{check_shape, text};
 use crate::base::clipped;
 use crate::data::categories::canonical;
 use crate::data::formats::input::Input;
@@ -66,7 +65,7 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
     // Rows are measured before their numbers get room, so that memory follows the file rather than `size`.
     body.iter().try_for_each(|row| check_shape(row, first_column + size, &file))?;
     let names: Vec<String> = (0..first_column + size).map(|column| format!("#{column}")).collect();
-    let mut numbers = NumberReader { file: &file, names: &names, marks: DecimalMarks::default() };
+    let mut numbers = NumberReader::new(&file, &names);
     let mut matrix = Array2::zeros((size, size));
     for ((index, column), value) in matrix.indexed_iter_mut() {
         let row = &body[place(index)];
@@ -75,14 +74,12 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
             let advice = "write a number, or leave the cell blank for 0";
             *value = numbers.read(row.cell(column), row.line, column, advice)?;
             if value.is_nan() {
-                return Err(DataError::Missing {
-                    place: cell_place(&file, row.line, &names[column]),
-                    advice,
-                });
+                let place = cell_place(&file, row.line, &names[column]);
+                return Err(DataError::Missing { place, advice });
             }
         }
     }
-    numbers.marks.check(dialect.separator)?;
+    numbers.check_marks(dialect.separator)?;
     Ok(matrix)
 }
 
@@ -125,10 +122,8 @@ impl<'a> Clients<'a> {
         match (0..self.names.len()).find(|client| !named.contains(client)) {
             Some(client) if are_meant => {
                 let name = clipped(&self.names[client]);
-                Err(DataError::format(
-                    file,
-                    format!("names some clients, but not {name:?}; name each one once"),
-                ))
+                let problem = format!("names some clients, but not {name:?}; name each one once");
+                Err(DataError::format(file, problem))
             }
             _ => Ok(self.order(cells)),
         }

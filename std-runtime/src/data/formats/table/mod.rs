@@ -1,7 +1,6 @@
 //! Tables in text, as people and their spreadsheets save them.
 
 mod columns;
-mod dialect;
 mod layout;
 mod matrix;
 mod number;
@@ -14,17 +13,16 @@ use csv::StringRecord;
 
 use super::input::Input;
 use super::{DEFAULT_LABEL, Request};
-use crate::base::clipped;
-use crate::data::categories::{Categories, is_missing};
+use crate::data::categories::Categories;
 use crate::data::features::Stored;
-use crate::data::samples::{Labels, Origin, Samples, cell_place};
+use crate::data::samples::{Labels, Origin, Samples};
 use crate::data::{Column, DataError, Features, Result, memory};
 use columns::{Columns, Roles};
-pub(crate) use dialect::Dialect;
-use layout::{Layout, SAMPLE_ROWS};
+use layout::Layout;
 pub use matrix::read_matrix;
-use number::{DecimalMarks, is_number};
-use rows::{Row, Rows, is_word};
+use number::{NumberReader, is_number};
+pub(crate) use rows::Dialect;
+use rows::{Row, Rows, SAMPLE_ROWS, is_word};
 pub(crate) use text::decode as decode_text;
 pub(super) use text::encoding_of;
 
@@ -35,12 +33,11 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
     let file = input.place.clone();
     let text = text::read(input, path)?;
     let Some(layout) = Layout::sniff(&text, &expected_names(request)) else {
-        return Err(match text.lines().nth(SAMPLE_ROWS) {
-            Some(_) => {
-                DataError::format(file, format!("has no rows with numbers in its first {SAMPLE_ROWS} lines"))
-            }
-            None => DataError::Empty { place: file, what: "rows with numbers" },
-        });
+        if text.lines().nth(SAMPLE_ROWS).is_none() {
+            return Err(DataError::Empty { place: file, what: "rows with numbers" });
+        }
+        let problem = format!("has no rows with numbers in its first {SAMPLE_ROWS} lines");
+        return Err(DataError::format(file, problem));
     };
     if let Some(line) = layout.stray_row {
         let header = layout.first_line - 1;
@@ -64,7 +61,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
     let roles = columns.roles(request, notes)?;
 
     let mut cells = Cells::with_room_for(&text, &roles, &file)?;
-    let mut numbers = NumberReader { file: &file, names: &columns.names, marks: DecimalMarks::default() };
+    let mut numbers = NumberReader::new(&file, &columns.names);
     let mut rows = Rows::new(&text, layout.dialect);
     let mut row = Row::default();
     let mut comments = Vec::new();
@@ -86,14 +83,11 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
 
     drop(text);
     let labels = cells.labels(&roles, &mut numbers)?;
-    numbers.marks.check(layout.dialect.separator)?;
+    numbers.check_marks(layout.dialect.separator)?;
     let name = |&index: &usize| columns.names[index].clone();
+    let stored = if cells.floats.is_empty() { Stored::U8(cells.bytes) } else { Stored::F32(cells.floats) };
     Ok(Samples {
-        features: Features::new(
-            if cells.floats.is_empty() { Stored::U8(cells.bytes) } else { Stored::F32(cells.floats) },
-            &[cells.lines.len(), roles.features.len()],
-            &file,
-        )?,
+        features: Features::new(stored, &[cells.lines.len(), roles.features.len()], &file)?,
         labels,
         owners: roles.client.map(|_| Categories::new(&cells.owners, with_decimal_point)),
         origin: Origin {
@@ -151,10 +145,8 @@ impl Cells {
         let mut cells = Self::default();
         memory::reserve(&mut cells.lines, rows, file)?;
         memory::reserve(&mut cells.bytes, cells_of(roles.features.len()), file)?;
-        memory::check(
-            cells_of(roles.labels.len() + roles.client.iter().len()).saturating_mul(NAME_BYTES),
-            file,
-        )?;
+        let names = cells_of(roles.labels.len() + roles.client.iter().len());
+        memory::check(names.saturating_mul(NAME_BYTES), file)?;
         Ok(cells)
     }
 
@@ -192,35 +184,12 @@ impl Cells {
             let advice = "with several label columns, each holds numbers";
             numbers.read(cell, self.lines[at / width], roles.labels[at % width], advice)
         };
-        Ok(Labels::Numbers {
-            values: self.labels.iter().enumerate().map(value).collect::<Result<_>>()?,
-            width,
-        })
+        let values = self.labels.iter().enumerate().map(value).collect::<Result<_>>()?;
+        Ok(Labels::Numbers { values, width })
     }
 }
 
 /// Makes the name `1,0` the same as `1`.
 fn with_decimal_point(name: &str) -> String {
     if is_number(name) { name.replace(',', ".") } else { name.into() }
-}
-
-struct NumberReader<'a> {
-    file: &'a str,
-    names: &'a [String],
-    marks: DecimalMarks,
-}
-
-impl NumberReader<'_> {
-    /// A cell's number, or NaN if it is missing. It is an f64 so that it rounds to f32 as NumPy's would.
-    fn read(&mut self, cell: &str, line: u32, column: usize, advice: &'static str) -> Result<f64> {
-        let place = || cell_place(self.file, line, &self.names[column]);
-        match number::parse(cell) {
-            Some(number) if (number as f32).is_finite() => {
-                self.marks.observe(cell, place);
-                Ok(number)
-            }
-            None if is_missing(cell) => Ok(f64::NAN),
-            _ => Err(DataError::NotANumber { place: place(), text: clipped(cell), advice }),
-        }
-    }
 }

@@ -1,5 +1,8 @@
 //! Numbers with a decimal point or a decimal comma.
 
+use crate::base::clipped;
+use crate::data::categories::is_missing;
+use crate::data::samples::cell_place;
 use crate::data::{DataError, Result};
 
 /// A cell's number, under either decimal mark.
@@ -21,9 +24,11 @@ pub(super) fn counts_up(cells: &[&str]) -> bool {
     from(0) || from(1)
 }
 
-/// Watches a file's numbers for signs that a point or comma in them separates thousands.
+/// Reads a file's numbers, and watches for signs that a point or comma in them separates thousands.
 #[derive(Default)]
-pub(super) struct DecimalMarks {
+pub(super) struct NumberReader<'a> {
+    pub file: &'a str,
+    columns: &'a [String],
     /// The first number with each mark, and its place.
     point: Option<(String, String)>,
     comma: Option<(String, String)>,
@@ -31,20 +36,33 @@ pub(super) struct DecimalMarks {
     comma_is_decimal: bool,
 }
 
-impl DecimalMarks {
-    pub fn observe(&mut self, number: &str, place: impl Fn() -> String) {
-        match number.bytes().position(|byte| matches!(byte, b'.' | b',')) {
-            Some(mark) if number.as_bytes()[mark] == b',' => {
-                let (whole, fraction) = (number[..mark].trim_start_matches(['-', '+']), &number[mark + 1..]);
-                self.comma_is_decimal |= fraction.len() != 3 || whole.len() > 3 || whole.starts_with('0');
-                self.comma.get_or_insert_with(|| (number.into(), place()));
-            }
-            Some(_) => _ = self.point.get_or_insert_with(|| (number.into(), place())),
-            None => {}
-        }
+impl<'a> NumberReader<'a> {
+    pub fn new(file: &'a str, columns: &'a [String]) -> Self {
+        Self { file, columns, ..Self::default() }
     }
 
-    pub fn check(self, separator: u8) -> Result<()> {
+    /// A cell's number, or NaN if it is missing. It is an f64 so that it rounds to f32 as NumPy's would.
+    pub fn read(&mut self, cell: &str, line: u32, column: usize, advice: &'static str) -> Result<f64> {
+        let place = || cell_place(self.file, line, &self.columns[column]);
+        let number = match parse(cell) {
+            Some(number) if (number as f32).is_finite() => number,
+            None if is_missing(cell) => return Ok(f64::NAN),
+            _ => return Err(DataError::NotANumber { place: place(), text: clipped(cell), advice }),
+        };
+        match cell.bytes().position(|byte| matches!(byte, b'.' | b',')) {
+            Some(mark) if cell.as_bytes()[mark] == b',' => {
+                let whole = cell[..mark].trim_start_matches(['-', '+']);
+                self.comma_is_decimal |=
+                    cell[mark + 1..].len() != 3 || whole.len() > 3 || whole.starts_with('0');
+                self.comma.get_or_insert_with(|| (cell.into(), place()));
+            }
+            Some(_) => _ = self.point.get_or_insert_with(|| (cell.into(), place())),
+            None => {}
+        }
+        Ok(number)
+    }
+
+    pub fn check_marks(self, separator: u8) -> Result<()> {
         let Some((comma, place)) = self.comma else { return Ok(()) };
         let doubt = match self.point {
             Some((point, other_place)) => {
@@ -54,9 +72,7 @@ impl DecimalMarks {
             None if self.comma_is_decimal || separator == b';' => return Ok(()),
             None => format!("the comma in {comma:?} could be decimal, or separate thousands"),
         };
-        Err(DataError::format(
-            place,
-            format!("{doubt}; write numbers with decimal points and no thousands marks"),
-        ))
+        let advice = "write numbers with decimal points and no thousands marks";
+        Err(DataError::format(place, format!("{doubt}; {advice}")))
     }
 }
