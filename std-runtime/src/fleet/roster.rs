@@ -68,11 +68,8 @@ impl DeviceList {
             if record.iter().all(str::is_empty) {
                 continue;
             } else if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-                return Err(at(format!(
-                    "it has {} cells, but the header has {}",
-                    record.len(),
-                    header.len()
-                )));
+                let cells = record.len();
+                return Err(at(format!("it has {cells} cells, but the header has {}", header.len())));
             }
             let [id, client, gateway, retired] =
                 places.map(|place| record.get(place?).filter(|cell| !cell.is_empty()));
@@ -124,7 +121,7 @@ struct Member {
 }
 
 /// The devices that have enrolled. A number is never given twice, since it keys a client's random streams.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Roster {
     members: BTreeMap<u32, Member>,
     numbers: BTreeMap<DeviceId, u32>,
@@ -146,15 +143,7 @@ impl Roster {
                 "the list of devices names client {client}, which the experiment lacks"
             )));
         }
-        Ok(Self {
-            members: BTreeMap::new(),
-            numbers: BTreeMap::new(),
-            free,
-            allowed,
-            reserved,
-            active: 0,
-            changed: false,
-        })
+        Ok(Self { free, allowed, reserved, ..Self::default() })
     }
 
     /// Takes up what [`to_csv`](Self::to_csv) wrote. The list of allowed devices can move or retire any of them.

@@ -31,10 +31,8 @@ impl Setup {
     /// For a device whose own rows are all of `data.train`. The experiment must give `shape`, `classes`, `mean` and
     /// `std`, since those of one device's file would be no other's.
     pub fn for_device(mut experiment: Experiment) -> Result<Self> {
-        check_described(
-            &experiment,
-            "a device that trains on a file of its own must know the whole fleet's",
-        )?;
+        let why = "a device that trains on a file of its own must know the whole fleet's";
+        check_described(&experiment, why)?;
         experiment.data = experiment.data.with_all_rows();
         experiment.clients = Default::default();
         experiment.clients.count = 1;
@@ -58,10 +56,8 @@ pub(super) fn check_model(model: &Model) -> Result<()> {
 pub(super) fn check_clients(count: usize) -> Result<()> {
     let most = MAX_CLIENT as usize + 1;
     if count > most {
-        return Err(Error::setting(
-            "clients.count",
-            format!("a fleet has at most {most} clients, not {count}"),
-        ));
+        let reason = format!("a fleet has at most {most} clients, not {count}");
+        return Err(Error::setting("clients.count", reason));
     }
     Ok(())
 }

@@ -25,12 +25,8 @@ impl Table {
         // A spreadsheet may have saved it with another separator.
         let start = file.fill_buf().map_err(Error::file("read", path))?;
         let dialect = Dialect::of_header(&String::from_utf8_lossy(start));
-        let mut table = Self {
-            path: path.into(),
-            reader: dialect.reader(file),
-            header: Vec::new(),
-            row: ByteRecord::new(),
-        };
+        let reader = dialect.reader(file);
+        let mut table = Self { path: path.into(), reader, header: Vec::new(), row: ByteRecord::new() };
         for _ in 0..=dialect.declaring_rows {
             table.advance()?;
         }
@@ -124,11 +120,7 @@ impl Table {
     }
 
     fn ragged_row(&self) -> Error {
-        self.refusal(format_args!(
-            "it has {} cells, but the header has {}",
-            self.row.len(),
-            self.header.len()
-        ))
+        self.refusal(format!("it has {} cells, but the header has {}", self.row.len(), self.header.len()))
     }
 
     fn bad_cell(&self, column: usize, expected: &str) -> Error {
