@@ -1,27 +1,18 @@
 //! The `fedkern` command. It parses, calls the runtime, and prints.
 
 mod cluster;
-mod compare;
-mod export;
+mod experiment;
 mod failure;
-mod init;
-mod join;
-mod link;
+mod fleet;
 mod memory;
-mod plan;
-mod predict;
+mod results;
 mod resume;
 mod run;
-mod serve;
 
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use failure::{BadInput, Failure};
-use fedkern_runtime::experiment::Experiment;
-use fedkern_runtime::{Options, Size};
+use clap::{Parser, Subcommand};
+use failure::Failure;
 
 /// Federated training that fits on a microcontroller: what you simulate is what you ship.
 #[derive(Parser)]
@@ -34,54 +25,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
-    Init(init::Arguments),
-    Plan(plan::Arguments),
-    Compare(compare::Arguments),
-    Predict(predict::Arguments),
-    Export(export::Arguments),
-    Serve(serve::Arguments),
-    Join(join::Arguments),
-}
-
-/// An experiment, as the commands that take one name it.
-#[derive(Args)]
-struct ExperimentArguments {
-    /// An experiment file [default: FedDyn on the embedded digits]
-    experiment: Option<PathBuf>,
-    /// Change a key, as in --set local.lr=0.05
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-}
-
-impl ExperimentArguments {
-    fn load(&self) -> Result<Experiment, Failure> {
-        let overrides = Vec::from_iter(self.overrides.iter().map(String::as_str));
-        match &self.experiment {
-            Some(path) => Experiment::load(path, &overrides),
-            None => Experiment::builtin(&overrides),
-        }
-        .or_bad_input()
-    }
-}
-
-/// How much of the host a simulation may take.
-#[derive(Args)]
-struct HostArguments {
-    /// Threads to train on [default: all cores]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    /// Memory for client state and then a frozen prefix's outputs, such as 512MiB. Other state goes to disk [default: half of what is free]
-    #[arg(long, value_name = "SIZE")]
-    state_memory: Option<Size>,
-}
-
-impl HostArguments {
-    fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.threads = self.threads.unwrap_or(options.threads);
-        options.state_memory = self.state_memory;
-        options
-    }
+    Init(experiment::InitArguments),
+    Plan(experiment::PlanArguments),
+    Compare(results::CompareArguments),
+    Predict(results::PredictArguments),
+    Export(results::ExportArguments),
+    Serve(fleet::ServeArguments),
+    Join(fleet::JoinArguments),
 }
 
 fn main() -> ExitCode {
@@ -94,13 +44,13 @@ fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Run(arguments) => run::run(arguments),
-        Command::Init(arguments) => init::run(arguments),
-        Command::Plan(arguments) => plan::run(arguments),
-        Command::Compare(arguments) => compare::run(arguments),
-        Command::Predict(arguments) => predict::run(arguments),
-        Command::Export(arguments) => export::run(arguments),
-        Command::Serve(arguments) => serve::run(arguments),
-        Command::Join(arguments) => join::run(arguments),
+        Command::Init(arguments) => experiment::init(arguments),
+        Command::Plan(arguments) => experiment::plan(arguments),
+        Command::Compare(arguments) => results::compare(arguments),
+        Command::Predict(arguments) => results::predict(arguments),
+        Command::Export(arguments) => results::export(arguments),
+        Command::Serve(arguments) => fleet::serve(arguments),
+        Command::Join(arguments) => fleet::join(arguments),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

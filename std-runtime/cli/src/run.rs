@@ -7,9 +7,10 @@ use fedkern_runtime::simulation::RoundReport;
 use fedkern_runtime::{Device, Setup, Simulation};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::cluster;
+use crate::experiment::{ExperimentArguments, HostArguments};
 use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 use crate::resume::FolderArguments;
-use crate::{ExperimentArguments, HostArguments, cluster};
 
 /// Simulate a federation, and write its model and metrics
 #[derive(clap::Args)]

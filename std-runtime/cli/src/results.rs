@@ -1,13 +1,17 @@
+//! The commands that read runs' folders: `compare`, `predict` and `export`.
+
 use std::fs;
 use std::path::PathBuf;
 
-use fedkern_runtime::output::{Comparison, Target};
+use fedkern_runtime::SavedModel;
+use fedkern_runtime::export::{Export, Language};
+use fedkern_runtime::output::{Comparison, Predictions, Target};
 
-use crate::failure::{BadInput, Failure, print, tell};
+use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 
 /// Print a table of runs, and write one HTML page with their curves
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct CompareArguments {
     /// The runs' folders. Those that differ only by seed are shown as their mean
     #[arg(value_name = "DIR", required = true)]
     dirs: Vec<PathBuf>,
@@ -22,7 +26,7 @@ pub struct Arguments {
     target_loss: Option<f64>,
 }
 
-pub fn run(Arguments { dirs, out, target, target_loss }: Arguments) -> Result<(), Failure> {
+pub fn compare(CompareArguments { dirs, out, target, target_loss }: CompareArguments) -> Result<(), Failure> {
     let name = out.display();
     let kind = out.extension().unwrap_or_default().to_ascii_lowercase();
     let is_known = ["html", "htm", "svg"].iter().any(|known| kind == *known);
@@ -45,4 +49,41 @@ pub fn run(Arguments { dirs, out, target, target_loss }: Arguments) -> Result<()
         ));
     }
     Ok(())
+}
+
+/// Apply a run's model to a file, and print CSV
+#[derive(clap::Args)]
+pub struct PredictArguments {
+    /// A run's folder
+    dir: PathBuf,
+    /// A table, an .npz or an IDX images file
+    data: PathBuf,
+}
+
+pub fn predict(PredictArguments { dir, data }: PredictArguments) -> Result<(), Failure> {
+    let model = SavedModel::open(dir).or_bad_input()?;
+    let predictions = Predictions::of_file(&model, &data).or_bad_input()?;
+    tell_notes(predictions.notes());
+    print(|out| predictions.write_csv(out))
+}
+
+/// Print a run's model and training settings as firmware source
+#[derive(clap::Args)]
+pub struct ExportArguments {
+    /// A run's folder
+    dir: PathBuf,
+    /// rust or c
+    #[arg(long)]
+    lang: Language,
+    /// Give the weights that the run started from, not those that it ended on
+    #[arg(long)]
+    start: bool,
+}
+
+pub fn export(ExportArguments { dir, lang, start }: ExportArguments) -> Result<(), Failure> {
+    let export = Export::open(dir).and_then(|export| if start { export.at_start() } else { Ok(export) });
+    let export = export.or_bad_input()?;
+    tell_notes(export.notes());
+    let source = export.source(lang).or_bad_input()?;
+    print(|out| out.write_all(source.as_bytes()))
 }
