@@ -20,11 +20,13 @@ impl Run<'_> {
             self.summary.test_loss = Some(score.loss());
             self.summary.test_accuracy = score.accuracy();
         }
-        match trained {
-            Err(error @ Error::Diverged { .. }) => self.summary.diverged = Some(error.to_string()),
-            _ => self.summary.warnings = self.warnings()?,
+        if let Err(error @ Error::Diverged { .. }) = trained {
+            self.summary.diverged = Some(error.to_string());
         }
+        // The model needs its summary, even if a damaged log or a lost GPU leaves that without some warnings.
+        let warned = if self.summary.diverged.is_none() { self.add_warnings() } else { Ok(()) };
         self.folder.write(Summary::FILE, self.summary.to_json().as_bytes())?;
+        warned?;
         if self.simulation.is_gossip() {
             clients::write_contacts(&self.folder, &self.simulation)?;
         }
@@ -36,15 +38,19 @@ impl Run<'_> {
         Ok(format!("{:016x}", self.setup.network().model().digest(self.simulation.weights())?))
     }
 
-    fn warnings(&mut self) -> Result<Vec<String>> {
-        // The file also has the rounds before a resume. If it is damaged the report says so, once the summary is safe.
-        let rows = Metrics::read(self.folder.path()).unwrap_or_default();
+    fn add_warnings(&mut self) -> Result<()> {
         let experiment = self.setup.experiment();
-        let mut warnings = Vec::new();
-        if self.round() < experiment.rounds {
-            warnings.push(format!("training ended after {} of {} rounds", self.round(), experiment.rounds));
+        let done = self.round();
+        if done < experiment.rounds {
+            self.summary
+                .warnings
+                .push(format!("training ended after {done} of {} rounds", experiment.rounds));
         }
-        if let Some((first, last)) = self.first_and_last_loss(&rows)?
+        // The file also has the rounds before a resume.
+        let rows = Metrics::read(self.folder.path())?;
+        let losses = self.first_and_last_loss(&rows)?;
+        let warnings = &mut self.summary.warnings;
+        if let Some((first, last)) = losses
             && (last > BLOW_UP_FACTOR * first || last.is_nan())
         {
             warnings.push(format!(
@@ -59,7 +65,7 @@ impl Run<'_> {
             let count = 1 + untrimmed.count();
             warnings.push(format!("{count} of {} rounds had too few updates: {reason}", rows.len()));
         }
-        Ok(warnings)
+        Ok(())
     }
 
     /// The first round's loss may have blown up already, so the starting weights are measured where there are rows.
