@@ -37,8 +37,9 @@ pub struct Dataset {
 }
 
 pub(super) enum Targets {
-    Classes(Vec<u32>),
-    OneHot { classes: Vec<u32>, width: usize },
+    /// With a `width` of 1 a target is the index of its class, and else a one-hot row.
+    Classes { classes: Vec<u32>, width: usize },
+    /// Each row has `width` of them.
     Values { values: Vec<f32>, width: usize },
 }
 
@@ -59,7 +60,7 @@ impl Dataset {
             }),
         };
         let classes = labels.iter().enumerate().map(class).collect::<Result<_>>()?;
-        Ok(Self { features, targets: Arc::new(Targets::Classes(classes)), owners: None })
+        Ok(Self { features, targets: Arc::new(Targets::Classes { classes, width: 1 }), owners: None })
     }
 
     /// Samples along the first axis of `x`, each with one value, or one row of values, from `y`.
@@ -119,7 +120,7 @@ impl Dataset {
     pub(crate) fn prefetch(&self, row: usize) {
         self.features.prefetch(row);
         match &*self.targets {
-            Targets::Classes(classes) | Targets::OneHot { classes, .. } => prefetch(&classes[row..=row]),
+            Targets::Classes { classes, .. } => prefetch(&classes[row..=row]),
             Targets::Values { values, width } => prefetch(&values[row * width..][..*width]),
         }
     }
@@ -131,7 +132,7 @@ impl Dataset {
 
     pub(crate) fn classes(&self) -> Option<&[u32]> {
         match &*self.targets {
-            Targets::Classes(classes) | Targets::OneHot { classes, .. } => Some(classes),
+            Targets::Classes { classes, .. } => Some(classes),
             Targets::Values { .. } => None,
         }
     }
@@ -143,8 +144,8 @@ impl Dataset {
     pub fn target(&self, row: usize, out: &mut [f32]) {
         assert_eq!(out.len(), self.target_width(), "the buffer must be as long as one target");
         match &*self.targets {
-            Targets::Classes(classes) => out[0] = classes[row] as f32,
-            Targets::OneHot { classes, .. } => {
+            Targets::Classes { classes, width: 1 } => out[0] = classes[row] as f32,
+            Targets::Classes { classes, .. } => {
                 out.fill(0.0);
                 out[classes[row] as usize] = 1.0;
             }
@@ -154,10 +155,8 @@ impl Dataset {
 
     /// How many numbers a row's target is.
     pub fn target_width(&self) -> usize {
-        match *self.targets {
-            Targets::Classes(_) => 1,
-            Targets::OneHot { width, .. } | Targets::Values { width, .. } => width,
-        }
+        let (Targets::Classes { width, .. } | Targets::Values { width, .. }) = *self.targets;
+        width
     }
 
     /// Each row's client. Those with rows here are numbered from 0, in the sorted order of their names.
@@ -180,7 +179,7 @@ impl Dataset {
         self.shape().iter().for_each(|&len| sink(&(len as u64).to_le_bytes()));
         self.features.feed(sink);
         match &*self.targets {
-            Targets::Classes(classes) | Targets::OneHot { classes, .. } => sink(&little_endian(classes)),
+            Targets::Classes { classes, .. } => sink(&little_endian(classes)),
             Targets::Values { values, .. } => sink(&little_endian(values)),
         }
         sink(&little_endian(self.owners().unwrap_or_default()));
@@ -189,9 +188,8 @@ impl Dataset {
     /// A view of these rows, on the same features.
     pub(super) fn select(&self, rows: &[u32]) -> Self {
         let targets = match *self.targets {
-            Targets::Classes(ref classes) => Targets::Classes(pick(classes, 1, rows)),
-            Targets::OneHot { ref classes, width } => {
-                Targets::OneHot { classes: pick(classes, 1, rows), width }
+            Targets::Classes { ref classes, width } => {
+                Targets::Classes { classes: pick(classes, 1, rows), width }
             }
             Targets::Values { ref values, width } => {
                 Targets::Values { values: pick(values, width, rows), width }

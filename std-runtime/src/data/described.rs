@@ -42,7 +42,8 @@ impl Data {
         task.check_classes(&source.classes)?;
         let width = width_of(shape).ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
         let features = Features::new(Stored::U8(vec![0; width]), &[&[1], shape].concat(), "data.shape")?;
-        let blank = Dataset { features, targets: Arc::new(Targets::Classes(vec![0])), owners: None };
+        let targets = Arc::new(Targets::Classes { classes: vec![0], width: 1 });
+        let blank = Dataset { features, targets, owners: None };
         Ok(Self {
             scaling: Scaling::of(source, &blank.features)?,
             train: blank.select(&[]),

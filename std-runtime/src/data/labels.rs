@@ -96,13 +96,8 @@ impl Encoding {
         if self.classes.is_empty() {
             return self.values(samples);
         }
-        let classes = self.class_indices(samples)?;
-        Ok(match self.task {
-            Task::Values { outputs } | Task::Binary { outputs } if outputs > 1 => {
-                Targets::OneHot { classes, width: outputs }
-            }
-            _ => Targets::Classes(classes),
-        })
+        let width = if matches!(self.task, Task::Classes { .. }) { 1 } else { self.task.outputs() };
+        Ok(Targets::Classes { classes: self.class_indices(samples)?, width })
     }
 
     fn class_indices(&self, samples: &Samples) -> Result<Vec<u32>> {

@@ -85,7 +85,7 @@ impl Labels {
 impl Samples {
     pub fn of_dataset(dataset: Dataset, name: &str) -> Self {
         let labels = match &*dataset.targets {
-            Targets::Classes(classes) | Targets::OneHot { classes, .. } => {
+            Targets::Classes { classes, .. } => {
                 Labels::Numbers { values: classes.iter().map(|&class| class.into()).collect(), width: 1 }
             }
             Targets::Values { values, width } => {

@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{self, Path};
 
+use toml::Table;
 use toml::de::{DeTable, DeValue};
-use toml::{Spanned, Table};
 
 use super::decode::decode;
 use super::overrides::{self, Override};
@@ -165,17 +165,18 @@ impl<'a> File<'a> {
 
     fn span_of(&self, key: &str) -> Option<Range<usize>> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut span) = (&root, 0..0);
+        let mut value = &root;
+        let mut span = None;
         for part in key.split('.') {
-            let child: &Spanned<DeValue>;
-            (span, child) = match value {
+            let (place, child) = match value {
                 DeValue::Array(items) => {
                     items.get(part.parse::<usize>().ok()?).map(|item| (item.span(), item))?
                 }
                 other => other.as_table()?.get_key_value(part).map(|(name, child)| (name.span(), child))?,
             };
+            span = Some(place);
             value = child.get_ref();
         }
-        Some(span)
+        span
     }
 }
