@@ -1,16 +1,17 @@
 //! Every lock, write, sync and rename in a run's folder, in one place, so that tests can make each one fail.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 #[cfg(unix)]
 use rustix::fs::{AtFlags, Mode, OFlags};
 #[cfg(unix)]
 use rustix::io::Errno;
+use same_file::Handle;
 
 #[cfg(test)]
 use super::faults::perform;
@@ -22,8 +23,8 @@ pub(super) enum Step<'a> {
     Write(&'a File, u64, &'a [u8]),
     Truncate(&'a File, u64),
     Sync(&'a File),
-    SyncFolder(&'a Handle),
-    Rename(&'a Handle, &'a Path),
+    SyncFolder(&'a Directory),
+    Rename(&'a Directory, &'a Path),
     Lock(&'a File),
 }
 
@@ -33,7 +34,7 @@ impl Step<'_> {
             Self::Write(file, offset, bytes) => file.write_all_at(bytes, offset),
             Self::Truncate(file, len) => file.set_len(len),
             Self::Sync(file) => file.sync_data(),
-            Self::SyncFolder(folder) => folder.sync(),
+            Self::SyncFolder(folder) => folder.sync_names(),
             Self::Rename(folder, from) => folder.rename(from, path),
             Self::Lock(file) => Ok(file.try_lock()?),
         }
@@ -89,14 +90,15 @@ pub(crate) struct Directory {
 impl Directory {
     pub fn open(path: &Path) -> Result<Self> {
         // The parent of a bare file name is empty.
-        let handle = Handle::open(&Path::new(".").join(path)).map_err(Error::file("open", path))?;
+        let handle = Handle::from_path(Path::new(".").join(path)).map_err(Error::file("open", path))?;
         Ok(Self { handle, path: path.into() })
     }
 
     /// Opens a folder within it.
     pub fn child(&self, name: &str) -> Result<Self> {
         let path = self.path.join(name);
-        Ok(Self { handle: self.handle.child(&path).map_err(Error::file("open", &path))?, path })
+        let handle = self.open_folder(&path).map_err(Error::file("open", &path))?;
+        Ok(Self { handle, path })
     }
 
     pub fn path(&self) -> &Path {
@@ -105,13 +107,13 @@ impl Directory {
 
     /// Whether its path still leads to it.
     pub fn is_in_place(&self) -> bool {
-        self.handle.is_at(&Path::new(".").join(&self.path))
+        Handle::from_path(Path::new(".").join(&self.path)).is_ok_and(|named| named == self.handle)
     }
 
     /// Opens a file to read and write, and creates it if it is missing.
     pub fn writable(&self, name: &str) -> Result<DiskFile> {
         let path = self.path.join(name);
-        Ok(DiskFile { file: self.handle.writable(&path).map_err(Error::file("create", &path))?, path })
+        Ok(DiskFile { file: self.open_file(&path).map_err(Error::file("create", &path))?, path })
     }
 
     /// Replaces a file whole, or not at all. Which of the two is certain after a power cut only once the folder is
@@ -120,23 +122,23 @@ impl Directory {
         let path = self.path.join(name.as_ref());
         let mut partial = path.clone();
         partial.as_mut_os_string().push(".partial");
-        let replaced = self.handle.writable(&partial).and_then(|file| {
+        let replaced = self.open_file(&partial).and_then(|file| {
             file.set_len(0)?;
             perform(Step::Write(&file, 0, bytes), &partial)?;
             perform(Step::Sync(&file), &partial)?;
             drop(file);
-            perform(Step::Rename(&self.handle, &partial), &path)
+            perform(Step::Rename(self, &partial), &path)
         });
         if replaced.is_err() {
             // It would hold on to what little room a full disk has. The first error is the one to report.
-            let _ = self.handle.remove(&partial);
+            let _ = self.remove(&partial);
         }
         replaced.map_err(Error::file("write", &path))
     }
 
     /// Makes its names outlast a power cut, and tells whether the file system can do that.
     pub fn sync(&self) -> Result<bool> {
-        match perform(Step::SyncFolder(&self.handle), &self.path) {
+        match perform(Step::SyncFolder(self), &self.path) {
             Ok(()) => Ok(true),
             // Some mounts deny it for every folder. For a lock, the same error may mean that it is taken.
             Err(cause) if is_unsupported(&cause) || cause.kind() == io::ErrorKind::PermissionDenied => {
@@ -198,78 +200,57 @@ fn is_unsupported(cause: &io::Error) -> bool {
     cause.kind() == io::ErrorKind::Unsupported
 }
 
-/// The system's hold on a folder. Each path that it is given names something directly in that folder.
-#[derive(Debug)]
-pub(super) struct Handle(#[cfg(unix)] File);
-
+/// Each path that these are given names something directly in the folder.
 #[cfg(unix)]
-impl Handle {
-    fn open(path: &Path) -> io::Result<Self> {
-        File::open(path).map(Self)
+impl Directory {
+    fn open_folder(&self, path: &Path) -> io::Result<Handle> {
+        Handle::from_file(self.open_within(path, OFlags::RDONLY)?)
     }
 
-    fn child(&self, path: &Path) -> io::Result<Self> {
-        self.open_within(path, OFlags::RDONLY).map(Self)
-    }
-
-    fn writable(&self, path: &Path) -> io::Result<File> {
+    fn open_file(&self, path: &Path) -> io::Result<File> {
         self.open_within(path, OFlags::RDWR | OFlags::CREATE)
     }
 
     fn open_within(&self, path: &Path, flags: OFlags) -> io::Result<File> {
         let mode = Mode::from_raw_mode(0o666);
-        Ok(rustix::fs::openat(&self.0, name_of(path), flags | OFlags::CLOEXEC, mode)?.into())
+        Ok(rustix::fs::openat(self.handle.as_file(), name_of(path), flags | OFlags::CLOEXEC, mode)?.into())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        Ok(rustix::fs::renameat(&self.0, name_of(from), &self.0, name_of(to))?)
+        let folder = self.handle.as_file();
+        Ok(rustix::fs::renameat(folder, name_of(from), folder, name_of(to))?)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        Ok(rustix::fs::unlinkat(&self.0, name_of(path), AtFlags::empty())?)
+        Ok(rustix::fs::unlinkat(self.handle.as_file(), name_of(path), AtFlags::empty())?)
     }
 
-    fn sync(&self) -> io::Result<()> {
-        self.0.sync_all()
-    }
-
-    fn is_at(&self, path: &Path) -> bool {
-        match (self.0.metadata(), fs::metadata(path)) {
-            (Ok(own), Ok(named)) => own.dev() == named.dev() && own.ino() == named.ino(),
-            _ => false,
-        }
+    fn sync_names(&self) -> io::Result<()> {
+        self.handle.as_file().sync_all()
     }
 }
 
 /// Windows moves no folder that has an open file, and needs none synced, so paths serve.
 #[cfg(not(unix))]
-impl Handle {
-    fn open(path: &Path) -> io::Result<Self> {
-        fs::metadata(path).map(|_| Self())
+impl Directory {
+    fn open_folder(&self, path: &Path) -> io::Result<Handle> {
+        Handle::from_path(path)
     }
 
-    fn child(&self, path: &Path) -> io::Result<Self> {
-        Self::open(path)
-    }
-
-    fn writable(&self, path: &Path) -> io::Result<File> {
+    fn open_file(&self, path: &Path) -> io::Result<File> {
         File::options().read(true).write(true).create(true).truncate(false).open(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        std::fs::rename(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        std::fs::remove_file(path)
     }
 
-    fn sync(&self) -> io::Result<()> {
+    fn sync_names(&self) -> io::Result<()> {
         Ok(())
-    }
-
-    fn is_at(&self, path: &Path) -> bool {
-        path.is_dir()
     }
 }
 
@@ -291,7 +272,8 @@ trait FileExt {
 impl FileExt for File {
     fn at<T>(&self, offset: u64, act: impl FnOnce(&mut &File) -> io::Result<T>) -> io::Result<T> {
         static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let (_turn, mut file) = (CURSOR.lock(), self);
+        let _turn = CURSOR.lock();
+        let mut file = self;
         io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
         act(&mut file)
     }
