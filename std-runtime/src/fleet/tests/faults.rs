@@ -156,3 +156,34 @@ fn a_transfer_resumes_by_offset_after_a_break() {
     // The first want, and the upload's probe and first piece.
     assert!(starts == 3 && pieces.len() > 20, "{pieces:?}");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_folder_that_takes_a_fleets_place_gets_no_list_of_devices() {
+    let fleet = Fleet::new(setup(&[]));
+    let own = fleet.path();
+    let parent = tempfile::tempdir().unwrap();
+    let moved = parent.path().join("moved");
+    fleet.world().meddler = Some(Box::new(move |_, frame| {
+        if !moved.exists() {
+            fs::rename(&own, &moved).unwrap();
+            fs::create_dir(&own).unwrap();
+        }
+        Some(frame)
+    }));
+    // The disk is not watched, since that reads files by their paths.
+    let air = Box::new(Air(fleet.world.clone()));
+    let serve = Serve::resume(fleet.setup, fleet.rules.clone(), air, Arc::new(|_| {}), fleet.path()).unwrap();
+    assert!(serve.finish(|_, _| {}).unwrap_err().to_string().contains("was moved"));
+    assert_eq!(fs::read_dir(fleet.path()).unwrap().count(), 0);
+    assert!(parent.path().join("moved/devices.csv").exists());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_coordinator_notes_a_mount_without_locks() {
+    let mut fleet = Fleet::new(setup(&["rounds=1"]));
+    fleet.disk_fault = Some((0, Fault::Mount(rustix::io::Errno::NOLCK.raw_os_error())));
+    fleet.serve().unwrap();
+    assert!(fleet.noted("cannot lock"));
+}
