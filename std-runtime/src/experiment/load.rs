@@ -4,12 +4,12 @@ use std::io;
 use std::ops::Range;
 use std::path::{self, Path};
 
+use toml::Table;
 use toml::de::{DeTable, DeValue};
-use toml::{Spanned, Table};
 
 use super::decode::decode;
 use super::overrides::{self, Override};
-use super::{Experiment, ExperimentError, Location, Problem, TopologyName};
+use super::{Experiment, ExperimentError, Location, Problem, TopologyName, program};
 use crate::base::bounded;
 use crate::model::layer::too_deep;
 
@@ -109,6 +109,7 @@ impl<'a> File<'a> {
         let mut experiment = self.decode(&table, &mut overrides)?;
         experiment.check().map_err(|problem| self.place(problem, &overrides))?;
         experiment.make_paths_absolute(base_dir)?;
+        experiment.program_overrides = program::split(&self.text).0;
         Ok(experiment)
     }
 
@@ -164,17 +165,18 @@ impl<'a> File<'a> {
 
     fn span_of(&self, key: &str) -> Option<Range<usize>> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut span) = (&root, 0..0);
+        let mut value = &root;
+        let mut span = None;
         for part in key.split('.') {
-            let child: &Spanned<DeValue>;
-            (span, child) = match value {
+            let (place, child) = match value {
                 DeValue::Array(items) => {
                     items.get(part.parse::<usize>().ok()?).map(|item| (item.span(), item))?
                 }
                 other => other.as_table()?.get_key_value(part).map(|(name, child)| (name.span(), child))?,
             };
+            span = Some(place);
             value = child.get_ref();
         }
-        Some(span)
+        span
     }
 }

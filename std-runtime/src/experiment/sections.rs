@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-use super::{AlgorithmSection, Cost, LayerSpec, ServerSection, UploadSection};
+use super::program::Overrides;
+use super::{Cost, LayerSpec};
 use crate::data::Source;
 use crate::data::partition::Partition;
 use crate::model::LossName;
@@ -13,15 +15,17 @@ use crate::model::pipeline::ScheduleKind;
 /// Everything that decides a run's result.
 ///
 /// Two experiments are equal if they describe the same run, whatever their unused keys hold.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct Experiment {
     /// Keys every random choice.
     pub seed: u64,
     /// The number of rounds.
+    #[default(100)]
     pub rounds: u32,
     /// Rounds between evaluations. With 0, only the last round is evaluated.
+    #[default(1)]
     pub eval_every: u32,
     /// Where the rows come from.
     #[serde(default = "no_source")]
@@ -45,6 +49,9 @@ pub struct Experiment {
     /// The keys as the user wrote them, to tell a given value from a default.
     #[serde(skip)]
     pub(super) given: toml::Table,
+    /// What its file says that a program ran in place of these keys.
+    #[serde(skip)]
+    pub(crate) program_overrides: Overrides,
 }
 
 /// A file without `[data]` is refused, not quietly trained on the digits.
@@ -66,56 +73,26 @@ impl Experiment {
     }
 }
 
-impl Default for Experiment {
-    fn default() -> Self {
-        Self {
-            seed: 0,
-            rounds: 100,
-            eval_every: 1,
-            data: Source::default(),
-            clients: ClientsSection::default(),
-            model: ModelSection::default(),
-            local: LocalSection::default(),
-            algorithm: AlgorithmSection::default(),
-            upload: UploadSection::default(),
-            server: ServerSection::default(),
-            cost: Cost::default(),
-            pipeline: None,
-            given: toml::Table::new(),
-        }
-    }
-}
-
 /// `[clients]`: who holds the rows, and how many train in a round.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct ClientsSection {
     /// The number of clients, unless the data names each row's owner.
+    #[default(10)]
     pub count: usize,
     /// Clients chosen in each round. `None` is all of them.
     pub per_round: Option<usize>,
     /// How rows are dealt to clients.
     pub partition: PartitionName,
     /// The Dirichlet parameter. The lower it is, the fewer classes a client has.
+    #[default(0.5)]
     pub concentration: f64,
     /// The pieces of the sorted rows that each client gets under `shards`.
+    #[default(2)]
     pub shards_per_client: usize,
     /// The chance that a chosen client's update is lost.
     pub dropout: f64,
-}
-
-impl Default for ClientsSection {
-    fn default() -> Self {
-        Self {
-            count: 10,
-            per_round: None,
-            partition: PartitionName::default(),
-            concentration: 0.5,
-            shards_per_client: 2,
-            dropout: 0.0,
-        }
-    }
 }
 
 /// A way to deal rows to clients.
@@ -148,15 +125,17 @@ pub struct ModelSection {
 }
 
 /// `[local]`: what a chosen client does in a round.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct LocalSection {
     /// How a gradient becomes a step.
     pub optimizer: OptimizerName,
     /// The learning rate of the first round.
+    #[default(0.05)]
     pub lr: f32,
     /// Multiplies the rate after each round.
+    #[default(1.0)]
     pub lr_decay: f32,
     /// SGD's momentum. The other optimisers leave it unused.
     pub momentum: f32,
@@ -171,10 +150,12 @@ pub struct LocalSection {
     /// An exact number of batches, in place of `epochs`.
     pub steps: Option<u32>,
     /// Rows in a batch.
+    #[default(10)]
     pub batch: usize,
     /// Rows that a device holds at once. It changes the memory needed, never the result.
     pub micro_batch: Option<usize>,
     /// Whether rows are reshuffled for each pass.
+    #[default(true)]
     pub shuffle: bool,
     /// Whether a last, short batch is dropped.
     pub drop_last: bool,
@@ -184,26 +165,6 @@ impl LocalSection {
     /// The epochs of a round: one by default, and `None` if `steps` stands in their place.
     pub(crate) fn passes(&self) -> Option<u32> {
         self.epochs.or(self.steps.is_none().then_some(1))
-    }
-}
-
-impl Default for LocalSection {
-    fn default() -> Self {
-        Self {
-            optimizer: OptimizerName::default(),
-            lr: 0.05,
-            lr_decay: 1.0,
-            momentum: 0.0,
-            weight_decay: 0.0,
-            clip: None,
-            keep_state: false,
-            epochs: None,
-            steps: None,
-            batch: 10,
-            micro_batch: None,
-            shuffle: true,
-            drop_last: false,
-        }
     }
 }
 
@@ -222,20 +183,150 @@ pub enum OptimizerName {
 }
 
 /// `[pipeline]`: spreads central training over threads, to the same bits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct PipelineSection {
     /// How chunks are interleaved.
+    #[default(ScheduleKind::DualPipeV)]
     pub schedule: ScheduleKind,
     /// The number of threads.
+    #[default(2)]
     pub ranks: usize,
     /// The number of pieces that a batch is cut into.
+    #[default(4)]
     pub chunks: usize,
 }
 
-impl Default for PipelineSection {
-    fn default() -> Self {
-        Self { schedule: ScheduleKind::DualPipeV, ranks: 2, chunks: 4 }
+/// `[algorithm]`: how the clients' work is combined.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+#[non_exhaustive]
+pub struct AlgorithmSection {
+    /// Which algorithm runs.
+    pub name: AlgorithmName,
+    /// The strength of FedDyn's penalty.
+    #[default(0.01)]
+    pub alpha: f32,
+    /// The strength of FedProx's penalty.
+    #[default(0.01)]
+    pub mu: f32,
+    /// The nodes in one meeting of gossip.
+    #[default(2)]
+    pub group: usize,
+    /// Whom a node of gossip may draw.
+    pub topology: TopologyName,
+}
+
+/// A federated algorithm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum AlgorithmName {
+    /// Dynamic regularisation, which cancels the drift of unlike clients.
+    #[default]
+    FedDyn,
+    /// The mean of the clients' models, weighted by their rows.
+    FedAvg,
+    /// FedAvg, with clients held near the server's model.
+    FedProx,
+    /// Control variates, which cancel the drift of unlike clients.
+    Scaffold,
+    /// The unweighted mean of quantised updates.
+    FedPaq,
+    /// No server: neighbours average their own models.
+    Gossip,
+    /// No federation: one client holds every row.
+    Central,
+}
+
+/// Gossip's graph. As text it is `complete`, `ring`, or else a path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "PathBuf", into = "PathBuf")]
+#[non_exhaustive]
+pub enum TopologyName {
+    /// Every node is every other's neighbour.
+    #[default]
+    Complete,
+    /// Each node has two neighbours.
+    Ring,
+    /// A table of probabilities, with a row and a column for each client.
+    File(PathBuf),
+}
+
+impl From<PathBuf> for TopologyName {
+    fn from(text: PathBuf) -> Self {
+        match text.to_str() {
+            Some("complete") => Self::Complete,
+            Some("ring") => Self::Ring,
+            _ => Self::File(text),
+        }
     }
+}
+
+impl From<TopologyName> for PathBuf {
+    fn from(topology: TopologyName) -> Self {
+        match topology {
+            TopologyName::Complete => "complete".into(),
+            TopologyName::Ring => "ring".into(),
+            TopologyName::File(path) => path,
+        }
+    }
+}
+
+/// `[upload]`: how updates are quantised.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+#[non_exhaustive]
+pub struct UploadSection {
+    /// The levels on each side of zero. `None` sends plain weights.
+    pub levels: Option<u32>,
+    /// The elements that share a norm, or 0 for all.
+    #[default(512)]
+    pub bucket: usize,
+}
+
+/// `[server]`: how FedAvg, FedProx and FedPAQ turn updates into a step. By default they add the mean.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+#[non_exhaustive]
+pub struct ServerSection {
+    /// What stands for all of a round's updates.
+    pub aggregate: AggregateName,
+    /// The share that a trimmed mean cuts from each end.
+    #[default(0.1)]
+    pub trim: f64,
+    /// It takes minus the aggregate as its gradient.
+    pub optimizer: ServerOptimizerName,
+    /// Its learning rate.
+    #[default(1.0)]
+    pub lr: f32,
+    /// SGD's momentum.
+    pub momentum: f32,
+}
+
+/// A way to make one update of many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AggregateName {
+    /// The algorithm's own mean.
+    #[default]
+    Mean,
+    /// Each coordinate's median.
+    Median,
+    /// Each coordinate's unweighted mean, without its lowest and highest values.
+    TrimmedMean,
+}
+
+/// An optimiser for the server, as PyTorch defines it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ServerOptimizerName {
+    /// Gradient descent, with optional momentum.
+    #[default]
+    Sgd,
+    /// Adam.
+    Adam,
 }

@@ -2,11 +2,12 @@
 
 use super::{
     AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
-    ServerSection, overrides,
+    ServerSection, overrides, program,
 };
 
 impl Experiment {
-    /// A sentence for each key that the file or an override gave, but that this run does not use.
+    /// A sentence for each key that the file or an override gave, but that this run does not use, and one if the file
+    /// is that of a run which a program changed.
     pub fn notes(&self) -> Vec<String> {
         // A program sets fields, which leaves no trace in `given`.
         let default = ServerSection::default();
@@ -18,7 +19,12 @@ impl Experiment {
             _ => overrides::get(&self.given, key).is_some(),
         };
         let given = self.unused().filter(|(key, _)| is_set(key));
-        given.map(|(key, why)| format!("`{key}` is unused: {why}")).collect()
+        let mut notes = Vec::from_iter(given.map(|(key, why)| format!("`{key}` is unused: {why}")));
+        if !self.program_overrides.is_empty() {
+            let ran = program::listed(&self.program_overrides);
+            notes.push(format!("this file does not repeat the run that wrote it, which had {ran}"));
+        }
+        notes
     }
 
     /// Why a median or a trimmed mean is no more than a plain mean of that many updates, if that is so.
@@ -49,10 +55,9 @@ impl Experiment {
         let serverless = central.or(gossip.then_some("gossip has no server"));
         let averaging = [AlgorithmName::FedAvg, AlgorithmName::FedProx, AlgorithmName::FedPaq];
         let own_rule = only(&averaging, "it belongs to fedavg, fedprox and fedpaq");
-        let own_mean = own_rule.and(
-            central
-                .or(Some("this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq")),
-        );
+        let plain_mean = "this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq";
+        let own_mean = central.or(only(&averaging, plain_mean));
+        let unquantised = self.upload.levels.is_none().then_some("upload.levels is not set");
         let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
         let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
@@ -71,10 +76,7 @@ impl Experiment {
             ("algorithm.group", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("algorithm.topology", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("upload.levels", serverless),
-            (
-                "upload.bucket",
-                serverless.or(self.upload.levels.is_none().then_some("upload.levels is not set")),
-            ),
+            ("upload.bucket", serverless.or(unquantised)),
             ("server.aggregate", own_mean),
             ("server.trim", own_mean.or((!trimmed).then_some("it belongs to trimmed_mean"))),
             ("server.optimizer", own_rule),

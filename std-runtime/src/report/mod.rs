@@ -18,7 +18,8 @@ use population::Population;
 use record::{Record, State};
 
 use crate::base::Result;
-use crate::folder::{clients, overrides};
+use crate::experiment::program;
+use crate::folder::clients;
 
 pub(crate) const FILE: &str = "report.html";
 
@@ -32,20 +33,14 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
     if let Some(reason) = run.divergence() {
         page.warning(&format!("This run failed, and keeps its last good model: {reason}."));
     } else if run.state() == State::Unfinished {
-        page.warning(&format!(
-            "This run has done {} of its {} rounds.",
-            run.metrics.len(),
-            run.setting("rounds")
-        ));
+        let done = run.metrics.len();
+        page.warning(&format!("This run has done {done} of its {} rounds.", run.setting("rounds")));
     } else if let Some(summary) = &run.summary {
         summary.warnings.iter().for_each(|warning| page.warning(&format!("In this run, {warning}.")));
     }
-    let (overrides, _) = overrides::split(&run.experiment);
+    let (overrides, _) = program::split(&run.experiment);
     if !overrides.is_empty() {
-        page.warning(&format!(
-            "This run had {}, whatever its experiment says.",
-            overrides::listed(&overrides)
-        ));
+        page.warning(&format!("This run had {}, whatever its experiment says.", program::listed(&overrides)));
     }
     page.facts(facts(&run, population.as_ref()));
 
