@@ -64,7 +64,7 @@ pub struct Model<'a> {
     scaling: Scaling<'a>,
     /// Set in a trainer's working copy, whose linear weights lie transposed so that the products stream them.
     input_major: bool,
-    /// Set in such a copy if a last layer of few outputs stays canonical. See [`Self::is_transposed`].
+    /// Set in such a copy if a last layer of few outputs stays canonical. See [`Self::is_input_major`].
     keeps_narrow_end: bool,
     /// Whether any sample may have its [channels last](arrangement). A small dense model has no time to ask more.
     rearranges: bool,

@@ -112,16 +112,20 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Whether a node is a linear layer whose weights lie with their inputs first.
+    fn is_transposed(&self, node: &Node) -> bool {
+        matches!(node.kind, Kind::Op(Op::Linear(_))) && self.is_input_major(node)
+    }
+
+    /// Whether a node's weights lie with their inputs first, if it is a linear layer.
     #[inline(always)]
-    pub(super) fn is_transposed(&self, node: &Node) -> bool {
+    pub(super) fn is_input_major(&self, node: &Node) -> bool {
         // A few outputs would not fill a vector, so the gradients of such a last layer spread lanes over its inputs.
         let is_narrow_end = cfg!(vectors)
             && self.keeps_narrow_end
             && node.input.flows
             && node.output.len() <= LANES
             && self.nodes.last().is_some_and(|last| core::ptr::eq(last, node));
-        self.input_major && !node.frozen && matches!(node.kind, Kind::Op(Op::Linear(_))) && !is_narrow_end
+        self.input_major && !node.frozen && !is_narrow_end
     }
 
     /// Copies the canonical elements `offset..` out of a vector that lies as this model's weights do.

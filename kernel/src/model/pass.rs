@@ -327,7 +327,7 @@ impl Model<'_> {
             simd,
             input: &node.input.shape,
             output: &node.output.shape,
-            input_major: self.is_transposed(node),
+            input_major: self.is_input_major(node),
             channels_last: self.gets_channels_last(simd, index),
             with_relu: false,
             scratch,

@@ -17,7 +17,7 @@ pub(crate) fn check_model(model: &Model) -> Result<()> {
 }
 
 /// The set-up, the learner and the round loop each hold the weights, the server steps on a copy, and saving them
-/// makes two more. Frozen ones are shared, but for a copy where a parallel layer is cut behind its prefix.
+/// or turning them into working order makes two more. Frozen ones are shared, but for a copy where a parallel layer is cut behind its prefix.
 pub(crate) fn model_bytes(model: &Model) -> u64 {
     6 * floats(model.trained_len()) + 4 * floats(model.frozen_len()) + sum_bytes(model)
 }

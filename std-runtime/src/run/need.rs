@@ -38,10 +38,13 @@ pub(crate) struct Need {
 
 impl Need {
     pub fn of(setup: &Setup, simulation: &Simulation) -> Result<Self> {
-        let (experiment, model, data) = (setup.experiment(), setup.network().model(), setup.data());
+        let experiment = setup.experiment();
+        let model = setup.network().model();
+        let data = setup.data();
         let [cohort, holders, clients] =
             [simulation.next_cohort().len(), simulation.holders(), setup.clients().len()].map(|n| n as u64);
-        let (weights, server_state) = (floats(model.trained_len()), floats(simulation.server_state().len()));
+        let weights = floats(model.trained_len());
+        let server_state = floats(simulation.server_state().len());
         let record = floats(simulation.record_len());
         let threads = cohort.min(simulation.options().threads.get() as u64);
 

@@ -128,7 +128,7 @@ impl Plan {
         let kept = need.budget(machine).saturating_add(need.prefix_budget(machine));
         let host = HostPlan {
             ram_bytes: need.fixed.saturating_add(kept),
-            least_ram_bytes: need.fixed,
+            least_ram_bytes: need.fixed - simulation.backend.copied_bytes(),
             state_bytes: need.state,
             prefix_bytes: need.prefix,
             disk_bytes: need.disk,

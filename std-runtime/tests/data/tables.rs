@@ -65,15 +65,14 @@ fn every_way_to_save_a_table_gives_the_same_data() {
 }
 
 #[test]
-fn an_older_encoding_is_found_wherever_it_first_shows() {
-    use encoding_rs::{GBK, WINDOWS_1251, WINDOWS_1252};
-    let western = ["naïve", "£5", "µg/m³", "œuf", "ø", "Größe", "x (µT) y (µT) t (µs) u (µV)"]
-        .map(|label| (label, WINDOWS_1252));
-    for (label, encoding) in
-        western.into_iter().chain([("ходьба пешком", WINDOWS_1251), ("走路跑步坐着", GBK)])
+fn windows_1252_is_found_wherever_it_first_shows() {
+    for label in ["naïve", "£5", "µg/m³", "œuf", "ø", "Größe", "µT_µs", "x (µT) y (µT) t (µs) u (µV)"]
     {
         let table = format!("a,label\n{}{}", "1,A\n".repeat(20_000), format!("2,{label}\n").repeat(100));
-        assert_eq!(load(encoding.encode(&table).0, json!({}), CLASSES).unwrap().classes, ["A", label]);
+        assert_eq!(
+            load(encoding_rs::WINDOWS_1252.encode(&table).0, json!({}), CLASSES).unwrap().classes,
+            ["A", label]
+        );
     }
 }
 

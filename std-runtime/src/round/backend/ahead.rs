@@ -6,9 +6,10 @@ use std::slice::Chunks;
 use fedkern::Samples;
 use fedkern::backend::prefetch;
 
-use crate::base::floats;
+use crate::base::{Options, floats};
 use crate::model::learner::Rows;
 use crate::round::Federation;
+use crate::round::memory::budget_outside_a_run;
 
 /// So many values stay in the second cache until they are needed.
 const MAX_LEN: usize = 32 * 1024;
@@ -25,13 +26,14 @@ pub(super) struct PackedRows {
 }
 
 impl PackedRows {
-    /// The bytes of the copy, or 0 if the clients are not all small or the data is too large for one.
-    pub fn bytes(federation: &Federation) -> u64 {
+    /// The bytes of the copy, or 0 if the clients are not all small or memory is not ample.
+    pub fn bytes(federation: &Federation, options: &Options) -> u64 {
         let row_len = row_len(federation);
         let is_small = |&client: &u32| federation.rows(client).len() * row_len <= MAX_LEN;
         let bytes = floats(federation.data.len() * row_len)
             + size_of::<usize>() as u64 * federation.clients.len() as u64;
-        if bytes <= MAX_PACKED_BYTES && federation.holders.iter().all(is_small) { bytes } else { 0 }
+        let room = MAX_PACKED_BYTES.min(budget_outside_a_run(options) / 8);
+        if bytes <= room && federation.holders.iter().all(is_small) { bytes } else { 0 }
     }
 
     pub fn new(federation: &Federation) -> fedkern::Result<Self> {

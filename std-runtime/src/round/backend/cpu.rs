@@ -98,7 +98,7 @@ impl Cpu {
     pub(super) fn training(federation: &Federation, options: &Options) -> Result<Self> {
         let kept = KeptPrefix::new(federation)?;
         // A frozen prefix's outputs lie in one piece as it is.
-        let packed_bytes = if kept.is_some() { 0 } else { PackedRows::bytes(federation) };
+        let packed_bytes = if kept.is_some() { 0 } else { PackedRows::bytes(federation, options) };
         Ok(Self { kept, packed_bytes, ..Self::new(options)? })
     }
 }

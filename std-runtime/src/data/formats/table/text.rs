@@ -3,20 +3,13 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use indexmap::IndexSet;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::data::formats::input::Input;
 use crate::data::{DataError, Result, memory};
 
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_LINE_BYTES: u64 = 16 << 20;
-
-/// The detector tries some 25 encodings on each byte, which is too slow for all of a large table.
-const SAMPLE_WORDS: usize = 10_000;
-/// Tells the detector to expect Windows-1252. With no hint it takes `naïve`, `£5` or `µg/m³` for other encodings.
-const WESTERN_DOMAIN: &[u8] = b"fr";
 
 pub(super) fn read(mut input: Input, path: &Path) -> Result<String> {
     decode(read_within_limits(&mut input, path)?)
@@ -26,7 +19,7 @@ pub(super) fn read(mut input: Input, path: &Path) -> Result<String> {
 /// The text of a file, or `None` if it holds none.
 pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<String> {
     let encoding = match bytes[..] {
-        // The detector knows no UTF-16, and `Encoding::decode` knows it only by a byte-order mark.
+        // `Encoding::decode` knows UTF-16 only by a byte-order mark.
         [1..=255, 0, ..] => UTF_16LE,
         [0, 1..=255, ..] => UTF_16BE,
         _ => encoding_of(&bytes),
@@ -44,27 +37,10 @@ pub(crate) fn decode(mut bytes: Vec<u8>) -> Option<String> {
     (!text.contains('\0')).then(|| if text.contains('\r') { with_line_feeds(text) } else { text })
 }
 
-/// The likeliest encoding of text that has no byte-order mark.
+/// The encoding of text that has no byte-order mark. A detector of code pages would take a header with three `µT`
+/// for Chinese, and so rename its columns.
 pub(in crate::data::formats) fn encoding_of(bytes: &[u8]) -> &'static Encoding {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&telling_words(bytes), true);
-    let guess = detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow);
-    // The rest of the text may refute a guess from a sample. Windows-1252 has a letter for every byte.
-    guess.decode_without_bom_handling_and_without_replacement(bytes).map_or(WINDOWS_1252, |_| guess)
-}
-
-/// The first word that is not UTF-8, and some that follow, as the detector is made for prose. In a table, a label
-/// that is repeated would outvote the rest, and a header with three `µT` would pass for Chinese.
-fn telling_words(bytes: &[u8]) -> Vec<u8> {
-    // No usual encoding has these bytes inside a letter.
-    let ends_word = |byte: &u8| *byte < b'0' || *byte == b';';
-    let is_ascii_or_sign = |byte: &u8| matches!(byte, 0..=0x7f | 0xa0..=0xbf);
-    let utf8 = &bytes[..Encoding::utf8_valid_up_to(bytes)];
-    let start = utf8.iter().rposition(ends_word).map_or(0, |end| end + 1);
-    let mut words = bytes[start..].split_inclusive(ends_word).take(SAMPLE_WORDS);
-    let mut sample = IndexSet::<&[u8]>::from_iter(words.next());
-    sample.extend(words.filter(|word| !word.iter().all(is_ascii_or_sign)));
-    Vec::from_iter(sample).concat()
+    if Encoding::utf8_valid_up_to(bytes) == bytes.len() { UTF_8 } else { WINDOWS_1252 }
 }
 
 /// Works in place, as the text may be most of a run's memory.
@@ -115,17 +91,5 @@ fn read_within_limits(input: &mut Input, path: &Path) -> Result<Vec<u8>> {
         }
         bytes.extend_from_slice(piece);
         input.reader.consume(bytes.len() - start);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_guess_that_later_text_refutes_gives_way_to_windows_1252() {
-        let sample = encoding_rs::SHIFT_JIS.encode("これは日本語のテキストです,1\n").0;
-        let bytes = [&sample[..], &b"1,2\n".repeat(SAMPLE_WORDS), b"caf\xe9,3\n"].concat();
-        assert!(decode(bytes).unwrap().ends_with("café,3\n"));
     }
 }
