@@ -92,16 +92,20 @@ fn into_gradient(
         *z = exp(fpu, *z);
     }
 
-    let mut shares = [0.0; ROWS];
-    let mut losses = [0.0; ROWS];
+    let totals = each_row(
+        #[inline(always)]
+        |row| {
+            tree(&from_fn(
+                #[inline(always)]
+                |class| columns[class][row],
+            ))
+        },
+    );
+    let shares = each_row(|row| scale / totals[row]);
+    let mut losses = totals;
     // With a count that it does not know, the compiler vectorises this loop, and does not unroll it.
-    for row in 0..black_box(ROWS) & ROWS {
-        let total = tree(&from_fn(
-            #[inline(always)]
-            |class| columns[class][row],
-        ));
-        shares[row] = scale / total;
-        losses[row] = log(fpu, total) - chosen[row];
+    for (loss, chosen) in black_box(&mut losses[..]).iter_mut().zip(black_box(&chosen[..])) {
+        *loss = log(fpu, *loss) - chosen;
     }
     for (class, e) in (0_u8..).zip(&mut columns[..width]) {
         let one_hot = each_row(|row| if labels[row] == f32::from(class) { -scale } else { 0.0 });
