@@ -15,7 +15,7 @@ use crate::math::product::{Descent, Start, copy, product};
 use crate::model::{DenseLayer, Mode};
 use crate::{Model, Simd};
 
-/// Beyond these the general products, which skip zeros and mind the caches, are as fast. Measured on a Zen 3.
+/// At these limits it is only 5% to 20% faster than the general products, on a Zen 5. Those skip zeros and mind the caches.
 const MAX_WEIGHTS: usize = 8192;
 const MAX_ROWS: usize = 32;
 const MAX_LAYERS: usize = 4;
@@ -47,14 +47,18 @@ impl Perceptron {
         let is_small = rows <= MAX_ROWS
             && output.outputs <= MAX_CLASSES
             && layers.iter().all(|layer| layer.inputs * layer.outputs <= MAX_WEIGHTS);
-        if !is_small || hidden.is_empty() || !hidden.iter().all(|layer| layer.outputs.is_multiple_of(COLUMNS))
-        {
+        if !is_small || hidden.is_empty() || !hidden.iter().all(|layer| fills_vectors(layer.outputs)) {
             return None;
         }
         let hidden_len: usize = hidden.iter().map(|layer| layer.outputs * (2 * rows + ROWS)).sum();
         let needed = model.workspace_len(Mode::Train, rows) + LINE + hidden_len + MAX_CLASSES * MAX_ROWS;
         (needed <= workspace).then_some(perceptron)
     }
+}
+
+/// Whether a hidden layer's width suits. An odd multiple of eight runs on narrow vectors, which a wide layer would feel.
+fn fills_vectors(width: usize) -> bool {
+    width.is_multiple_of(if width <= 3 * COLUMNS { COLUMNS } else { 2 * COLUMNS })
 }
 
 /// One step on one batch.

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Simulation;
 use crate::base::Result;
-use crate::data::Dataset;
 use crate::model::learner::{Rows, Score};
 use crate::round::checkpoint::{Manifest, Record};
 
@@ -65,9 +64,9 @@ impl Simulation {
         Ok(weights)
     }
 
-    /// How other weights than θ do on a dataset.
-    pub(crate) fn evaluate_weights(&mut self, weights: &[f32], data: &Dataset) -> Result<Score> {
-        self.backend.evaluate(&*self.federation.learner, weights, Rows::all(data))
+    /// How other weights than θ do on some rows.
+    pub(crate) fn evaluate_weights(&mut self, weights: &[f32], rows: Rows) -> Result<Score> {
+        self.backend.evaluate(&*self.federation.learner, weights, rows)
     }
 
     fn progress(&self) -> Progress {
