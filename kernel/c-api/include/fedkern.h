@@ -479,8 +479,6 @@ FedkernStatus fedkern_round_step(struct FedkernTrainer *trainer, bool *more, str
 
 // Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
 // client's new state, to be saved only once the server has accepted that update. `info` may be null.
-//
-// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 FedkernStatus fedkern_round_finish(struct FedkernTrainer *trainer, struct FedkernRoundInfo *info, struct FedkernError *error);
 
 // Gives up a round: between any two steps, or after its end if its update was refused. The trainer's vectors are
@@ -563,6 +561,8 @@ FedkernStatus fedkern_arena_len(const struct FedkernModel *model, const struct F
 FedkernStatus fedkern_turn_begin(struct FedkernTrainer *trainer, const struct FedkernRule *rule, const struct FedkernRoundStart *start, const struct FedkernTurn *turn, const struct FedkernSamples *samples, struct FedkernError *error);
 
 // Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
+//
+// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 FedkernStatus fedkern_turn_finish(struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, struct FedkernUpload *upload, size_t *upload_len, struct FedkernRoundInfo *info, struct FedkernError *error);
 
 // Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule's quantiser

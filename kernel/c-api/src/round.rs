@@ -161,8 +161,6 @@ pub unsafe extern "C" fn fedkern_round_step(
 
 /// Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
 /// client's new state, to be saved only once the server has accepted that update. `info` may be null.
-///
-/// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_round_finish(
     trainer: *mut FedkernTrainer,
@@ -173,7 +171,14 @@ pub unsafe extern "C" fn fedkern_round_finish(
         if client.round.as_ref().is_some_and(|round| round.rule.is_some()) {
             return Err(Fault::order("it takes fedkern_turn_finish"));
         }
-        client.finish(client.rule(), &mut (), info).map(drop)
+        match client.finish(client.rule(), &mut (), info) {
+            // Callers of this function have never had to expect a refusal. They leave that to the server.
+            Err(Fault::Kernel(Error::BadState { .. })) => {
+                client.round = None;
+                Ok(client.feddyn.map_or(Ok(()), |feddyn| feddyn.after_training(&mut client.trainer))?)
+            }
+            finished => finished.map(drop),
+        }
     })
 }
 

@@ -66,6 +66,12 @@ impl FedkernRule {
     }
 }
 
+impl FedkernRoundStart {
+    fn len_of(&self, vector: *const f32) -> usize {
+        if vector.is_null() { 0 } else { self.weights_len }
+    }
+}
+
 /// A null `start` has no vectors.
 unsafe fn slices<'a>(start: *const FedkernRoundStart, client: &Client) -> Result<StartSlices<'a>> {
     if start.is_null() {
@@ -73,7 +79,7 @@ unsafe fn slices<'a>(start: *const FedkernRoundStart, client: &Client) -> Result
     }
     let start = get("start", start)?;
     let vector = |name, values: *const f32| {
-        let len = if values.is_null() { 0 } else { start.weights_len };
+        let len = start.len_of(values);
         client.check_outside_arena(name, &span(values, len))?;
         slice(name, values, len)
     };
@@ -104,6 +110,8 @@ pub unsafe extern "C" fn fedkern_turn_begin(
 }
 
 /// Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
+///
+/// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_turn_finish(
     trainer: *mut FedkernTrainer,
@@ -144,7 +152,7 @@ pub unsafe extern "C" fn fedkern_turn_upload(
         client.check_outside_arena("bytes", &written)?;
         if let Some(start) = start.as_ref() {
             let read =
-                [start.weights, start.control, start.state].map(|values| span(values, start.weights_len));
+                [start.weights, start.control, start.state].map(|values| span(values, start.len_of(values)));
             check_apart("bytes", &written, &read.each_ref())?;
         }
         let bytes = slice_mut("bytes", bytes, bytes_len)?;

@@ -308,6 +308,22 @@ static void every_algorithm_takes_the_same_calls(void) {
     GIVES(BAD_SETTING, turn_begin, &trainer, &(FedkernRule){.algorithm = 9}, NULL, &turn, &samples);
 }
 
+static void only_a_turn_refuses_state_that_is_not_finite(void) {
+    const float infinite = __builtin_inff();
+    start();
+    GIVES(OK, trainer_write, &trainer, FEDKERN_STATE, 0, &infinite, 1);
+    train(9);
+    GIVES(OUT_OF_ORDER, round_step, &trainer, &more);
+    CHECK(!__builtin_isfinite(state().vectors[1][0]));
+
+    FedkernSamples samples = rows(9);
+    FedkernUpload upload;
+    size_t len;
+    GIVES(OK, turn_begin, &trainer, &model_rule, NULL, &turn, &samples);
+    do GIVES(OK, round_step, &trainer, &more); while (more);
+    GIVES(BAD_UPDATE, turn_finish, &trainer, NULL, &upload, &len, NULL);
+}
+
 static void the_server_weighs_by_rows_and_refuses_bad_updates(void) {
     FedkernServer server;
     FedkernTraining fedavg = {.algorithm = FEDKERN_FEDAVG};
@@ -368,6 +384,7 @@ int main(void) {
     an_abandoned_round_is_never_saved_or_trained_from();
     each_fault_of_the_store_has_its_status();
     every_algorithm_takes_the_same_calls();
+    only_a_turn_refuses_state_that_is_not_finite();
     the_server_weighs_by_rows_and_refuses_bad_updates();
     a_client_says_hello_then_listens_and_sleeps_ever_longer();
     puts("all checks passed");

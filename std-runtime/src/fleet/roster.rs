@@ -46,7 +46,7 @@ impl DeviceList {
 
     pub(super) fn parse(bytes: Vec<u8>) -> Result<Self, String> {
         let text = decode_text(bytes).ok_or("it is not text; save it as CSV in UTF-8")?;
-        let dialect = Dialect::of_header(&text);
+        let dialect = Dialect::of_header(&text, &COLUMNS);
         let mut records = dialect.reader(text.as_bytes()).into_records().skip(dialect.declaring_rows);
         let mut header = records.next().transpose().map_err(|error| error.to_string())?.unwrap_or_default();
         header.trim();

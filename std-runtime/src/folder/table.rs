@@ -24,7 +24,7 @@ impl Table {
         let mut file = BufReader::new(File::open(path).map_err(Error::file("read", path))?);
         // A spreadsheet may have saved it with another separator.
         let start = file.fill_buf().map_err(Error::file("read", path))?;
-        let dialect = Dialect::of_header(&String::from_utf8_lossy(start));
+        let dialect = Dialect::of_header(&String::from_utf8_lossy(start), &["round", "client"]);
         let reader = dialect.reader(file);
         let mut table = Self { path: path.into(), reader, header: Vec::new(), row: ByteRecord::new() };
         for _ in 0..=dialect.declaring_rows {

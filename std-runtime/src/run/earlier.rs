@@ -26,6 +26,15 @@ impl Earlier {
         self.summary.as_ref().map_or(0, |summary| summary.rounds).max(self.rows.len() as u32)
     }
 
+    pub fn has_summary(&self) -> bool {
+        self.summary.is_some()
+    }
+
+    /// Release 0.1 recorded neither a program's overrides nor the model's checksum.
+    pub fn may_be_of_first_release(&self) -> bool {
+        self.summary.as_ref().is_none_or(|summary| summary.model_checksum.is_none())
+    }
+
     /// Its summary, if it finished after that many rounds.
     pub fn finished_after(&self, rounds: u32) -> Option<&Summary> {
         self.summary.as_ref().filter(|summary| summary.rounds == rounds && summary.diverged.is_none())
@@ -45,8 +54,8 @@ impl Earlier {
         let round = metrics.round;
         let refusal = |file: &str| {
             let reason = format!(
-                "it has no checkpoint, and round {round} does not repeat what its {file} records, so an input or \
-                 `--replay` has changed; its files are as they were"
+                "it has no checkpoint, and round {round} does not repeat what its {file} records, so an input, \
+                 `--replay` or that file has changed; its files are as they were"
             );
             Err(Error::cannot_resume(folder.path(), reason))
         };

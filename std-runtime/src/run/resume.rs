@@ -10,6 +10,7 @@ use super::{Cadence, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
 use crate::experiment::{Experiment, Setup, program};
 use crate::folder::{ACCEPTED_FILE, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
+use crate::model::SavedModel;
 use crate::round::Simulation;
 use crate::round::checkpoint::{self, Manifest};
 
@@ -99,7 +100,11 @@ impl<'a> Run<'a> {
     fn start_again(&mut self, need: &Need, budget: u64) -> Result<()> {
         let checkpoint = self.folder.file(checkpoint::FOLDER);
         if self.folder.holds_a_run() {
-            let earlier = Earlier::read(&self.folder, self.earlier_experiment()?.rounds);
+            let text = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
+            let earlier = Earlier::read(&self.folder, self.earlier_experiment(&text)?.rounds);
+            if !program::split(&text).0.is_empty() || !earlier.may_be_of_first_release() {
+                self.check_overrides(&text)?;
+            }
             let rounds = self.setup.experiment().rounds;
             if let Some(summary) = earlier.finished_after(rounds) {
                 self.summary = summary.clone();
@@ -118,16 +123,20 @@ impl<'a> Run<'a> {
                 return Err(self.refusal(format!("it has no checkpoint, and {done} rounds on record")));
             } else if done > 0 {
                 self.earlier = Some(earlier);
+            } else if !earlier.has_summary() && self.folder.file(SavedModel::FILE).exists() {
+                return Err(self.refusal(
+                    "it has a model, but no checkpoint, metrics.csv or summary.json to check a repeat against; move \
+                     model.safetensors away to start again",
+                ));
             }
         }
         need.fit_on_disk(&checkpoint)?;
         self.start(budget)
     }
 
-    /// The folder's own experiment, unless that is another run's.
-    fn earlier_experiment(&self) -> Result<Experiment> {
-        let then = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
-        let (_, text) = program::split(&then);
+    /// The experiment in the folder's own file, unless that is another run's.
+    fn earlier_experiment(&self, file: &str) -> Result<Experiment> {
+        let (_, text) = program::split(file);
         // A file in any other spelling is somebody's own work. An earlier release's lacks the keys added since.
         let has_trained = self.folder.file(ACCEPTED_FILE).exists();
         let is_ours = |experiment: &Experiment| {
@@ -141,7 +150,6 @@ impl<'a> Run<'a> {
         if let Some(objection) = self.identity.objection_to_experiment(text)? {
             return Err(self.refusal(objection));
         }
-        self.check_overrides(&then)?;
         Ok(experiment)
     }
 

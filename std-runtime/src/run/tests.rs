@@ -250,6 +250,40 @@ fn without_its_metrics_a_run_is_held_to_its_digest_and_a_fleets_is_not_repeated(
 }
 
 #[test]
+fn a_model_with_no_record_to_hold_a_repeat_to_is_not_written_over() {
+    let folder = edited(&[], &[]);
+    let folder = folder.path();
+    fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
+    fs::remove_file(folder.join(METRICS_FILE)).unwrap();
+    fs::remove_file(folder.join(Summary::FILE)).unwrap();
+    let before = files(folder);
+    assert!(open(&setup(&[]), folder).unwrap_err().to_string().contains("it has a model"));
+    assert!(files(folder) == before);
+
+    fs::remove_file(folder.join("model.safetensors")).unwrap();
+    assert_eq!(open(&setup(&[]), folder).unwrap().finish(|_, _| {}).unwrap().rounds, 3);
+}
+
+#[test]
+fn a_program_of_the_first_release_goes_on_without_its_checkpoint() {
+    let resume = |setup: &Setup, folder: &Path| {
+        let simulation = setup.simulation()?.seed(99).build()?;
+        Run::resume(setup, simulation, folder, None)?.finish(|_, _| {})
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let shorter = setup(&["rounds=2"]);
+    let summary = resume(&shorter, folder).unwrap();
+    fs::remove_dir_all(folder.join(checkpoint::FOLDER)).unwrap();
+    fs::write(folder.join(folder::EXPERIMENT_FILE), shorter.experiment().to_toml().unwrap()).unwrap();
+    assert!(resume(&setup(&[]), folder).unwrap_err().to_string().contains("it ran with"));
+
+    let summary = Summary { model_checksum: None, overrides: Default::default(), ..summary };
+    fs::write(folder.join(Summary::FILE), summary.to_json()).unwrap();
+    assert_eq!(resume(&setup(&[]), folder).unwrap().rounds, 3);
+}
+
+#[test]
 fn a_run_whose_metrics_vanish_still_writes_its_summary() {
     let setup = setup(&[]);
     let folder = tempfile::tempdir().unwrap();

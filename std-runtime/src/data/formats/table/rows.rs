@@ -33,12 +33,14 @@ impl Dialect {
         })
     }
 
-    /// The one under which the header starts with fedkern's own names. Any other cell may hold any separator.
-    pub fn of_header(text: &str) -> Self {
-        let is_name = |cell: &str| cell.chars().all(|letter| letter.is_ascii_alphabetic() || letter == '_');
+    /// The one under which the header has a column named as one of the `keys`, and else the most columns. Any other
+    /// cell may hold any separator.
+    pub fn of_header(text: &str, keys: &[&str]) -> Self {
+        let is_key = |cell: &str| keys.iter().any(|key| cell.eq_ignore_ascii_case(key));
         Self::best(text, |mut rows| {
-            let names = rows.next().map_or(0, |row| row.cells().take(2).filter(|cell| is_name(cell)).count());
-            (names, rows.dialect.separator == b',')
+            let separator = rows.dialect.separator;
+            let header = rows.next().unwrap_or_default();
+            (separator != b' ', header.cells().any(is_key), header.len(), separator == b',')
         })
     }
 
@@ -173,11 +175,14 @@ mod tests {
             ("id\nab,\n", b','),
             ("id , gateway\nab , gate 1\n", b','),
             ("id\t,client\nab\t,1\n", b','),
+            ("a note on each round,round,client\n", b','),
+            ("Unnamed: 0.1;Unnamed: 0;round;client\n", b';'),
+            ("device;gateway\n", b';'),
             ("id;gateway\nab;1,2,3\n", b';'),
             ("\u{feff}\"round\";\"client\"\n1;2\n", b';'),
             ("client\trows\tclass_a,b,c,d\n", b'\t'),
         ] {
-            assert_eq!(Dialect::of_header(text).separator, separator, "{text:?}");
+            assert_eq!(Dialect::of_header(text, &["id", "round", "client"]).separator, separator, "{text:?}");
         }
     }
 }
