@@ -239,11 +239,20 @@ static void each_fault_of_the_store_has_its_status(void) {
     GIVES(OTHER_MODEL, store_record, &store, &found);
 }
 
+// The board rounds toward zero, which the library must ignore. The formulas that check it must round to nearest.
+static void round_to_nearest(bool nearest) {
+#if defined __arm__ && defined __ARM_FP
+    __builtin_arm_set_fpscr(nearest ? 0 : 7 << 22);
+#endif
+    (void)nearest;
+}
+
 // Takes a turn from the state `own`, and gives the length of its upload.
 static size_t take_turn(FedkernRule rule, const FedkernRoundStart *from, const float *own, uint8_t *bytes) {
     FedkernSamples samples = rows(9);
     FedkernUpload upload;
     size_t len;
+    round_to_nearest(false);
     start();
     GIVES(OK, trainer_write, &trainer, FEDKERN_CORRECTION, 0, own, N);
     GIVES(OK, turn_begin, &trainer, &rule, from, &turn, &samples);
@@ -255,6 +264,7 @@ static size_t take_turn(FedkernRule rule, const FedkernRoundStart *from, const f
     GIVES(OK, turn_upload, &trainer, from, &upload, 3, bytes + 3, len - 3);
     GIVES(SHORT_BUFFER, turn_upload, &trainer, from, &upload, len, bytes, 1);
     GIVES(OVERLAP, turn_upload, &trainer, from, &upload, 0, (uint8_t *)arena, 1);
+    round_to_nearest(true);
     return len;
 }
 
@@ -302,6 +312,7 @@ static void every_algorithm_takes_the_same_calls(void) {
         CHECK(now.vectors[1][at] == own[at] + (-control[at] - slope));
     }
 
+    round_to_nearest(false);
     FedkernSamples samples = rows(9);
     GIVES(SHORT_BUFFER, turn_begin, &trainer, &packed, NULL, &turn, &samples);
     GIVES(OVERLAP, turn_begin, &trainer, &packed, &(FedkernRoundStart){arena, NULL, NULL, N}, &turn, &samples);

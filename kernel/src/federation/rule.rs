@@ -148,6 +148,9 @@ impl ClientRule {
     #[inline(always)]
     fn check(&self, trainer: &Trainer, start: &mut impl RoundStart) -> Result<()> {
         self.check_settings()?;
+        if self.kind == RuleKind::Scaffold && !start.has_controls() {
+            return Err(Error::Order { rule: "SCAFFOLD needs the controls" });
+        }
         // A vector that is missing or short is found before the training, and not after it.
         let Some(last) = trainer.vector_len(Vector::Weights).checked_sub(1) else { return Ok(()) };
         for vector in StartVector::ALL {
@@ -182,7 +185,7 @@ impl ClientRule {
     fn advance_in_pieces(
         &self,
         trainer: &mut Trainer,
-        start: &mut dyn RoundStart,
+        start: &mut impl RoundStart,
         upload: &mut Upload,
         distance: Distance,
     ) -> Result<()> {
@@ -193,7 +196,14 @@ impl ClientRule {
             let offset = &mut offset[..piece.len()];
             upload.decoded(trainer, start, piece.start, weights)?;
             trainer.read(Vector::Correction, piece.start, offset)?;
-            self.advance_piece(trainer.simd(), start, piece.start, weights, distance, offset)?;
+            match self.kind {
+                // It was refused before. With this arm the compiler knows that, and leaves out the next.
+                RuleKind::Scaffold if !start.has_controls() => {}
+                RuleKind::Scaffold => {
+                    self.advance_control(trainer.simd(), start, piece.start, weights, distance, offset)?
+                }
+                _ => self.advance(trainer.simd(), [&[]; 3], weights, distance, offset)?,
+            }
             trainer.write(Vector::Correction, piece.start, offset)?;
         }
         Ok(())
@@ -201,7 +211,7 @@ impl ClientRule {
 
     /// It is apart so that its pieces and the quantiser's are not on the stack together.
     #[inline(never)]
-    fn advance_piece(
+    fn advance_control(
         &self,
         simd: Simd,
         start: &mut dyn RoundStart,
@@ -211,10 +221,8 @@ impl ClientRule {
         offset: &mut [f32],
     ) -> Result<()> {
         let mut pieces = [[0.0; PIECE]; 3];
-        if self.kind == RuleKind::Scaffold {
-            for (vector, piece) in StartVector::ALL.into_iter().zip(&mut pieces) {
-                start.read(vector, first, &mut piece[..weights.len()])?;
-            }
+        for (vector, piece) in StartVector::ALL.into_iter().zip(&mut pieces) {
+            start.read(vector, first, &mut piece[..weights.len()])?;
         }
         let pieces = pieces.each_ref().map(|piece| &piece[..weights.len()]);
         self.advance(simd, pieces, weights, distance, offset)

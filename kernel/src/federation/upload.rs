@@ -28,6 +28,13 @@ pub trait RoundStart {
     /// Fills `out` with a vector's elements from `offset` on, in canonical order.
     fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> Result<()>;
 
+    /// Whether it may have SCAFFOLD's controls. If it is known not to, an image leaves that rule out.
+    #[doc(hidden)] // For a fleet's client, whose server works out the correction.
+    #[inline(always)]
+    fn has_controls(&self) -> bool {
+        true
+    }
+
     /// The model, the control and the state, if it has them whole and in the trainer's working order.
     #[doc(hidden)] // For the simulator.
     #[inline(always)]

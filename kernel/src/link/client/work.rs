@@ -162,4 +162,8 @@ impl RoundStart for StoredModel<'_> {
     fn read(&mut self, _: StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
         self.0.read(Part::Weights, offset, out)
     }
+
+    fn has_controls(&self) -> bool {
+        false
+    }
 }
