@@ -57,19 +57,25 @@ impl Packer {
     pub fn bytes(&mut self, offset: usize, out: &mut [u8], update: &mut ReadUpdate) -> Result<()> {
         check_part(offset, out.len(), self.quantizer.packed_len(self.parameters))?;
         Error::check_limit("parameters of an update", crate::MAX_LEN, self.parameters)?;
-        let (size, width) = (self.quantizer.bucket_len(self.parameters), self.quantizer.code_bits());
-        let stride = u64::from(NORM_BITS) + size as u64 * u64::from(width);
+        let width = self.quantizer.code_bits();
+        let code_bits = u64::from(width);
+        let size = self.quantizer.bucket_len(self.parameters);
+        let bucket_bits = u64::from(NORM_BITS) + size as u64 * code_bits;
         let wanted = 8 * offset as u64..8 * (offset + out.len()) as u64;
         out.fill(0);
-        for number in wanted.start / stride..wanted.end.div_ceil(stride) {
-            let Some(bucket) = self.bucket(number as usize) else { break };
-            let (norm, first_code) = (self.norm(&bucket, update)?, number * stride + u64::from(NORM_BITS));
-            put(out, offset, number * stride, NORM_BITS, &[norm.to_bits()]);
-            let element = |count: u64| bucket.start + count.min(bucket.len() as u64) as usize;
-            let from = element(wanted.start.saturating_sub(first_code) / u64::from(width));
-            let to = element(wanted.end.saturating_sub(first_code).div_ceil(width.into()));
-            self.quantize(from..to, norm, update, |start, _, codes| {
-                put(out, offset, first_code + (start - bucket.start) as u64 * u64::from(width), width, codes);
+        for number in whole_fields(wanted.start, bucket_bits).. {
+            let first_bit = number * bucket_bits;
+            let Some(bucket) = self.bucket(number as usize).filter(|_| first_bit < wanted.end) else { break };
+            let norm = self.norm(&bucket, update)?;
+            put(out, offset, first_bit, NORM_BITS, &[norm.to_bits()]);
+            let first_code = first_bit + u64::from(NORM_BITS);
+            let element_at = |bit: u64| {
+                let before = whole_fields(bit.saturating_sub(first_code), code_bits);
+                bucket.start + before.min(bucket.len() as u64) as usize
+            };
+            let elements = element_at(wanted.start)..element_at(wanted.end + code_bits - 1);
+            self.quantize(elements, norm, update, |start, _, codes| {
+                put(out, offset, first_code + (start - bucket.start) as u64 * code_bits, width, codes);
             })?;
         }
         Ok(())
@@ -150,6 +156,17 @@ impl Packer {
 #[inline]
 pub(super) fn piece_sum(model: &[f32], weights: &[f32]) -> f32 {
     sum_pairs(model, weights, |theta, w| (w - theta) * (w - theta))
+}
+
+/// `bits / field_bits`, with no 64-bit division, which would take 900 bytes of a chip's flash.
+fn whole_fields(bits: u64, field_bits: u64) -> u64 {
+    // Eight fields take `field_bits` bytes, and a `usize` counts an upload's bytes.
+    let eights = usize::try_from(field_bits).map_or(0, |bytes| (bits / 8) as usize / bytes);
+    let mut count = 8 * eights as u64;
+    while (count + 1) * field_bits <= bits {
+        count += 1;
+    }
+    count
 }
 
 /// Sets values of `width` bits from bit `at` of an upload on, as far as they lie in `out`, its bytes from `offset` on.
