@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use fedkern::{ClientRule, Error, RoundStart, Samples, Turn, Upload};
+use fedkern::{ClientRule, Error, RoundStart, Samples, Trainer, Turn, Upload};
 
 use crate::pointer::{Object, get, output};
 use crate::status::{Fault, FedkernError, FedkernStatus, Result};
@@ -102,9 +102,8 @@ impl Client {
     #[inline(always)]
     pub(crate) unsafe fn finish(
         &mut self,
-        rule: ClientRule,
-        start: &mut impl RoundStart,
         info: *mut FedkernRoundInfo,
+        end_turn: impl FnOnce(&mut Trainer) -> fedkern::Result<Upload>,
     ) -> Result<Upload> {
         if self.round.as_ref().ok_or(NO_ROUND)?.has_more {
             return Err(Fault::order("the round has batches left"));
@@ -114,7 +113,7 @@ impl Client {
             let tell = output("info", info)?;
             tell(FedkernRoundInfo { rows: losses.rows(), loss: losses.mean().unwrap_or(0.0) });
         }
-        let upload = rule.finish(&mut self.trainer, start)?;
+        let upload = end_turn(&mut self.trainer)?;
         self.round = None;
         Ok(upload)
     }
@@ -171,14 +170,9 @@ pub unsafe extern "C" fn fedkern_round_finish(
         if client.round.as_ref().is_some_and(|round| round.rule.is_some()) {
             return Err(Fault::order("it takes fedkern_turn_finish"));
         }
-        match client.finish(client.rule(), &mut (), info) {
-            // Callers of this function have never had to expect a refusal. They leave that to the server.
-            Err(Fault::Kernel(Error::BadState { .. })) => {
-                client.round = None;
-                Ok(client.feddyn.map_or(Ok(()), |feddyn| feddyn.after_training(&mut client.trainer))?)
-            }
-            finished => finished.map(drop),
-        }
+        let rule = client.rule();
+        // Callers of this function expect no refusal of their state. They leave that to the server.
+        client.finish(info, |trainer| rule.finish_with(trainer, &mut (), |_| Ok(()))).map(drop)
     })
 }
 

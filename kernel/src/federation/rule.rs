@@ -121,13 +121,25 @@ impl ClientRule {
     /// [`Error::BadState`] means that the update is not fit to send.
     #[inline]
     pub fn finish(&self, trainer: &mut Trainer, start: &mut impl RoundStart) -> Result<Upload> {
+        self.finish_with(trainer, start, check_kept_state)
+    }
+
+    /// [`finish`](Self::finish), with the caller's own check of the kept optimiser state.
+    #[doc(hidden)] // For C's `fedkern_round_finish`, which refuses none.
+    #[inline(always)]
+    pub fn finish_with(
+        &self,
+        trainer: &mut Trainer,
+        start: &mut impl RoundStart,
+        check_state: impl FnOnce(&Trainer) -> Result<()>,
+    ) -> Result<Upload> {
         self.check(trainer, start)?;
         let (turn, rows) = trainer.end_round()?;
         let mut upload = Upload::new(trainer, turn, self.quantizer()?);
         if rows == 0 {
             return Ok(upload);
         }
-        check_kept_state(trainer)?;
+        check_state(trainer)?;
         if !self.keeps_state() {
             return Ok(upload);
         }
