@@ -4,6 +4,7 @@ pub(crate) mod layer;
 pub mod learner;
 mod loss;
 pub(crate) mod network;
+pub(crate) mod onnx;
 pub mod pipeline;
 pub mod shim;
 pub mod tensor;
