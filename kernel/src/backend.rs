@@ -4,6 +4,7 @@
 //! depend on one exact version of the kernel.
 
 pub use crate::federation::{Distance, RuleKind, SortKeys, check_kept_state, check_model, upload_len};
+pub use crate::int8::parts as int8;
 pub use crate::layer::Window;
 pub use crate::math::prefetch::prefetch;
 pub use crate::math::product::copy_floats;

@@ -85,6 +85,7 @@ extern crate std;
 pub mod backend;
 mod error;
 mod federation;
+mod int8;
 mod layer;
 pub mod link;
 mod math;
@@ -100,6 +101,7 @@ pub use federation::{
     ClientRule, ExactSum, FedDyn, FedProx, Packer, Quantizer, ReadUpdate, RoundStart, Scaffold, StartSlices,
     StartVector, TrimmedMean, Upload, change_members, fedavg,
 };
+pub use int8::Trunk;
 pub use layer::{DropoutKey, Layer};
 pub use math::ARITHMETIC_VERSION;
 pub use math::random::{Permutation, Purpose, Stream, Turn};
