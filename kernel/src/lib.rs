@@ -34,6 +34,7 @@
 //! |---|---|
 //! | describe a network | [`model!`], [`Layer`] |
 //! | run it | [`Model::predict`] |
+//! | put frozen int8 layers in front of it | [`Trunk`], [`Model::with_trunk`], [`Model::features`] |
 //! | train it, a batch at a time | [`Trainer`], [`Training`], [`Samples`] |
 //! | take a client's turn, under any algorithm | [`ClientRule`] |
 //! | be the server | [`FedDyn`], [`fedavg`], [`Scaffold`], [`ExactSum`] |
@@ -60,7 +61,12 @@
 //! | `conv` | convolutions |
 //! | `pool` | max, average and global average pools |
 //! | `group-norm`, `dropout`, `parallel` | the layer of that name |
+//! | `residual`, `batch-norm` | the layer of that name; `residual` turns on `parallel` |
 //! | `sigmoid-tanh` | those two activations |
+//! | `mobile-activations` | ReLU6, SiLU and hardswish |
+//! | `reshape` | `reshape`, `channels_first` and `channels_last` |
+//! | `recurrent` | GRU and LSTM |
+//! | `int8` | a [`Trunk`] |
 //! | `mse-bce` | those two losses |
 //! | `momentum` | SGD's momentum |
 //! | `adam` | Adam and AdamW |
@@ -106,7 +112,7 @@ pub use layer::{DropoutKey, Layer};
 pub use math::ARITHMETIC_VERSION;
 pub use math::random::{Permutation, Purpose, Stream, Turn};
 pub use math::simd::Simd;
-pub use model::{Description, Digest, Model, Node, Tape, TensorInfo, WeightGradStore};
+pub use model::{Description, DescriptionParts, Digest, Model, Node, Tape, TensorInfo, WeightGradStore};
 pub use optim::{Correction, Optimizer, OptimizerKind, OptimizerSettings};
 pub use tensor::Shape;
 pub use train::{Batch, Batches, Loss, LossSum, Samples, Table, Trainer, Training, Vector};

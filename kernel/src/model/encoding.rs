@@ -3,10 +3,14 @@
 use super::description::Description;
 use super::{Digest, Model, Node};
 use crate::layer::Reader;
-use crate::{Error, Layer, MAX_LAYERS, Result};
+use crate::{Error, Layer, MAX_LAYERS, Result, Trunk};
 
 const MAGIC: [u8; 3] = *b"FKD";
 const VERSION: u8 = 1;
+
+/// Version 2 is one of these starts and what it announces, and then all of a version 1.
+const TRUNK_FOLLOWS: [u8; 8] = *b"FKD\x02\x01\0\0\0";
+const FINGERPRINT_FOLLOWS: [u8; 8] = *b"FKD\x02\x02\0\0\0";
 
 impl<'a> Model<'a> {
     /// The whole description, inputs and branch markers too. A layer is marked as frozen exactly if it has frozen
@@ -16,16 +20,29 @@ impl<'a> Model<'a> {
     }
 
     /// Hands `put` the bytes that [`Description::from_bytes`] reads, a few at a time. They are the same on every
-    /// target and in every release.
+    /// target and in every release. A trunk comes before them, and [`DescriptionParts::split`] takes it off.
     pub fn encode(&self, mut put: impl FnMut(&[u8])) {
+        if let Some(trunk) = self.trunk() {
+            put(&TRUNK_FOLLOWS);
+            put(&(trunk.bytes().len() as u32).to_le_bytes());
+            put(trunk.bytes());
+        }
         put(&MAGIC);
         put(&[VERSION]);
         put(&(self.nodes.len() as u32).to_le_bytes());
         self.description().for_each(|layer| layer.encode(&mut put));
     }
 
-    /// A checksum of all that gives trained weights their meaning: the layers, the frozen weights, the scaling,
-    /// and the `labels` in the order of the outputs. It is the same on every target and in every release.
+    /// [`encode`](Self::encode) for a model without a trunk that is the head of one with that `fingerprint`.
+    #[doc(hidden)] // For the runtime's export.
+    pub fn encode_as_head(&self, fingerprint: u64, mut put: impl FnMut(&[u8])) {
+        put(&FINGERPRINT_FOLLOWS);
+        put(&fingerprint.to_le_bytes());
+        self.encode(put);
+    }
+
+    /// A checksum of all that gives trained weights their meaning: the trunk, the layers, the frozen weights, the
+    /// scaling, and the `labels` in the order of the outputs. It is the same on every target and in every release.
     ///
     /// It tells models apart that differ by accident. It is no defence against forgery.
     ///
@@ -50,6 +67,55 @@ impl<'a> Model<'a> {
     }
 }
 
+/// A description's bytes, taken apart.
+///
+/// ```
+/// use fedkern::{Description, DescriptionParts, Layer, Model, Node, Shape, model};
+///
+/// # const MODEL: Model = model![Layer::input(Shape::new([4])), Layer::linear(3)];
+/// # let mut bytes = Vec::new();
+/// # MODEL.encode(|piece| bytes.extend(piece));
+/// let parts = DescriptionParts::split(&bytes)?;
+/// let description = Description::from_bytes(parts.layers, [Node::EMPTY; 8])?;
+/// let head = description.as_model();
+/// let model = parts.trunk.map_or(head, |trunk| head.with_trunk(trunk));
+/// # assert_eq!(model.trained_len(), 15);
+/// # Ok::<(), fedkern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DescriptionParts<'a> {
+    /// The int8 trunk in front of the layers.
+    pub trunk: Option<Trunk<'a>>,
+    /// The whole model's fingerprint, if the layers are a head that was exported alone.
+    pub fingerprint: Option<u64>,
+    /// The bytes for [`Description::from_bytes`], which checks them.
+    pub layers: &'a [u8],
+}
+
+impl<'a> DescriptionParts<'a> {
+    /// Finds the parts of a description of any version, and checks its trunk.
+    #[inline]
+    pub fn split(bytes: &'a [u8]) -> Result<Self> {
+        let cut_short =
+            Error::Malformed { what: "the description", at: bytes.len(), fault: "it ends too soon" };
+        match bytes.split_first_chunk() {
+            Some((&TRUNK_FOLLOWS, rest)) => {
+                Error::check_feature("int8", cfg!(feature = "int8"), true)?;
+                let (len, rest) = rest.split_first_chunk().ok_or(cut_short)?;
+                let (trunk, layers) =
+                    rest.split_at_checked(u32::from_le_bytes(*len) as usize).ok_or(cut_short)?;
+                Ok(Self { trunk: Some(Trunk::new(trunk)?), fingerprint: None, layers })
+            }
+            Some((&FINGERPRINT_FOLLOWS, rest)) => {
+                let (fingerprint, layers) = rest.split_first_chunk().ok_or(cut_short)?;
+                Ok(Self { trunk: None, fingerprint: Some(u64::from_le_bytes(*fingerprint)), layers })
+            }
+            _ => Ok(Self { trunk: None, fingerprint: None, layers: bytes }),
+        }
+    }
+}
+
 impl Node {
     /// How many nodes [`Description::from_bytes`] needs for these bytes.
     pub fn count_in(bytes: &[u8]) -> Result<usize> {
@@ -58,7 +124,8 @@ impl Node {
 }
 
 impl<S: AsRef<[Node]> + AsMut<[Node]>> Description<S> {
-    /// Reads what [`Model::encode`] wrote, and plans it in `nodes`.
+    /// Reads what [`Model::encode`] wrote, and plans it in `nodes`. For a model that may have a trunk, give it the
+    /// [`layers`](DescriptionParts::layers) alone.
     ///
     /// ```
     /// use fedkern::{Description, Layer, Model, Node, Shape, model};

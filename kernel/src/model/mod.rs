@@ -17,6 +17,7 @@ mod resolve;
 mod scaling;
 mod stage;
 mod tape;
+mod trunk;
 
 use core::ops::Range;
 
@@ -26,6 +27,7 @@ pub(crate) use dense::DenseLayer;
 pub use description::Description;
 use description::Plan;
 pub use digest::Digest;
+pub use encoding::DescriptionParts;
 pub(crate) use node::Mode;
 pub use node::Node;
 use node::Port;
@@ -34,13 +36,14 @@ pub use parameters::TensorInfo;
 pub(crate) use pass::{Pass, WeightWork};
 use scaling::Scaling;
 pub use tape::Tape;
+pub(crate) use trunk::Intake;
 
 use crate::error::{Error, Result, check};
 use crate::layer::{Kind, Map};
 use crate::{Optimizer, Shape};
 
-/// A network's layers, with its frozen weights and its input scaling. It holds nothing that training changes,
-/// and is cheap to copy.
+/// A network's layers, with its frozen weights, its input scaling and any int8 trunk. It holds nothing that training
+/// changes, and is cheap to copy.
 ///
 /// The trained parameters are one flat slice of the caller's, in *canonical order*: PyTorch's, with the tensors
 /// in model order and each row-major. The frozen ones are another, which may be in flash.
@@ -62,6 +65,8 @@ pub struct Model<'a> {
     span: [usize; 2],
     frozen: &'a [f32],
     scaling: Scaling<'a>,
+    #[cfg(feature = "int8")]
+    trunk: Option<crate::Trunk<'a>>,
     /// Set in a trainer's working copy, whose linear weights lie transposed so that the products stream them.
     input_major: bool,
     /// Set in such a copy if a last layer of few outputs stays canonical. See [`Self::is_input_major`].
@@ -84,6 +89,8 @@ impl<'a> Model<'a> {
             span,
             frozen: &[],
             scaling: Scaling::NONE,
+            #[cfg(feature = "int8")]
+            trunk: None,
             input_major: false,
             keeps_narrow_end: false,
             rearranges,
@@ -96,20 +103,31 @@ impl<'a> Model<'a> {
     }
 
     /// Has each input scaled to `(x − mean) / std`. There is one pair for all, one for each channel, or one for
-    /// each element.
+    /// each element. The channels are along the first axis, unless the model [has them last](Self::has_channels_last).
     pub const fn with_scaling(self, mean: &'a [f32], std: &'a [f32]) -> Self {
         Self { scaling: Scaling { mean, std }, ..self }
     }
 
-    /// Refuses frozen weights or scaling that do not fit. Whatever runs the model calls this first.
+    /// Refuses frozen weights, scaling or a trunk that do not fit. Whatever runs the model calls this first.
     pub const fn check(&self) -> Result<()> {
         check!(Error::check_length("frozen parameters", self.frozen_len(), self.frozen.len()));
-        self.scaling.check(&self.input_shape())
+        check!(self.check_trunk());
+        self.scaling.check(&self.input_shape(), self.has_channels_last())
     }
 
     /// The shape of one sample. Several inputs count as one flat row.
     pub const fn input_shape(&self) -> Shape {
-        self.input().shape
+        match self.trunk() {
+            Some(trunk) => trunk.input_shape(),
+            None => self.input().shape,
+        }
+    }
+
+    /// Whether a sample has its channels along its last axis, as TensorFlow Lite takes them. It has if there is a
+    /// trunk, or if the first layer is [`channels_first`](crate::Layer::channels_first).
+    #[inline(always)]
+    pub const fn has_channels_last(&self) -> bool {
+        self.trunk().is_some()
     }
 
     /// The shape of one sample's output.
@@ -127,14 +145,25 @@ impl<'a> Model<'a> {
         self.plan.totals.frozen
     }
 
-    /// The elements of one sample, and of its output.
-    pub(crate) const fn widths(&self) -> (usize, usize) {
-        (self.input().len(), self.output().len())
+    /// The elements of one sample.
+    const fn input_len(&self) -> usize {
+        match self.trunk() {
+            Some(trunk) => trunk.input_shape().len(),
+            None => self.input().len(),
+        }
     }
 
-    /// The exact workspace for a batch of `rows`: activations, then scratch.
+    /// The elements of one sample's output.
+    pub(crate) const fn output_len(&self) -> usize {
+        self.output().len()
+    }
+
+    /// The exact workspace for a batch of `rows`: activations, then scratch. A trunk works in both.
     pub(crate) const fn workspace_len(&self, mode: Mode, rows: usize) -> usize {
-        self.plan.widths[mode as usize].saturating_mul(rows).saturating_add(self.plan.totals.scratch)
+        let activations = self.plan.widths[mode as usize].saturating_mul(rows);
+        let layers = activations.saturating_add(self.plan.totals.scratch);
+        let intake = self.intake_len(mode, rows);
+        if intake > layers { intake } else { layers }
     }
 
     /// The model as a trainer with that optimiser lays it out. Clipping sums the gradient as it lies, in an order

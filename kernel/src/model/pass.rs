@@ -49,12 +49,6 @@ impl<'a> Pass<'a> {
         Self::new(model, simd, mode, rows, &mut workspace[skipped..])
     }
 
-    /// Where the samples go, one after another, before [`Self::forward`].
-    pub fn input(&mut self) -> &mut [f32] {
-        let extent = self.model.input().value[self.mode as usize].extent(self.activations.rows);
-        &mut self.activations.memory[extent]
-    }
-
     /// The samples once they are scaled, and the scratch, for a step that does all the rest by itself.
     #[cfg(vectors)]
     #[inline(always)]
@@ -127,15 +121,18 @@ impl Pass<'_> {
     #[inline(never)]
     fn scale_input(&mut self) {
         let input = self.model.input();
-        self.model
-            .scaling
-            .forward(self.simd, self.activations.write(input.value[self.mode as usize], input.len()).0);
+        // Before a trunk, each sample was scaled as it was read.
+        if self.model.trunk().is_none() {
+            let samples = self.activations.write(input.value[self.mode as usize], input.len()).0;
+            self.model.scaling.forward(self.simd, samples, self.model.has_channels_last());
+        }
     }
 
     #[inline(never)]
     fn scale_input_gradient(&mut self) {
         let input = self.model.input();
-        self.model.scaling.backward(self.simd, self.activations.write(input.gradient, input.len()).0);
+        let gradient = self.activations.write(input.gradient, input.len()).0;
+        self.model.scaling.backward(self.simd, gradient, self.model.has_channels_last());
     }
 
     #[inline(never)]

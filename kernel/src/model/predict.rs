@@ -1,6 +1,6 @@
 //! Running a model for its outputs alone.
 
-use super::{Mode, Model, Pass};
+use super::{Intake, Mode, Model, Pass};
 use crate::math::in_standard_mode;
 use crate::{Error, Result, Simd};
 
@@ -24,7 +24,8 @@ impl Model<'_> {
     ) -> Result<()> {
         self.check()?;
         self.check_weights(weights)?;
-        let (input_len, output_len) = self.widths();
+        let input_len = self.input_len();
+        let output_len = self.output_len();
         let rows = inputs.len().div_ceil(input_len);
         Error::check_length("elements of the inputs", rows.saturating_mul(input_len), inputs.len())?;
         Error::check_length("elements of the outputs", rows.saturating_mul(output_len), outputs.len())?;
@@ -36,8 +37,9 @@ impl Model<'_> {
         for (inputs, outputs) in
             inputs.chunks(at_once * input_len).zip(outputs.chunks_mut(at_once * output_len))
         {
-            let mut pass = Pass::aligned(self, simd, Mode::Predict, inputs.len() / input_len, scratch);
-            pass.input().copy_from_slice(inputs);
+            let rows = inputs.len() / input_len;
+            Intake::aligned(self, simd, Mode::Predict, rows, scratch).accept_all(inputs)?;
+            let mut pass = Pass::aligned(self, simd, Mode::Predict, rows, scratch);
             in_standard_mode(|| pass.forward(weights, None));
             outputs.copy_from_slice(pass.output());
         }

@@ -14,14 +14,11 @@ pub(super) struct Scaling<'a> {
 impl Scaling<'_> {
     pub const NONE: Self = Self { mean: &[], std: &[] };
 
-    pub const fn check(&self, input: &Shape) -> Result<()> {
+    pub const fn check(&self, input: &Shape, channels_last: bool) -> Result<()> {
         check!(Error::check_length("values of std, one for each mean", self.mean.len(), self.std.len()));
         if self.mean.len() > 1 && self.mean.len() != input.len() {
-            check!(Error::check_length(
-                "values of mean, one for each channel",
-                input.dim(0),
-                self.mean.len()
-            ));
+            let channels = input.dim(if channels_last { input.rank().saturating_sub(1) } else { 0 });
+            check!(Error::check_length("values of mean, one for each channel", channels, self.mean.len()));
         }
         let mut index = 0;
         while index < self.mean.len() {
@@ -34,15 +31,15 @@ impl Scaling<'_> {
         Ok(())
     }
 
-    pub fn forward(&self, simd: Simd, x: MatrixMut) {
-        self.apply(simd, x, true);
+    pub fn forward(&self, simd: Simd, x: MatrixMut, channels_last: bool) {
+        self.apply(simd, x, channels_last, true);
     }
 
-    pub fn backward(&self, simd: Simd, dx: MatrixMut) {
-        self.apply(simd, dx, false);
+    pub fn backward(&self, simd: Simd, dx: MatrixMut, channels_last: bool) {
+        self.apply(simd, dx, channels_last, false);
     }
 
-    fn apply(&self, simd: Simd, mut values: MatrixMut, centred: bool) {
+    fn apply(&self, simd: Simd, mut values: MatrixMut, channels_last: bool, centred: bool) {
         let map = |value: f32, mean: f32, std: f32| (value - if centred { mean } else { 0.0 }) / std;
         let Some(run) = values.cols().checked_div(self.mean.len()) else { return };
         simd.vectorize(
@@ -53,9 +50,11 @@ impl Scaling<'_> {
                 }
                 for row in 0..values.rows() {
                     let pairs = self.mean.iter().zip(self.std);
-                    if !COMPACT && run == 1 {
-                        for (value, (&mean, &std)) in values.row_mut(row).iter_mut().zip(pairs) {
-                            *value = map(*value, mean, std);
+                    if channels_last || !COMPACT && run == 1 {
+                        for position in values.row_mut(row).chunks_mut(self.mean.len()) {
+                            for (value, (&mean, &std)) in position.iter_mut().zip(pairs.clone()) {
+                                *value = map(*value, mean, std);
+                            }
                         }
                     } else {
                         for (channel, (&mean, &std)) in values.row_mut(row).chunks_mut(run).zip(pairs) {

@@ -2,14 +2,13 @@
 
 use core::ops::Range;
 
-use super::scaling::Scaling;
 use super::{Model, Node};
 use crate::layer::{Kind, Op};
 use crate::{Error, Result};
 
 impl<'a> Model<'a> {
     /// Roughly the multiplications that training one sample takes in each top-level layer. A parallel layer
-    /// counts as one, and inputs as none.
+    /// counts as one, and inputs and a trunk as none.
     pub fn layer_costs(&self) -> impl Iterator<Item = u64> + use<'a> {
         let nodes = self.nodes;
         self.top_level().map(move |layer| nodes[layer].iter().map(cost).sum())
@@ -18,13 +17,15 @@ impl<'a> Model<'a> {
     /// The model that those top-level layers are on their own. Its trained parameters are the next
     /// [`trained_len`](Self::trained_len) after those of the layers before it.
     ///
-    /// It takes an input gradient wherever the whole model does, and draws the same dropout masks.
+    /// It takes an input gradient wherever the whole model does, and draws the same dropout masks. The scaling and
+    /// any trunk go with the first layer.
     pub fn stage(&self, layers: Range<usize>) -> Result<Self> {
         let starts = || self.top_level().map(|layer| layer.start).chain([self.span[1]]);
         match (starts().nth(layers.start), starts().nth(layers.end)) {
             (Some(start), Some(end)) if start <= end => {
-                let scaling = if layers.contains(&0) { self.scaling } else { Scaling::NONE };
-                Ok(Self { span: [start, end], scaling, ..*self })
+                let whole =
+                    if layers.contains(&0) { *self } else { self.behind(None).with_scaling(&[], &[]) };
+                Ok(Self { span: [start, end], ..whole })
             }
             _ => Err(Error::Boundaries { from: layers.start, to: layers.end, len: self.top_level().count() }),
         }

@@ -2,7 +2,7 @@
 
 use super::node::{Mode, Port};
 use super::pass::{Others, Pass, WeightWork};
-use super::{Model, WeightGradStore};
+use super::{Intake, Model, WeightGradStore};
 use crate::math::in_standard_mode;
 use crate::tensor::View;
 use crate::{DropoutKey, Error, Result, Shape, Simd};
@@ -63,13 +63,9 @@ impl<M: AsRef<[f32]> + AsMut<[f32]>> Tape<M> {
         Error::check_room("the tape", model.tape_len(rows), self.memory.as_ref().len())?;
         (self.rows, self.dropout, self.holds) = (rows, dropout, Holds::Activations);
         if rows > 0 {
-            let mut pass = Pass::new(model, self.simd, Mode::Train, rows, self.memory.as_mut());
-            let mut column = 0;
-            for input in inputs {
-                let width = input.shape().len() / rows;
-                input.copy_to_rows(&mut pass.input()[column..], width, model.input_shape().len());
-                column += width;
-            }
+            let memory = self.memory.as_mut();
+            Intake::new(model, self.simd, Mode::Train, rows, memory).accept_views(inputs, rows)?;
+            let mut pass = Pass::new(model, self.simd, Mode::Train, rows, memory);
             in_standard_mode(|| pass.forward(weights, self.dropout.as_ref()));
         }
         Ok(&self.memory.as_ref()[model.output().value[Mode::Train as usize].extent(rows)])
@@ -149,7 +145,8 @@ impl<'a> Model<'a> {
 
     /// The shape of each input's samples.
     pub fn input_shapes(&self) -> impl Iterator<Item = Shape> + use<'a> {
-        self.inputs().map(|port| port.shape)
+        let trunk = self.trunk();
+        self.inputs().map(move |port| trunk.map_or(port.shape, |trunk| trunk.input_shape()))
     }
 
     /// Whether each input was described as wanting its gradient.

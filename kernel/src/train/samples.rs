@@ -37,7 +37,8 @@ pub trait Samples {
         self.len() == 0
     }
 
-    /// Writes one row's features, unscaled and channels first, and its target. A class is its number.
+    /// Writes one row's features, unscaled and laid out as [`Model::input_shape`](crate::Model::input_shape), and its
+    /// target. A class is its number.
     ///
     /// Report a failure of your own as [`Error::Sample`].
     fn read(&mut self, row: usize, features: &mut [f32], target: &mut [f32]) -> Result<()>;

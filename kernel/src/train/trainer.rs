@@ -8,7 +8,7 @@ use super::perceptron::{self, Perceptron};
 use super::{Batch, Batches, LossSum, Samples, Training};
 use crate::math::product::copy_floats;
 use crate::math::{COMPACT, blocks, in_standard_mode, positive_zero};
-use crate::model::{Mode, Pass, WeightWork};
+use crate::model::{Intake, Mode, Pass, WeightWork};
 use crate::optim::{Parameters, Step};
 use crate::{Correction, DropoutKey, Error, Model, Optimizer, Result, Simd, Turn};
 
@@ -317,19 +317,20 @@ impl Trainer<'_> {
         let Some(batches) = &self.batches else { return Ok(()) };
         Error::check_length("rows, as at the start of the round", batches.client_rows(), samples.len())?;
         let Some(batch) = batches.peek() else { return Ok(()) };
-        let (input_len, width) = self.model.widths();
+        let width = self.model.output_len();
         let loss = self.training.loss;
         let target_len = loss.target_len(width);
-        let mut pass = Pass::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
-        let inputs = pass.input();
+        let mut intake =
+            Intake::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
         let mut rows = batch.rows_in(self.simd, part).enumerate().peekable();
         while let Some((index, row)) = rows.next() {
             if !COMPACT && let Some(&(_, next)) = rows.peek() {
                 samples.will_read(next);
             }
             let target = &mut self.arena.targets[index * target_len..][..target_len];
-            samples.read(row, &mut inputs[index * input_len..][..input_len], target)?;
+            samples.read(row, intake.sample(index), target)?;
             loss.check_target(row, target, width)?;
+            intake.accept(index)?;
         }
         Ok(())
     }
@@ -340,7 +341,7 @@ impl Trainer<'_> {
         let mut pass = Pass::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
         pass.forward(self.arena.weights, dropout.as_ref());
         let loss = self.training.loss;
-        let (_, width) = self.model.widths();
+        let width = self.model.output_len();
         let targets = &self.arena.targets[..part.len() * loss.target_len(width)];
         let (outputs, gradient) = pass.output_and_gradient();
         loss.evaluate_checked(self.simd, width, outputs, targets, batch_rows, gradient, &mut self.losses);
