@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char};
 
-use fedkern::{Description, Model, Node, Simd};
+use fedkern::{Description, DescriptionParts, Model, Node, Simd, Trunk};
 
 use crate::pointer::{Object, check_apart, get, output, slice, slice_mut, span};
 use crate::status::{FedkernError, FedkernStatus, report};
@@ -10,7 +10,7 @@ use crate::status::{FedkernError, FedkernStatus, report};
 /// All of a model that training does not change. `fedkern export --lang c` writes one, and it can stay in flash.
 #[repr(C)]
 pub struct FedkernModelSpec {
-    /// The layers, as bytes.
+    /// The layers and any int8 trunk, as bytes.
     pub description: *const u8,
     /// The number of those bytes.
     pub description_len: usize,
@@ -50,7 +50,9 @@ pub(crate) struct Planned {
     description: Description<&'static mut [Node]>,
     frozen: &'static [f32],
     mean: &'static [f32],
-    std: &'static [f32],
+    /// As long as `mean`. A `FedkernModel` has no word left to say so.
+    std: *const f32,
+    trunk: Option<Trunk<'static>>,
     pub fingerprint: u64,
 }
 
@@ -62,14 +64,18 @@ impl Object for FedkernModel {
 
 impl Planned {
     pub fn model(&self) -> Model<'_> {
-        self.description.as_model().with_frozen(self.frozen).with_scaling(self.mean, self.std)
+        // SAFETY: `fedkern_model_init` took the pointer from a slice of that length.
+        let std = unsafe { core::slice::from_raw_parts(self.std, self.mean.len()) };
+        let model = self.description.as_model().with_frozen(self.frozen).with_scaling(self.mean, std);
+        self.trunk.map_or(model, |trunk| model.with_trunk(trunk))
     }
 }
 
 /// A model's sizes, in floats, and its identity.
 #[repr(C)]
 pub struct FedkernModelInfo {
-    /// A checksum of the layers, the frozen weights, the scaling and the labels.
+    /// A checksum of the layers, any trunk, the frozen weights, the scaling and the labels. A head that was exported
+    /// alone has that of its whole model.
     pub fingerprint: u64,
     /// One sample's features.
     pub input_len: usize,
@@ -88,7 +94,7 @@ pub extern "C" fn fedkern_arithmetic_version() -> u32 {
 }
 
 /// Checks and plans a model, in a node for each entry of its description. It goes on using the nodes, the frozen
-/// weights and the scaling.
+/// weights, the scaling and a description that holds an int8 trunk.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_model_init(
     model: *mut FedkernModel,
@@ -99,7 +105,8 @@ pub unsafe extern "C" fn fedkern_model_init(
 ) -> FedkernStatus {
     FedkernModel::call_init(model, error, || {
         let spec = get("spec", spec)?;
-        let bytes = slice("spec.description", spec.description, spec.description_len)?;
+        let parts =
+            DescriptionParts::split(slice("spec.description", spec.description, spec.description_len)?)?;
         let labels = slice("spec.labels", spec.labels, spec.labels_len)?;
         labels.iter().try_for_each(|&label| get("a label", label).map(drop))?;
         check_apart("nodes", &span(nodes, nodes_len), &[&span(model, 1)])?;
@@ -108,15 +115,16 @@ pub unsafe extern "C" fn fedkern_model_init(
         (0..nodes_len).for_each(|index| first.add(index).write(Node::EMPTY));
 
         let mut planned = Planned {
-            description: Description::from_bytes(bytes, slice_mut("nodes", first, nodes_len)?)?,
+            description: Description::from_bytes(parts.layers, slice_mut("nodes", first, nodes_len)?)?,
             frozen: slice("spec.frozen", spec.frozen, spec.frozen_len)?,
             mean: slice("spec.mean", spec.mean, spec.scaling_len)?,
-            std: slice("spec.std", spec.std, spec.scaling_len)?,
+            std: slice("spec.std", spec.std, spec.scaling_len)?.as_ptr(),
+            trunk: parts.trunk,
             fingerprint: 0,
         };
         planned.model().check()?;
         let labels = labels.iter().map(|&label| CStr::from_ptr(label).to_bytes());
-        planned.fingerprint = planned.model().fingerprint(labels);
+        planned.fingerprint = parts.fingerprint.unwrap_or_else(|| planned.model().fingerprint(labels));
         Ok(planned)
     })
 }
@@ -142,7 +150,7 @@ pub unsafe extern "C" fn fedkern_model_info(
     })
 }
 
-/// Gives the checksum of all the weights, frozen ones too, that `fedkern run` reports as its digest.
+/// Gives the checksum of all the float weights, frozen ones too, that `fedkern run` reports as its digest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_model_digest(
     model: *const FedkernModel,
@@ -183,6 +191,33 @@ pub unsafe extern "C" fn fedkern_predict(
             slice("weights", weights, weights_len)?,
             slice("inputs", inputs, inputs_len)?,
             slice_mut("outputs", outputs, outputs_len)?,
+            slice_mut("scratch", scratch, scratch_len)?,
+        )?)
+    })
+}
+
+/// Writes the features that the model's int8 trunk gives for one unscaled sample. A device can store them in the
+/// sample's place, for a trainer from `fedkern_trainer_init_head`. The scratch to predict in is enough.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fedkern_features(
+    model: *const FedkernModel,
+    sample: *const f32,
+    sample_len: usize,
+    features: *mut f32,
+    features_len: usize,
+    scratch: *mut f32,
+    scratch_len: usize,
+    error: *mut FedkernError,
+) -> FedkernStatus {
+    report(error, || {
+        let read = span(sample, sample_len);
+        let written = span(features, features_len);
+        check_apart("features", &written, &[&read])?;
+        check_apart("scratch", &span(scratch, scratch_len), &[&read, &written])?;
+        Ok(FedkernModel::shared(model)?.model().features(
+            Simd::best(),
+            slice("sample", sample, sample_len)?,
+            slice_mut("features", features, features_len)?,
             slice_mut("scratch", scratch, scratch_len)?,
         )?)
     })

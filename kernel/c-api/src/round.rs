@@ -26,8 +26,8 @@ pub struct FedkernSamples {
     pub context: *mut c_void,
     /// How many there are in this round. It may be 0, and `read` may then be null.
     pub rows: usize,
-    /// Writes one row's features, unscaled and channels first, and its target. A class is its number. It returns 0,
-    /// or a code of its own.
+    /// Writes one row's features, unscaled, and its target. A class is its number. It returns 0, or a code of its own.
+    /// Channels come first, but last for a model from TensorFlow Lite.
     pub read: Option<
         unsafe extern "C" fn(
             context: *mut c_void,

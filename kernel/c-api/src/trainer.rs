@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use fedkern::{FedDyn, Simd, Trainer, Vector};
+use fedkern::{FedDyn, Model, Simd, Trainer, Vector};
 
 use crate::model::FedkernModel;
 use crate::pointer::{Object, check_apart, get, output, slice, slice_mut, span};
@@ -99,6 +99,34 @@ pub unsafe extern "C" fn fedkern_trainer_init(
     arena_len: usize,
     error: *mut FedkernError,
 ) -> FedkernStatus {
+    init(trainer, model, |whole| whole, training, arena, arena_len, error)
+}
+
+/// The same for the layers after the model's int8 trunk, in an arena of at least `MODEL_HEAD_ARENA_LEN` floats. Its
+/// samples are what `fedkern_features` wrote. It ends on the same bits, and keeps the model's fingerprint.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fedkern_trainer_init_head(
+    trainer: *mut FedkernTrainer,
+    model: *const FedkernModel,
+    training: *const FedkernTraining,
+    arena: *mut f32,
+    arena_len: usize,
+    error: *mut FedkernError,
+) -> FedkernStatus {
+    init(trainer, model, |whole| whole.head(), training, arena, arena_len, error)
+}
+
+/// Sets up a trainer for that `part` of the model.
+#[inline(always)]
+unsafe fn init(
+    trainer: *mut FedkernTrainer,
+    model: *const FedkernModel,
+    part: impl FnOnce(Model) -> Model,
+    training: *const FedkernTraining,
+    arena: *mut f32,
+    arena_len: usize,
+    error: *mut FedkernError,
+) -> FedkernStatus {
     FedkernTrainer::call_init(trainer, error, || {
         let planned = FedkernModel::shared(model)?;
         let training = get("training", training)?;
@@ -106,7 +134,7 @@ pub unsafe extern "C" fn fedkern_trainer_init(
         let memory = slice_mut("arena", arena, arena_len)?;
         Ok(Client {
             feddyn: training.feddyn()?,
-            trainer: Trainer::new(planned.model(), training.training()?, Simd::best(), memory)?,
+            trainer: Trainer::new(part(planned.model()), training.training()?, Simd::best(), memory)?,
             fingerprint: planned.fingerprint,
             round: None,
             arena: span(arena, arena_len),
