@@ -78,11 +78,14 @@ pub struct ExportArguments {
     /// Give the weights that the run started from, not those that it ended on
     #[arg(long)]
     start: bool,
+    /// Give only the layers after the int8 trunk or the frozen layers, for firmware that runs those by itself
+    #[arg(long)]
+    head: bool,
 }
 
-pub fn export(ExportArguments { dir, lang, start }: ExportArguments) -> Result<(), Failure> {
+pub fn export(ExportArguments { dir, lang, start, head }: ExportArguments) -> Result<(), Failure> {
     let export = Export::open(dir).and_then(|export| if start { export.at_start() } else { Ok(export) });
-    let export = export.or_bad_input()?;
+    let export = export.and_then(|export| if head { export.head() } else { Ok(export) }).or_bad_input()?;
     tell_notes(export.notes());
     let source = export.source(lang).or_bad_input()?;
     print(|out| out.write_all(source.as_bytes()))

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use fedkern::Model;
 use fedkern::link::Geometry;
+use fedkern::{Model, Trunk};
 use serde::Serialize;
 
 use crate::base::{Device, Machine, Options, Result, floats};
@@ -25,7 +25,7 @@ use crate::run::Need;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// All parameters, frozen ones too.
+    /// All parameters, frozen and int8 ones too.
     pub parameters: u64,
     /// Those that train.
     pub trained_parameters: u64,
@@ -44,9 +44,12 @@ pub struct DevicePlan {
     /// The trainer's arena: weights, correction, optimiser state, any gradient buffer, and one batch's targets,
     /// activations and scratch. Besides it, training takes only the `Trainer` value and stack.
     pub ram_bytes: u64,
+    /// The arena on stored features, if the model has an int8 trunk, whose scratch is otherwise a part of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head_ram_bytes: Option<u64>,
     /// The scratch to predict one sample from weights that lie elsewhere.
     pub predict_ram_bytes: u64,
-    /// The floats that `export` writes: weights, frozen weights and scaling. Code and samples are not counted.
+    /// What `export` writes: weights, frozen weights, scaling and any int8 trunk. Code and samples are not counted.
     pub flash_bytes: u64,
     /// The two slots of a store that holds the weights, the client's state and any kept optimiser state.
     pub store_bytes: u64,
@@ -98,12 +101,19 @@ impl Plan {
         let simulation =
             setup.simulation()?.options(Options { device: Device::Cpu, ..options.clone() }).build()?;
         let (experiment, model) = (setup.experiment(), setup.network().model());
-        let (trained, parameters) = (model.trained_len(), model.trained_len() + model.frozen_len());
+        let trained = model.trained_len();
+        let float_parameters = trained + model.frozen_len();
+        let operators = model.trunk().into_iter().flat_map(Trunk::outline);
+        let int8_parameters: usize = operators.map(|operator| operator.parameters).sum();
+        let parameters = float_parameters + int8_parameters;
+        let trunk_bytes = model.trunk().map_or(0, |trunk| trunk.bytes().len() as u64);
+        let training = experiment.training()?;
         let parts = stored_parts(&model, experiment)?;
         let device = DevicePlan {
-            ram_bytes: floats(experiment.training()?.arena_len(&model)),
+            ram_bytes: floats(training.arena_len(&model)),
+            head_ram_bytes: model.trunk().map(|_| floats(training.arena_len(&model.head()))),
             predict_ram_bytes: floats(model.predict_len(1)),
-            flash_bytes: floats(parameters + 2 * model.scaling().0.len()),
+            flash_bytes: floats(float_parameters + 2 * model.scaling().0.len()) + trunk_bytes,
             store_bytes: flash.region_len(&parts),
             flash_written_per_round: flash.written_len(&parts),
             flash_erased_per_round: flash.erased_len(&parts),
@@ -154,8 +164,10 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { parameters, trained_parameters, device, round, host } = self;
         let all_clients = |bytes| format!("{bytes} in a round, with {} training", round.clients);
+        let down_note = all_clients(round.bytes_down);
+        let up_note = all_clients(round.bytes_up);
         let host_note = format!("an estimate, with threads: {}", host.threads);
-        let lines = [
+        let mut lines = vec![
             ("device RAM to train", device.ram_bytes, "the arena; stack is apart"),
             ("device RAM to predict", device.predict_ram_bytes, "scratch, with the weights in flash"),
             (
@@ -166,17 +178,26 @@ impl fmt::Display for Plan {
             ("device flash, store", device.store_bytes, "two slots"),
             ("  written per round", device.flash_written_per_round, "one save"),
             ("  erased per round", device.flash_erased_per_round, "each page in every second round"),
-            ("down per client and round", round.client_bytes_down, &all_clients(round.bytes_down)),
-            ("up per client and round", round.client_bytes_up, &all_clients(round.bytes_up)),
+            ("down per client and round", round.client_bytes_down, &down_note),
+            ("up per client and round", round.client_bytes_up, &up_note),
             ("host RAM", host.ram_bytes, &host_note),
             ("  at least", host.least_ram_bytes, "with --state-memory 0"),
             ("host client state", host.state_bytes, "in RAM up to --state-memory, and past that on disk"),
             ("host disk", host.disk_bytes, "the checkpoint at its largest"),
         ];
         writeln!(f, "{:<26} {parameters:>11}        of which {trained_parameters} train", "parameters")?;
-        let prefix =
-            ("host frozen prefix", host.prefix_bytes, "in RAM as far as --state-memory has room left");
-        let mut lines = lines.into_iter().chain((host.prefix_bytes > 0).then_some(prefix));
-        lines.try_for_each(|(name, bytes, note)| writeln!(f, "{name:<26} {bytes:>11} bytes  {note}"))
+        if let Some(bytes) = device.head_ram_bytes {
+            lines.insert(1, ("  on stored features", bytes, "the head's arena, without the int8 trunk"));
+        }
+        if host.prefix_bytes > 0 {
+            lines.push((
+                "host frozen prefix",
+                host.prefix_bytes,
+                "in RAM as far as --state-memory has room left",
+            ));
+        }
+        lines
+            .into_iter()
+            .try_for_each(|(name, bytes, note)| writeln!(f, "{name:<26} {bytes:>11} bytes  {note}"))
     }
 }

@@ -5,7 +5,7 @@ use fedkern::{LossSum, Model, Simd, Trainer, Training, Vector};
 use super::{Learner, LocalUpdate, Worker};
 use crate::base::Result;
 use crate::model::Network;
-use crate::model::network::rows_within_cache;
+use crate::model::network::{rows_within_cache, training_row_len};
 
 /// More floats than these at once would only cost memory, on any back end.
 const MOST_ACTIVATIONS: usize = 4 << 20;
@@ -21,7 +21,7 @@ impl NetworkLearner {
     /// It takes the network's layers, frozen weights and scaling. Each update brings its own trained weights.
     pub fn new(network: Network, training: Training) -> Result<Self> {
         training.check()?;
-        let rows = (MOST_ACTIVATIONS / network.model().tape_len(1)).clamp(1, training.rows_at_once());
+        let rows = (MOST_ACTIVATIONS / network.model().head().tape_len(1)).clamp(1, training.rows_at_once());
         Ok(Self { network, training: training.micro_batch(rows) })
     }
 
@@ -59,8 +59,7 @@ pub(crate) fn trainer_within_cache<'a>(
     memory: &'a mut Vec<f32>,
 ) -> Result<Trainer<'a>> {
     let model = network.model();
-    let row_len = model.tape_len(1) - model.tape_len(0);
-    let rows = rows_within_cache(&model, row_len, training.rows_at_once());
+    let rows = rows_within_cache(&model, training_row_len(&model), training.rows_at_once());
     trainer_in(network, training.micro_batch(rows), simd, memory)
 }
 

@@ -7,7 +7,7 @@ mod saved;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fedkern::{Description, Layer, Model, Node, Shape, Simd, TensorInfo};
+use fedkern::{Description, Layer, Model, Node, Shape, Simd, TensorInfo, Trunk};
 use flatten::FlatLayers;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 pub use saved::SavedModel;
@@ -38,6 +38,8 @@ pub struct Network {
     weights: Vec<f32>,
     frozen: Arc<Vec<f32>>,
     scaling: Scaling,
+    /// Bytes that [`Trunk::new`] has accepted.
+    trunk: Option<Arc<[u8]>>,
     seed: u64,
 }
 
@@ -102,7 +104,7 @@ impl Network {
         allow(&model)?;
         let weights = vec![0.0; model.trained_len()];
         let frozen = Arc::new(vec![0.0; model.frozen_len()]);
-        Ok(Self { layout, stage: None, weights, frozen, scaling: Scaling::default(), seed: 0 })
+        Ok(Self { layout, stage: None, weights, frozen, scaling: Scaling::default(), trunk: None, seed: 0 })
     }
 
     /// Has inputs scaled on their way in.
@@ -112,8 +114,43 @@ impl Network {
         Ok(scaled)
     }
 
+    /// Puts an int8 [`Trunk`] in front of the layers, whose input must be its features. Any scaling is of the
+    /// trunk's input, so set that afterwards.
+    pub fn with_trunk(self, bytes: Vec<u8>) -> Result<Self> {
+        Trunk::new(&bytes)?;
+        let whole = Self { trunk: Some(bytes.into()), ..self };
+        whole.model().check()?;
+        Ok(whole)
+    }
+
+    /// The bytes of its trunk.
+    pub(crate) fn trunk(&self) -> Option<&[u8]> {
+        self.trunk.as_deref()
+    }
+
+    /// A network with the same inputs, trunk and scaling, and these layers, whose weights are drawn from `seed`.
+    pub(crate) fn with_layers(&self, layers: &[LayerSpec], seed: u64) -> Result<Self> {
+        let inputs = self.layer_inputs();
+        let head = Self::with_inputs(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), layers, seed)?;
+        Self { trunk: self.trunk.clone(), ..head }.with_scaling(self.scaling.clone())
+    }
+
+    /// The shape of each input of the layers. Behind a trunk, that is its features.
+    fn layer_inputs(&self) -> Vec<Vec<usize>> {
+        self.model().head().input_shapes().map(|shape| shape.dims().to_vec()).collect()
+    }
+
+    /// The name of the layer at that place in the description.
+    pub(crate) fn layer_name(&self, index: usize) -> &str {
+        &self.layout.names[index]
+    }
+
     /// The same network, whose backward pass goes on to the inputs.
     pub(crate) fn with_input_gradients(self) -> Result<Self> {
+        if self.trunk.is_some() {
+            let reason = "a shim gives its inputs' gradient, and none passes through an int8 trunk";
+            return Err(Error::setting("model", reason));
+        }
         let layout = Layout::new(self.model().input_shapes().map(Layer::input_with_gradient), self.layers())?;
         Ok(Self { layout: Arc::new(layout), ..self })
     }
@@ -122,6 +159,7 @@ impl Network {
     pub fn model(&self) -> Model<'_> {
         let model = self.layout.description.as_model();
         let model = model.with_frozen(&self.frozen).with_scaling(&self.scaling.mean, &self.scaling.std);
+        let model = self.trunk().map_or(model, |bytes| model.with_trunk(Trunk::from_checked(bytes)));
         match self.stage.clone() {
             Some(layers) => model.stage(layers).expect("the cut was made in this layout"),
             None => model,
@@ -171,18 +209,18 @@ impl Network {
         Ok(network)
     }
 
-    /// The kernel's digest of all the weights.
+    /// The kernel's digest of all the f32 weights.
     pub fn digest(&self) -> Result<u64> {
         Ok(self.model().digest(&self.weights)?)
     }
 
     /// Each tensor with its name in PyTorch's `state_dict`, in model order.
     pub fn named_tensors(&self) -> Vec<(String, TensorInfo)> {
-        let named = |info: TensorInfo| (format!("{}.{}", self.layout.names[info.layer], info.name), info);
+        let named = |info: TensorInfo| (format!("{}.{}", self.layer_name(info.layer), info.name), info);
         self.model().tensors().map(named).collect()
     }
 
-    /// Every parameter, frozen ones too.
+    /// Every parameter, frozen ones too, but none of a trunk's.
     pub fn to_tensors(&self) -> Result<Tensors> {
         let mut all = Vec::new();
         for info in self.model().tensors() {
@@ -192,7 +230,15 @@ impl Network {
     }
 
     /// Takes every parameter from `tensors`. One that is missing, extra or misshapen changes nothing.
+    ///
+    /// If they come from a model file with an int8 trunk, the network must have that same trunk.
     pub fn load(&mut self, tensors: &Tensors) -> Result<()> {
+        if tensors.trunk().is_some_and(|trunk| Some(trunk) != self.trunk()) {
+            return Err(Error::setting(
+                "model",
+                "the weights follow an int8 trunk that these layers do not have",
+            ));
+        }
         let all = tensors.arrange(&self.tensor_shapes())?;
         let mut rest = &all[..];
         for (_, info) in self.named_tensors() {
@@ -227,7 +273,7 @@ impl Network {
         scratch: &mut Vec<f32>,
     ) -> Result<()> {
         let model = self.model();
-        let row_len = model.predict_len(1) - model.predict_len(0);
+        let row_len = model.head().predict_len(1) - model.head().predict_len(0);
         let rows = rows_within_cache(&model, row_len, inputs.len() / model.input_shape().len());
         let len = model.predict_len(rows) + Model::FAST_SCRATCH;
         scratch.resize(scratch.len().max(len), 0.0);
@@ -237,6 +283,11 @@ impl Network {
     fn tensor_shapes(&self) -> Vec<(String, Vec<usize>)> {
         self.named_tensors().into_iter().map(|(name, info)| (name, info.shape.dims().into())).collect()
     }
+}
+
+/// The floats of activations that training takes for each row of a batch. A trunk takes none.
+pub(crate) fn training_row_len(model: &Model) -> usize {
+    model.head().tape_len(1) - model.head().tape_len(0)
 }
 
 /// How many of `rows` a processor should run at once, in even parts, if each has `row_len` floats of activations.

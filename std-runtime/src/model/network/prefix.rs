@@ -1,7 +1,7 @@
 //! Cuts a network behind its frozen prefix: the layers whose outputs for a row never change.
 //!
-//! The prefix ends before the first layer that trains or drops out. If that is inside a top-level parallel layer,
-//! each of its branches is cut by itself.
+//! The prefix starts with any int8 trunk, and ends before the first layer that trains or drops out. If that is inside
+//! a top-level parallel layer, each of its branches is cut by itself. A residual layer is never cut.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use fedkern::{Description, Layer, Node, Shape};
 
 use super::flatten::FlatLayers;
 use super::{Layout, Network};
+use crate::base::{Error, Result};
 use crate::data::Scaling;
 
 /// Two networks that, one after the other, compute a whole one to the same bits. They can be run, but not saved.
@@ -21,20 +22,52 @@ pub(crate) struct Halves {
 }
 
 impl Network {
-    /// Its halves, if it starts with frozen parameters and trains others.
+    /// Its halves, if it starts with a trunk or frozen parameters, and trains others.
     pub(crate) fn cut_after_prefix(&self) -> Option<Halves> {
-        if self.frozen.is_empty() || self.weights.is_empty() {
+        if self.weights.is_empty() || self.frozen.is_empty() && self.trunk.is_none() {
             return None;
         }
+        let whole = self.entries()?;
+        let top_level = siblings(&whole);
+        let fixed = fixed_count(&top_level);
+        let halves = self.cut_branches(&top_level, fixed).or_else(|| self.cut_top_level(&top_level, fixed));
+        halves.or_else(|| self.cut_after_trunk())
+    }
+
+    /// What firmware takes that computes the rest by itself: the layers after the trunk, or without one, the
+    /// top-level layers after the frozen prefix.
+    pub(crate) fn head(&self) -> Result<Self> {
+        let refusal = |reason: &str| Error::setting("head", reason);
+        let halves = self.cut_after_trunk().or_else(|| {
+            let whole = self.entries()?;
+            let top_level = siblings(&whole);
+            self.cut_top_level(&top_level, fixed_count(&top_level)).filter(|_| !self.weights.is_empty())
+        });
+        match halves {
+            Some(Halves { head, .. }) if head.stage.is_none() => Ok(head),
+            Some(_) => Err(refusal("a dropout after the frozen layers would draw other masks without them")),
+            None => Err(refusal("the model has no int8 trunk, and no frozen layers before those that train")),
+        }
+    }
+
+    fn entries(&self) -> Option<Vec<Entry>> {
         let mut flat = FlatLayers::default();
         self.model().input_shapes().for_each(|shape| flat.push(Layer::input(shape), "input"));
         flat.extend("", self.layers()).ok()?;
-        let whole = self.model().layers().map(|info| Entry { layer: flat.layers[info.index], info });
-        let whole = Vec::from_iter(whole);
+        Some(self.model().layers().map(|info| Entry { layer: flat.layers[info.index], info }).collect())
+    }
 
-        let top_level = siblings(&whole);
-        let fixed = fixed_count(&top_level);
-        self.cut_branches(&top_level, fixed).or_else(|| self.cut_top_level(&top_level, fixed))
+    fn cut_after_trunk(&self) -> Option<Halves> {
+        self.trunk.as_ref()?;
+        // A model needs a layer, and this one moves nothing.
+        let layers = [Layer::input(self.model().head().input_shape()), Layer::flatten()];
+        let prefix = self.behind_its_start(self.of_layers(&layers, Vec::new())?);
+        Some(Halves { prefix, head: Self { trunk: None, scaling: Scaling::default(), ..self.clone() } })
+    }
+
+    /// Gives `part` this network's scaling and trunk.
+    fn behind_its_start(&self, part: Self) -> Self {
+        Self { scaling: self.scaling.clone(), trunk: self.trunk.clone(), ..part }
     }
 
     /// The cut behind the first `fixed` top-level layers, if that gains anything.
@@ -57,6 +90,9 @@ impl Network {
         let (before, [[opening, inside @ .., join], after @ ..]) = top_level.split_at(fixed) else {
             return None;
         };
+        if opening.info.operation != Operation::Parallel {
+            return None;
+        }
         let mut prefix = before.concat();
         prefix.push(opening.clone());
         let mut head = vec![opening.clone()];
@@ -80,10 +116,10 @@ impl Network {
         head.push(join.clone());
         head.extend(after.concat());
 
-        let prefix = self.part(self.model().input_shapes(), &prefix)?;
+        let prefix = self.part(self.model().head().input_shapes(), &prefix)?;
         let head = self.part(head_inputs, &head)?;
         Some(Halves {
-            prefix: Self { scaling: self.scaling.clone(), ..prefix },
+            prefix: self.behind_its_start(prefix),
             head: Self { weights: self.weights.clone(), ..head },
         })
     }
@@ -91,15 +127,21 @@ impl Network {
     /// Some of its layers as a network, with their frozen parameters, and as yet no trained ones or scaling.
     fn part(&self, inputs: impl IntoIterator<Item = Shape>, entries: &[Entry]) -> Option<Self> {
         let layers = with_dropouts_in_place(inputs.into_iter().map(Layer::input).collect(), entries)?;
-        let description = Description::in_storage(&layers, vec![Node::EMPTY; layers.len()]).ok()?;
-        let frozen = entries.iter().filter(|entry| entry.info.frozen);
-        let frozen = frozen.flat_map(|entry| &self.frozen[entry.info.parameters.clone()]);
+        // A layer that trains may have frozen tensors too, as a batch norm has its statistics.
+        let is_kept = |layer: usize| entries.binary_search_by_key(&layer, |entry| entry.info.index).is_ok();
+        let tensors = self.model().tensors().filter(|tensor| tensor.frozen && is_kept(tensor.layer));
+        self.of_layers(&layers, tensors.flat_map(|tensor| &self.frozen[tensor.range]).copied().collect())
+    }
+
+    fn of_layers(&self, layers: &[Layer], frozen: Vec<f32>) -> Option<Self> {
+        let description = Description::in_storage(layers, vec![Node::EMPTY; layers.len()]).ok()?;
         Some(Self {
             layout: Arc::new(Layout { specs: Vec::new(), names: Vec::new(), description }),
             stage: None,
             weights: Vec::new(),
-            frozen: Arc::new(frozen.copied().collect()),
+            frozen: Arc::new(frozen),
             scaling: Scaling::default(),
+            trunk: None,
             seed: self.seed,
         })
     }

@@ -13,8 +13,12 @@ use crate::data::Scaling;
 use crate::model::weights::Tensors;
 use crate::model::{LayerSpec, LossName};
 
+const AUTOENCODER_KEY: &str = "autoencoder";
+const EXACT_SHAPE_KEY: &str = "exact_shape";
 const FORMAT_KEY: &str = "fedkern_format";
 const FORMAT: u32 = 1;
+/// Written only for a model that has a trunk, so that release 0.1 opens every file that it can use.
+const FORMAT_WITH_TRUNK: u32 = 2;
 
 /// A trained network, with what its inputs and outputs mean.
 ///
@@ -41,6 +45,10 @@ pub struct SavedModel {
     pub classes: Vec<String>,
     /// The features' names, if they came from a table.
     pub columns: Vec<String>,
+    /// Whether each sample was its own target.
+    pub(crate) is_autoencoder: bool,
+    /// Whether samples to predict must come flat or in the model's own shape.
+    pub(crate) has_exact_shape: bool,
     notes: Vec<String>,
 }
 
@@ -52,7 +60,15 @@ impl SavedModel {
 
     /// A model without labels or column names.
     pub fn new(network: Network, loss: LossName) -> Self {
-        Self { network, loss, classes: Vec::new(), columns: Vec::new(), notes: Vec::new() }
+        Self {
+            network,
+            loss,
+            classes: Vec::new(),
+            columns: Vec::new(),
+            is_autoencoder: false,
+            has_exact_shape: false,
+            notes: Vec::new(),
+        }
     }
 
     /// Opens a model file, or the one in a run's folder. Look at its [`notes`](Self::notes) before you use it.
@@ -62,9 +78,10 @@ impl SavedModel {
         let tensors = Tensors::read(&path)?;
         let metadata = Metadata { entries: tensors.metadata(), path: &path };
         let format: u32 = metadata.get(FORMAT_KEY)?;
-        if format != FORMAT {
+        if format != format_for(tensors.trunk()) {
             return Err(metadata.refusal(format!(
-                "it has version {format} of the model format, and this fedkern has version {FORMAT}"
+                "it has version {format} of the model format, and this fedkern has version {FORMAT} for a file \
+                 without an int8 trunk and version {FORMAT_WITH_TRUNK} for a file with one"
             )));
         }
         let inputs: Vec<Vec<usize>> = metadata.get("inputs")?;
@@ -77,13 +94,19 @@ impl SavedModel {
             // Before the allocation: the metadata may claim any size.
             let reason = format!("its layers have {parameters} parameters, but it holds {stored}");
             if parameters > stored.saturating_mul(2) { Err(metadata.refusal(reason)) } else { Ok(()) }
-        })?
-        .with_scaling(scaling)?;
+        })?;
+        if let Some(trunk) = tensors.trunk() {
+            let unusable = |cause| metadata.refusal(format!("its int8 trunk cannot be used: {cause}"));
+            network = network.with_trunk(trunk.into()).map_err(unusable)?;
+        }
+        network = network.with_scaling(scaling)?;
         network.load(&tensors)?;
         Ok(Self {
             loss: metadata.get("loss")?,
             classes: metadata.get("classes")?,
             columns: metadata.get("columns")?,
+            is_autoencoder: metadata.flag(AUTOENCODER_KEY)?,
+            has_exact_shape: metadata.flag(EXACT_SHAPE_KEY)?,
             notes: Self::doubts(&path, &network)?,
             network,
         })
@@ -131,11 +154,11 @@ impl SavedModel {
     /// The file's bytes. Each value of the metadata is JSON.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Self { network, loss, classes, columns, .. } = self;
-        let inputs = Vec::from_iter(network.model().input_shapes().map(|shape| shape.dims().to_vec()));
         let mut tensors = network.to_tensors()?;
+        tensors.set_trunk(network.trunk());
         tensors.metadata_mut().extend([
-            entry(FORMAT_KEY, FORMAT)?,
-            entry("inputs", inputs)?,
+            entry(FORMAT_KEY, format_for(network.trunk()))?,
+            entry("inputs", network.layer_inputs())?,
             entry("layers", network.layers())?,
             entry("mean", &network.scaling.mean)?,
             entry("std", &network.scaling.std)?,
@@ -143,8 +166,16 @@ impl SavedModel {
             entry("classes", classes)?,
             entry("columns", columns)?,
         ]);
+        let flags = [(AUTOENCODER_KEY, self.is_autoencoder), (EXACT_SHAPE_KEY, self.has_exact_shape)];
+        for (key, _) in flags.into_iter().filter(|&(_, is_set)| is_set) {
+            tensors.metadata_mut().extend([entry(key, true)?]);
+        }
         Ok(tensors.to_safetensors())
     }
+}
+
+fn format_for(trunk: Option<&[u8]>) -> u32 {
+    if trunk.is_some() { FORMAT_WITH_TRUNK } else { FORMAT }
 }
 
 /// What a run's summary says of its model.
@@ -172,6 +203,11 @@ impl Metadata<'_> {
             self.entries.get(key).ok_or_else(|| self.refusal(format!("its metadata has no `{key}`")))?;
         serde_json::from_str(text)
             .map_err(|error| self.refusal(format!("its `{key}` cannot be read: {error}")))
+    }
+
+    /// A key that is written only when it is true.
+    fn flag(&self, key: &str) -> Result<bool> {
+        if self.entries.contains_key(key) { self.get(key) } else { Ok(false) }
     }
 
     fn refusal(&self, reason: String) -> Error {

@@ -39,6 +39,8 @@ pub struct Tensors {
     metadata: BTreeMap<String, String>,
     /// The file gave no names, so that only the order tells the tensors apart.
     unnamed: bool,
+    /// A model file's int8 trunk, which lies beside the floats as a tensor of bytes.
+    trunk: Option<Vec<u8>>,
 }
 
 impl Tensors {
@@ -95,7 +97,8 @@ impl Tensors {
     /// Appends a tensor, under a name that no other has.
     pub fn push(&mut self, name: impl Into<String>, array: ArrayD<f32>) -> Result<()> {
         let name = name.into();
-        if name == safetensors::METADATA_KEY || self.arrays.contains_key(&name) {
+        let is_the_trunks = self.trunk.is_some() && name == safetensors::TRUNK_NAME;
+        if name == safetensors::METADATA_KEY || is_the_trunks || self.arrays.contains_key(&name) {
             return Err(WeightsError::NameTaken { name });
         }
         self.arrays.insert(name, array);
@@ -133,6 +136,14 @@ impl Tensors {
     /// The tensors with their names, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &ArrayD<f32>)> {
         self.arrays.iter().map(|(name, array)| (name.as_str(), array))
+    }
+
+    pub(crate) fn trunk(&self) -> Option<&[u8]> {
+        self.trunk.as_deref()
+    }
+
+    pub(crate) fn set_trunk(&mut self, bytes: Option<&[u8]>) {
+        self.trunk = bytes.map(Vec::from);
     }
 
     /// The text that is saved beside the tensors.

@@ -1,11 +1,12 @@
 //! The safetensors format: the length of a JSON header, the header, the data.
 
-use safetensors::SafeTensors;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::{Map, Value, json};
 
 use super::{Tensors, WeightsError};
 
 pub(super) const METADATA_KEY: &str = "__metadata__";
+pub(super) const TRUNK_NAME: &str = "int8_trunk";
 
 pub(super) fn recognises(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
@@ -25,7 +26,11 @@ pub(super) fn read(bytes: &[u8]) -> Result<Tensors, WeightsError> {
     tensors.metadata_mut().extend(header.metadata().clone().unwrap_or_default());
     for (name, info) in entries {
         let (start, end) = info.data_offsets;
-        tensors.push_stored(name, &info.shape, info.dtype, &data[start..end])?;
+        if name == TRUNK_NAME && info.dtype == Dtype::U8 {
+            tensors.set_trunk(Some(&data[start..end]));
+        } else {
+            tensors.push_stored(name, &info.shape, info.dtype, &data[start..end])?;
+        }
     }
     Ok(tensors)
 }
@@ -43,6 +48,14 @@ pub(super) fn write(tensors: &Tensors) -> Vec<u8> {
         data.extend(array.iter().flat_map(|value| (value + 0.0).to_le_bytes()));
         let info = json!({ "data_offsets": [start, data.len()], "dtype": "F32", "shape": array.shape() });
         header.insert(name.into(), info);
+    }
+    if let Some(trunk) = tensors.trunk() {
+        let offsets = [data.len(), data.len() + trunk.len()];
+        data.extend(trunk);
+        header.insert(
+            TRUNK_NAME.into(),
+            json!({ "data_offsets": offsets, "dtype": "U8", "shape": [trunk.len()] }),
+        );
     }
     // Any crate in a build can switch serde_json to insertion order.
     header.sort_keys();

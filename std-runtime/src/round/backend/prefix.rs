@@ -8,6 +8,7 @@ use crate::base::{Result, floats};
 use crate::data::Dataset;
 use crate::model::Network;
 use crate::model::learner::{NetworkLearner, Rows};
+use crate::model::network::training_row_len;
 use crate::round::Federation;
 
 /// Sets of rows, each with room for its outputs.
@@ -31,7 +32,7 @@ impl KeptPrefix {
         let Some(whole) = federation.learner.as_network() else { return Ok(None) };
         let Some(halves) = whole.cut_after_prefix() else { return Ok(None) };
         // In the memory of the whole network's micro-batch, the head can take more rows at once.
-        let row_len = |network: &Network| network.model().tape_len(1) - network.model().tape_len(0);
+        let row_len = |network: &Network| training_row_len(&network.model());
         let training = federation.learner.training();
         let rows = training.rows_at_once().saturating_mul(row_len(whole)) / row_len(&halves.head);
         let training = training.micro_batch(rows.clamp(1, training.batch_size()));

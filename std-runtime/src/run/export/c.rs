@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use fedkern::backend::RuleKind;
 
 use super::literal::{c_float, c_string};
-use super::{Facts, write_items};
+use super::{ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, write_items};
 use crate::base::{Error, Result};
 use crate::experiment::OptimizerName;
 use crate::model::LossName;
@@ -23,9 +23,10 @@ impl<'a> Header<'a> {
     }
 
     fn macros(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { saved, experiment, model, training, digest, slot_len, .. } = &self.0;
+        let Facts { saved, experiment, model, training, digest, slot_len, is_head, .. } = &self.0;
+        let identity = if *is_head { "Of the whole model." } else { "Of model_spec." };
         let size = |len: usize| len.to_string();
-        let macros = [
+        let mut macros = vec![
             ("NODES_LEN", size(model.description().len()), "Nodes for fedkern_model_init."),
             ("INPUT_LEN", size(model.input_shape().len()), "One sample's features."),
             ("OUTPUT_LEN", size(model.output_shape().len()), "One sample's outputs."),
@@ -34,11 +35,23 @@ impl<'a> Header<'a> {
             ("SCRATCH_LEN", size(model.predict_len(1)), "The scratch to predict in, in floats."),
             ("SLOT_BYTES", slot_len.to_string(), "A store's slot, before rounding up to pages."),
             ("SEED", format!("UINT64_C({})", experiment.seed), "The experiment's seed."),
-            ("FINGERPRINT", format!("UINT64_C({:#018x})", saved.fingerprint()), "Of model_spec."),
+            ("FINGERPRINT", format!("UINT64_C({:#018x})", saved.fingerprint()), identity),
             ("DIGEST", format!("UINT64_C({digest:#018x})"), "Of model_weights and the frozen ones."),
         ];
+        if let Some(trunk) = self.0.trunk() {
+            macros.extend([
+                ("FEATURES_LEN", size(trunk.output_shape().len()), "What the trunk gives for one sample."),
+                ("FEATURE_SCALE", c_float(trunk.feature_scale()), ABOUT_FEATURE_SCALE),
+                ("FEATURE_ZERO_POINT", format!("({})", trunk.feature_zero_point()), ABOUT_FEATURE_ZERO_POINT),
+            ]);
+        }
+        if model.trunk().is_some() {
+            let arena = size(training.arena_len(&model.head()));
+            macros.push(("HEAD_ARENA_LEN", arena, "The arena for fedkern_trainer_init_head."));
+        }
+        let width = macros.iter().map(|(name, ..)| name.len()).fold(12, usize::max);
         for (name, value, about) in macros {
-            writeln!(f, "#define MODEL_{name:<12} {value:<28} // {about}")?;
+            writeln!(f, "#define MODEL_{name:<width$} {value:<28} // {about}")?;
         }
         Ok(())
     }
@@ -141,14 +154,21 @@ impl Display for Header<'_> {
         self.training(f)?;
 
         let mut description = Vec::new();
-        model.encode(|bytes| description.extend(bytes.iter().map(u8::to_string)));
+        let put = |bytes: &[u8]| description.extend(bytes.iter().map(u8::to_string));
+        if self.0.is_head {
+            model.encode_as_head(self.0.saved.fingerprint(), put);
+        } else {
+            model.encode(put);
+        }
+        let about =
+            if model.trunk().is_some() { "The int8 trunk, and then the layers" } else { "The layers" };
         let layers: String = model.description().map(|layer| format!("\n//     {layer}")).collect();
-        write_array(
-            f,
-            &format!("The layers:{layers}"),
-            "uint8_t model_description",
-            description.into_iter(),
-        )?;
+        write_array(f, &format!("{about}:{layers}"), "uint8_t model_description", description.into_iter())?;
+        if let Some(trunk) = self.0.trunk() {
+            let shape = trunk.output_shape();
+            let axes = shape.dims().iter().map(usize::to_string);
+            write_array(f, ABOUT_FEATURE_SHAPE, "size_t model_feature_shape", axes)?;
+        }
         for (about, name, texts) in self.0.texts() {
             write_array(
                 f,

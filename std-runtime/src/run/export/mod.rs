@@ -12,12 +12,12 @@ use std::str::FromStr;
 
 use fedkern::backend::RuleKind;
 use fedkern::link::{Client, Geometry};
-use fedkern::{Model, Quantizer, Training};
+use fedkern::{Model, Quantizer, Training, Trunk};
 
 use crate::base::{Error, Result};
 use crate::experiment::{Experiment, Setup, program};
 use crate::folder::EXPERIMENT_FILE;
-use crate::model::SavedModel;
+use crate::model::{Network, SavedModel};
 use crate::run::plan::stored_parts;
 
 /// A language that firmware is written in. As text it is `rust` or `c`.
@@ -58,12 +58,13 @@ pub struct Export {
     saved: SavedModel,
     experiment: Experiment,
     notes: Vec<String>,
+    is_head: bool,
 }
 
 impl Export {
     /// That model, with the experiment's seed, local settings and algorithm.
     pub fn new(model: SavedModel, experiment: Experiment) -> Self {
-        Self { notes: model.notes().into(), saved: model, experiment }
+        Self { notes: model.notes().into(), saved: model, experiment, is_head: false }
     }
 
     /// The model that the run in that folder ended on. The run's data is not needed.
@@ -93,12 +94,34 @@ impl Export {
             return Err(Error::setting("start", reason));
         }
         let experiment = setup.experiment().clone();
-        Ok(Self { saved: start, experiment, notes: [self.notes, setup.init_notes].concat() })
+        Ok(Self {
+            saved: start,
+            experiment,
+            notes: [self.notes, setup.init_notes].concat(),
+            is_head: self.is_head,
+        })
+    }
+
+    /// The same with only the layers after the int8 trunk, for firmware that runs the trunk by itself. Without a
+    /// trunk, they are the layers after the frozen ones. They keep the whole model's fingerprint.
+    pub fn head(mut self) -> Result<Self> {
+        let network = &self.saved.network;
+        let features = network.head()?.model().input_shape();
+        if network.trunk().is_none() {
+            self.notes.push(format!("the head takes the frozen layers' output, of shape {features}"));
+        }
+        if !network.scaling().mean.is_empty() {
+            let note =
+                "the head scales nothing, so scale each sample by the source's sample mean and std first";
+            self.notes.push(note.into());
+        }
+        Ok(Self { is_head: true, ..self })
     }
 
     /// The source file.
     pub fn source(&self, language: Language) -> Result<String> {
-        let facts = Facts::new(self)?;
+        let head = self.is_head.then(|| self.saved.network.head()).transpose()?;
+        let facts = Facts::new(self, head.as_ref())?;
         Ok(match language {
             Language::Rust => rust::Module(facts).to_string(),
             Language::C => c::Header::new(facts)?.to_string(),
@@ -110,7 +133,9 @@ impl Export {
 struct Facts<'a> {
     saved: &'a SavedModel,
     experiment: &'a Experiment,
+    /// The saved model, or its head alone.
     model: Model<'a>,
+    is_head: bool,
     training: Training,
     digest: u64,
     /// The bytes of a store's slot, for a saved trainer or a fleet's client, in flash of any word size.
@@ -120,7 +145,7 @@ struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    fn new(Export { saved, experiment, .. }: &'a Export) -> Result<Self> {
+    fn new(Export { saved, experiment, .. }: &'a Export, head: Option<&'a Network>) -> Result<Self> {
         experiment.validate()?;
         let network = &saved.network;
         let training = experiment.training()?;
@@ -133,7 +158,7 @@ impl<'a> Facts<'a> {
                 return Err(Error::setting("model", format!("the tensor {name:?} holds {value}")));
             }
         }
-        let model = network.model();
+        let model = head.unwrap_or(network).model();
         let batch = training.batch_size();
         let arena = training.arena_len(&model);
         if u32::try_from(batch.max(arena.saturating_mul(4))).is_err() {
@@ -143,11 +168,26 @@ impl<'a> Facts<'a> {
         }
         let rule = experiment.client_rule()?.kind();
         let coarsest = Geometry::new(Geometry::MAX_WORD, Geometry::MAX_WORD);
-        let digest = network.digest()?;
+        let digest = model.digest(network.weights())?;
         let quantizer = experiment.quantizer()?;
         let in_a_fleet = coarsest.written_len(&Client::stored_parts(&model, &training, quantizer.is_some()));
         let slot_len = coarsest.written_len(&stored_parts(&model, experiment)?).max(in_a_fleet);
-        Ok(Self { saved, experiment, model, training, digest, slot_len, rule, quantizer })
+        Ok(Self {
+            saved,
+            experiment,
+            model,
+            is_head: head.is_some(),
+            training,
+            digest,
+            slot_len,
+            rule,
+            quantizer,
+        })
+    }
+
+    /// The saved model's trunk, also where only its head is written.
+    fn trunk(&self) -> Option<Trunk<'a>> {
+        self.saved.network.model().trunk()
     }
 
     /// The rows in the arena at once, if they are fewer than a batch.
@@ -162,22 +202,35 @@ impl<'a> Facts<'a> {
             (
                 "The features, in the order of the inputs, if they came from a table.",
                 "columns",
-                &self.saved.columns,
+                if self.is_head { &[] } else { &self.saved.columns },
             ),
         ]
     }
 
     /// Each vector, with its comment and its name.
-    fn vectors(&self) -> [(&'static str, &'static str, &[f32]); 4] {
+    fn vectors(&self) -> Vec<(&'static str, &'static str, &[f32])> {
         let (mean, std) = self.model.scaling();
-        [
+        let mut vectors = vec![
             ("An input is scaled to `(x - mean) / std`.", "mean", mean),
             ("The deviation that goes with each mean.", "std", std),
             ("The parameters of the frozen layers.", "frozen", self.model.frozen()),
             ("The trained parameters, in PyTorch's order.", "weights", self.saved.network.weights()),
-        ]
+        ];
+        let scaling = self.saved.network.scaling();
+        if self.is_head && !scaling.mean.is_empty() {
+            let about = "Scale a sample to `(x - mean) / std` before you compute its features.";
+            vectors.push((about, "sample_mean", &scaling.mean));
+            vectors.push(("The deviation that goes with each mean.", "sample_std", &scaling.std));
+        }
+        vectors
     }
 }
+
+/// What both languages say of a trunk's features.
+const ABOUT_FEATURE_SHAPE: &str =
+    "The features that the trunk gives for one sample, with their channels last.";
+const ABOUT_FEATURE_SCALE: &str = "The trunk's int8 output q is the feature (q - zero point) * scale.";
+const ABOUT_FEATURE_ZERO_POINT: &str = "The int8 output that stands for a feature of 0.";
 
 /// The items of an array, each with its comma, in indented lines of a readable length.
 fn write_items(f: &mut fmt::Formatter<'_>, items: impl IntoIterator<Item = impl Display>) -> fmt::Result {

@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use fedkern::Trunk;
 use fedkern::backend::RuleKind;
 
 use super::literal::{rust_float, rust_string};
-use super::{Facts, write_items};
+use super::{ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, write_items};
 use crate::experiment::OptimizerName;
 
 pub(super) struct Module<'a>(pub Facts<'a>);
@@ -21,9 +22,8 @@ impl Display for Module<'_> {
         self.model(f)?;
         self.training(f)?;
 
-        let mut constant = |about: &str, item: &str, value: &dyn Display| {
-            writeln!(f, "/// {about}\npub const {item} = {value};")
-        };
+        let mut constant =
+            |about: &str, item: &str, value: &dyn Display| write_constant(f, about, item, value);
         let mut rule = match self.0.rule {
             RuleKind::FedDyn(_) => "ClientRule::feddyn(ALPHA)",
             RuleKind::FedProx(_) => "ClientRule::fedprox(MU)",
@@ -63,11 +63,16 @@ impl Display for Module<'_> {
             &self.0.slot_len,
         )?;
         constant(
-            "`MODEL.fingerprint(LABELS)`.",
+            if self.0.is_head {
+                "The whole model's, for a store and a fleet."
+            } else {
+                "`MODEL.fingerprint(LABELS)`."
+            },
             "FINGERPRINT: u64",
             &format_args!("{:#018x}", saved.fingerprint()),
         )?;
         constant("`MODEL.digest(&WEIGHTS)`.", "DIGEST: u64", &format_args!("{digest:#018x}"))?;
+        self.0.trunk().map_or(Ok(()), |trunk| self.features(f, &trunk))?;
 
         for (about, name, texts) in self.0.texts() {
             write!(f, "\n/// {about}\npub const {}: [&str; {}] = [", name.to_uppercase(), texts.len())?;
@@ -80,8 +85,30 @@ impl Display for Module<'_> {
             write_items(f, values.iter().map(|&value| rust_float(value)))?;
             writeln!(f, "];")?;
         }
-        Ok(())
+        model.trunk().map_or(Ok(()), |trunk| write_trunk(f, &trunk))
     }
+}
+
+fn write_constant(f: &mut Formatter<'_>, about: &str, item: &str, value: &dyn Display) -> fmt::Result {
+    writeln!(f, "/// {about}\npub const {item} = {value};")
+}
+
+fn write_trunk(f: &mut Formatter<'_>, trunk: &Trunk) -> fmt::Result {
+    const CHECKED: &str = r#"match fedkern::Trunk::new(&TRUNK_BYTES) {
+    Ok(trunk) => trunk,
+    Err(fedkern::Error::Feature { .. }) => panic!("this model needs fedkern's Cargo feature `int8`"),
+    Err(error) => panic!("{}", error.summary()),
+}"#;
+    writeln!(f)?;
+    write_constant(
+        f,
+        "The int8 layers, checked at compile time.",
+        "TRUNK: fedkern::Trunk<'static>",
+        &CHECKED,
+    )?;
+    write!(f, "\nstatic TRUNK_BYTES: [u8; {}] = [", trunk.bytes().len())?;
+    write_items(f, trunk.bytes())?;
+    writeln!(f, "];")
 }
 
 impl Module<'_> {
@@ -91,7 +118,27 @@ impl Module<'_> {
             "/// The layers, the frozen weights and the scaling.\npub const MODEL: Model<'static> = model!["
         )?;
         self.0.model.description().try_for_each(|layer| writeln!(f, "    Layer::{layer},"))?;
-        writeln!(f, "]\n.with_frozen(&FROZEN)\n.with_scaling(&MEAN, &STD);\n")
+        let trunk = if self.0.model.trunk().is_some() { "\n.with_trunk(TRUNK)" } else { "" };
+        writeln!(f, "]{trunk}\n.with_frozen(&FROZEN)\n.with_scaling(&MEAN, &STD);\n")
+    }
+
+    fn features(&self, f: &mut Formatter<'_>, trunk: &Trunk) -> fmt::Result {
+        let mut constant =
+            |about: &str, item: &str, value: &dyn Display| write_constant(f, about, item, value);
+        let shape = trunk.output_shape();
+        constant(ABOUT_FEATURE_SHAPE, &format!("FEATURE_SHAPE: [usize; {}]", shape.rank()), &shape)?;
+        constant("The number of those features.", "FEATURES_LEN: usize", &shape.len())?;
+        constant(ABOUT_FEATURE_SCALE, "FEATURE_SCALE: f32", &rust_float(trunk.feature_scale()))?;
+        constant(ABOUT_FEATURE_ZERO_POINT, "FEATURE_ZERO_POINT: i8", &trunk.feature_zero_point())?;
+        if !self.0.is_head {
+            constant(
+                "The layers after the trunk, to train on stored features.",
+                "HEAD: Model<'static>",
+                &"MODEL.head()",
+            )?;
+            constant("Their arena, in floats.", "HEAD_ARENA_LEN: usize", &"TRAINING.arena_len(&HEAD)")?;
+        }
+        Ok(())
     }
 
     fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
