@@ -87,6 +87,10 @@ pub enum Misfit {
     Inputs { inputs: usize, branches: usize },
     /// It would take the model past [`MAX_LEN`](crate::MAX_LEN) parameters or activations.
     TooLarge,
+    /// Two branches of a residual layer give the lengths `left` and `right` along an `axis`.
+    Branches { axis: u8, left: usize, right: usize },
+    /// A reshape would go `from` one number of elements `to` another.
+    Reshape { from: usize, to: usize },
 }
 
 impl Error {
@@ -234,6 +238,13 @@ impl fmt::Display for Misfit {
                 write!(f, "{inputs} inputs need as many branches, not {branches}")
             }
             Self::TooLarge => write!(f, "the model would pass {} parameters or activations", crate::MAX_LEN),
+            Self::Branches { axis, left, right } => {
+                write!(
+                    f,
+                    "branches that are added must give one shape, but axis {axis} is {left} and {right}"
+                )
+            }
+            Self::Reshape { from, to } => write!(f, "{from} elements cannot be seen as {to}"),
         }
     }
 }

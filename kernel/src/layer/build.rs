@@ -1,6 +1,7 @@
 //! The public constructors of [`Layer`].
 
 use super::activation::Activation;
+use super::batch_norm::BatchNorm;
 use super::conv::Conv;
 use super::dropout::Dropout;
 use super::global_avg_pool::GlobalAvgPool;
@@ -8,7 +9,7 @@ use super::group_norm::GroupNorm;
 use super::linear::Linear;
 use super::pool::Pool;
 use super::window::Window;
-use super::{Kind, Layer, Map, Op};
+use super::{Cell, Kind, Layer, Map, Op, Recurrent, Transpose};
 use crate::Shape;
 
 impl Layer {
@@ -71,6 +72,25 @@ impl Layer {
         Self::op(Op::GroupNorm(GroupNorm { groups }))
     }
 
+    /// Normalises each channel by a fixed mean and variance, then scales and shifts it: `BatchNorm` in PyTorch's
+    /// `eval` mode. The channels are the first axis.
+    ///
+    /// The scale and the shift can train. `running_mean` and `running_var` always lie among the frozen parameters. A
+    /// batch's own statistics would break under federation, where each client's rows are few and skewed.
+    pub const fn batch_norm(eps: f32) -> Self {
+        Self::op(Op::BatchNorm(BatchNorm { eps }))
+    }
+
+    /// One GRU layer over `[features, steps]`, from a zero state. It gives the last step's `out` values.
+    pub const fn gru(out: usize) -> Self {
+        Self::recurrent(Cell::Gru, out)
+    }
+
+    /// One LSTM layer over `[features, steps]`, from a zero state. It gives the last step's `out` values.
+    pub const fn lstm(out: usize) -> Self {
+        Self::recurrent(Cell::Lstm, out)
+    }
+
     /// `x < 0 ? 0 : x`.
     pub const fn relu() -> Self {
         Self::activation(Activation::Relu)
@@ -91,6 +111,21 @@ impl Layer {
         Self::activation(Activation::Sigmoid)
     }
 
+    /// `x`, clamped to between 0 and 6.
+    pub const fn relu6() -> Self {
+        Self::activation(Activation::Relu6)
+    }
+
+    /// `x·sigmoid(x)`, which is also called swish.
+    pub const fn silu() -> Self {
+        Self::activation(Activation::Silu)
+    }
+
+    /// `x·relu6(x + 3) / 6`.
+    pub const fn hardswish() -> Self {
+        Self::activation(Activation::Hardswish)
+    }
+
     /// In training, zeroes each element with chance `p` and scales the others by `1 / (1 − p)`.
     pub const fn dropout(p: f32) -> Self {
         Self::of(Kind::Map(Map::Dropout(Dropout { p })))
@@ -99,6 +134,21 @@ impl Layer {
     /// Sees a sample as flat. It moves nothing.
     pub const fn flatten() -> Self {
         Self::of(Kind::Flatten)
+    }
+
+    /// Sees a sample as another shape of as many elements. It moves nothing.
+    pub const fn reshape(shape: Shape) -> Self {
+        Self::of(Kind::Reshape(shape))
+    }
+
+    /// Moves a sample's last axis to the front.
+    pub const fn channels_first() -> Self {
+        Self::op(Op::Transpose(Transpose::ChannelsFirst))
+    }
+
+    /// Moves a sample's first axis to the end.
+    pub const fn channels_last() -> Self {
+        Self::op(Op::Transpose(Transpose::ChannelsLast))
     }
 
     /// Opens a parallel layer: one or more branches follow, and then [`join`](Self::join). It nests.
@@ -119,7 +169,26 @@ impl Layer {
         Self::of(Kind::Parallel)
     }
 
-    /// Starts a branch that gets all of the parallel layer's input, or its own if the model has several.
+    /// Opens a residual layer: one or more branches follow, and then [`join`](Self::join), which adds their outputs.
+    /// Those must have one shape. An empty branch gives the input.
+    ///
+    /// ```
+    /// use fedkern::{Layer, Model, Shape, model};
+    ///
+    /// const BLOCK: Model = model![
+    ///     Layer::input(Shape::new([8, 50])),
+    ///     Layer::residual(),
+    ///     Layer::branch(), Layer::conv1d(8, 3).padding_same(), Layer::batch_norm(1e-5),
+    ///     Layer::branch(),
+    ///     Layer::join(),
+    /// ];
+    /// assert_eq!(BLOCK.output_shape(), Shape::new([8, 50]));
+    /// ```
+    pub const fn residual() -> Self {
+        Self::of(Kind::Residual)
+    }
+
+    /// Starts a branch that gets all of its layer's input, or its own if the model has several.
     pub const fn branch() -> Self {
         Self::of(Kind::Branch { slice: None })
     }
@@ -129,7 +198,8 @@ impl Layer {
         Self::of(Kind::Branch { slice: Some([from, to]) })
     }
 
-    /// Closes a parallel layer: the branches' outputs are flattened and joined in order.
+    /// Closes a parallel layer: the branches' outputs are flattened and joined in order. In a residual layer they are
+    /// added in order.
     pub const fn join() -> Self {
         Self::of(Kind::Join)
     }
@@ -139,11 +209,21 @@ impl Layer {
         Self { frozen: true, ..self }
     }
 
-    /// Whether a linear layer or a convolution has a bias. It does until this is set.
+    /// Whether a linear, convolution or recurrent layer has a bias. It does until this is set.
     pub const fn bias(mut self, present: bool) -> Self {
         match &mut self.kind {
             Kind::Op(Op::Linear(Linear { bias, .. }) | Op::Conv(Conv { bias, .. })) => *bias = present,
-            _ => return self.misbuilt("only linear layers and convolutions take a bias"),
+            Kind::Recurrent(layer) => layer.bias = present,
+            _ => return self.misbuilt("only linear, convolution and recurrent layers take a bias"),
+        }
+        self
+    }
+
+    /// Has a recurrent layer give every step, as `[out, steps]`.
+    pub const fn all_steps(mut self) -> Self {
+        match &mut self.kind {
+            Kind::Recurrent(layer) => layer.all_steps = true,
+            _ => return self.misbuilt("only recurrent layers give all steps"),
         }
         self
     }
@@ -159,50 +239,111 @@ impl Layer {
 
     /// The step between a convolution's or a pool's windows, along each axis.
     pub const fn stride(mut self, stride: usize) -> Self {
-        match &mut self.kind {
-            Kind::Op(Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) => {
-                window.stride = window.on_each_axis(stride, 1);
-            }
-            _ => return self.misbuilt("only convolutions and pools take a stride"),
+        match self.kind.window_mut() {
+            Some(window) => window.stride = window.on_each_axis(stride, 1),
+            None => return self.misbuilt("only convolutions and pools take a stride"),
         }
         self
     }
 
     /// A 2-D layer's stride down and across.
     pub const fn strides(mut self, strides: [usize; 2]) -> Self {
-        match &mut self.kind {
-            Kind::Op(Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) if window.planar => {
-                window.stride = strides;
-            }
+        match self.kind.window_mut() {
+            Some(window) if window.planar => window.stride = strides,
             _ => return self.misbuilt("only 2-D convolutions and pools take a pair of strides"),
         }
         self
     }
 
-    /// The zeros that a convolution adds at both ends of each axis.
+    /// The step between a convolution's taps, along each axis.
+    pub const fn dilation(mut self, dilation: usize) -> Self {
+        match &mut self.kind {
+            Kind::Op(Op::Conv(Conv { window, .. })) => window.dilation = window.on_each_axis(dilation, 1),
+            _ => return self.misbuilt("only convolutions take a dilation"),
+        }
+        self
+    }
+
+    /// A 2-D convolution's dilation down and across.
+    pub const fn dilations(mut self, dilations: [usize; 2]) -> Self {
+        match &mut self.kind {
+            Kind::Op(Op::Conv(Conv { window, .. })) if window.planar => window.dilation = dilations,
+            _ => return self.misbuilt("only 2-D convolutions take a pair of dilations"),
+        }
+        self
+    }
+
+    /// The zeros that a convolution or a pool adds at both ends of each axis.
+    ///
+    /// A max pool ignores them. A pool's padding must be less than its kernel, so that each window meets the input.
     pub const fn padding(mut self, padding: usize) -> Self {
-        match &mut self.kind {
-            Kind::Op(Op::Conv(Conv { window, .. })) => window.padding = window.on_each_axis(padding, 0),
-            _ => return self.misbuilt("only convolutions take padding"),
+        match self.kind.window_mut() {
+            Some(window) => window.pad(window.on_each_axis(padding, 0), window.on_each_axis(padding, 0)),
+            None => return self.misbuilt("only convolutions and pools take padding"),
         }
         self
     }
 
-    /// A 2-D convolution's padding down and across.
+    /// A 2-D layer's padding down and across.
     pub const fn paddings(mut self, paddings: [usize; 2]) -> Self {
-        match &mut self.kind {
-            Kind::Op(Op::Conv(Conv { window, .. })) if window.planar => window.padding = paddings,
-            _ => return self.misbuilt("only 2-D convolutions take a pair of paddings"),
+        match self.kind.window_mut() {
+            Some(window) if window.planar => window.pad(paddings, paddings),
+            _ => return self.misbuilt("only 2-D convolutions and pools take a pair of paddings"),
         }
         self
     }
 
-    const fn of(kind: Kind) -> Self {
+    /// A 1-D layer's padding before and after its input.
+    pub const fn padding_ends(mut self, [before, after]: [usize; 2]) -> Self {
+        match self.kind.window_mut() {
+            Some(window) if !window.planar => window.pad([0, before], [0, after]),
+            _ => return self.misbuilt("only 1-D convolutions and pools take padding for two ends"),
+        }
+        self
+    }
+
+    /// A 2-D layer's padding on each side.
+    pub const fn padding_sides(mut self, [[top, bottom], [left, right]]: [[usize; 2]; 2]) -> Self {
+        match self.kind.window_mut() {
+            Some(window) if window.planar => window.pad([top, left], [bottom, right]),
+            _ => return self.misbuilt("only 2-D convolutions and pools take padding for four sides"),
+        }
+        self
+    }
+
+    /// The least padding that gives `⌈length / stride⌉` outputs along each axis. As in TensorFlow, an odd zero goes
+    /// at the end.
+    pub const fn padding_same(mut self) -> Self {
+        match self.kind.window_mut() {
+            Some(window) => {
+                window.pad([0; 2], [0; 2]);
+                window.pads_same = true;
+            }
+            None => return self.misbuilt("only convolutions and pools take padding"),
+        }
+        self
+    }
+
+    /// Whether an average pool counts its padding among its terms, as PyTorch's `count_include_pad`. It does until
+    /// this is set.
+    pub const fn count_padding(mut self, counts: bool) -> Self {
+        match &mut self.kind {
+            Kind::Op(Op::Pool(Pool { max: false, window })) => window.count_padding = counts,
+            _ => return self.misbuilt("only average pools count their padding or leave it out"),
+        }
+        self
+    }
+
+    pub(super) const fn of(kind: Kind) -> Self {
         Self { kind, frozen: false }
     }
 
     pub(super) const fn op(op: Op) -> Self {
         Self::of(Kind::Op(op))
+    }
+
+    const fn recurrent(cell: Cell, out: usize) -> Self {
+        Self::of(Kind::Recurrent(Recurrent { cell, out, bias: true, all_steps: false }))
     }
 
     const fn activation(activation: Activation) -> Self {

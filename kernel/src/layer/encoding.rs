@@ -10,19 +10,25 @@ use super::conv::Conv;
 use super::linear::Linear;
 use super::pool::Pool;
 use super::window::Window;
-use super::{Kind, Layer, Map, Op};
+use super::{Cell, Kind, Layer, Map, Op, Recurrent, Transpose};
 use crate::{Error, Result, Shape};
 
 const FROZEN: u8 = 1;
-/// A linear layer's or a convolution's bias, or an input's gradient.
+/// A layer's bias, an input's gradient, or that a padded average leaves its padding out.
 const OPTION: u8 = 2;
+
+/// How many of [`Window::settings`] a code has fields for. A window takes the shortest code that can say it.
+const UNPADDED: usize = 2;
+const EVEN: usize = 3;
+const PADDED: usize = 4;
+const DILATED: usize = 5;
 
 impl Layer {
     /// The layer must be one that was planned, so that its sizes fit their fields.
     pub(crate) fn encode(&self, put: &mut dyn FnMut(&[u8])) {
         let mut entry = |code: u8, option: bool, fields: &[&[usize]]| {
             put(&[code, (u8::from(self.frozen) * FROZEN) | (u8::from(option) * OPTION)]);
-            fields.iter().copied().flatten().for_each(|&field| put(&(field as u32).to_le_bytes()));
+            fields.iter().for_each(|fields| put_fields(put, fields));
         };
         // Adding zero turns −0 into +0.
         let bits = |value: f32| [(value + 0.0).to_bits() as usize];
@@ -31,16 +37,15 @@ impl Layer {
             Kind::Op(Op::Linear(Linear { out, bias })) => entry(2, bias, &[&[out]]),
             Kind::Op(Op::Conv(_)) if !cfg!(feature = "conv") => {}
             Kind::Op(Op::Pool(_)) if !cfg!(feature = "pool") => {}
-            Kind::Op(Op::Conv(Conv { out, groups, bias, window })) => {
-                let Window { planar, kernel, stride, padding } = window;
-                let first = usize::from(!planar);
-                let fields = [&[out, groups], &kernel[first..], &stride[first..], &padding[first..]];
-                entry(3 + u8::from(planar), bias, &fields);
+            Kind::Op(Op::Conv(Conv { out, groups, bias, ref window })) => {
+                let (code, settings) = if window.is_even() { (3, EVEN) } else { (21, DILATED) };
+                entry(code + u8::from(window.planar), bias, &[&[out, groups]]);
+                window.settings()[..settings].iter().for_each(|pair| put_fields(put, window.axes_of(pair)));
             }
-            Kind::Op(Op::Pool(Pool { max, window: Window { planar, kernel, stride, .. } })) => {
-                let code = if max { 5 } else { 7 };
-                let first = usize::from(!planar);
-                entry(code + u8::from(planar), false, &[&kernel[first..], &stride[first..]]);
+            Kind::Op(Op::Pool(Pool { max, ref window })) => {
+                let (code, settings) = if window.is_padded() { (23, PADDED) } else { (5, UNPADDED) };
+                entry(code + 2 * u8::from(!max) + u8::from(window.planar), !window.count_padding, &[]);
+                window.settings()[..settings].iter().for_each(|pair| put_fields(put, window.axes_of(pair)));
             }
             Kind::Op(Op::GlobalAvgPool(_)) => entry(9, false, &[]),
             Kind::Op(Op::GroupNorm(norm)) => entry(10, false, &[&[norm.groups]]),
@@ -54,6 +59,18 @@ impl Layer {
             Kind::Branch { slice: None } => entry(18, false, &[]),
             Kind::Branch { slice: Some(slice) } => entry(19, false, &[&slice]),
             Kind::Join => entry(20, false, &[]),
+            Kind::Op(Op::BatchNorm(norm)) => entry(27, false, &[&bits(norm.eps)]),
+            Kind::Map(Map::Activation(Activation::Relu6)) => entry(28, false, &[]),
+            Kind::Map(Map::Activation(Activation::Silu)) => entry(29, false, &[]),
+            Kind::Map(Map::Activation(Activation::Hardswish)) => entry(30, false, &[]),
+            Kind::Residual => entry(31, false, &[]),
+            Kind::Reshape(shape) => entry(32, false, &[&[shape.rank()], shape.dims()]),
+            Kind::Op(Op::Transpose(Transpose::ChannelsFirst)) => entry(33, false, &[]),
+            Kind::Op(Op::Transpose(Transpose::ChannelsLast)) => entry(34, false, &[]),
+            Kind::Recurrent(Recurrent { cell, out, bias, all_steps }) => {
+                let code = if cell == Cell::Gru { 35 } else { 37 };
+                entry(code + u8::from(all_steps), bias, &[&[out]]);
+            }
             Kind::Misbuilt(_) => entry(0, false, &[]),
         }
     }
@@ -62,25 +79,35 @@ impl Layer {
         let start = *from;
         let [code, flags] = from.bytes()?;
         let option = flags & OPTION != 0;
-        if flags & !(FROZEN | if code <= 4 { OPTION } else { 0 }) != 0 {
+        let has_option = matches!(code, 0..=4 | 21 | 22 | 25 | 26 | 35..=38);
+        if flags & !(FROZEN | if has_option { OPTION } else { 0 }) != 0 {
             return Err(start.malformed("a layer has an unknown flag"));
         }
         let layer = match code {
-            1 => {
+            1 | 32 => {
                 let mut dims = [0; Shape::MAX_RANK];
-                let dims =
-                    dims.get_mut(..from.field()).ok_or(start.malformed("an input has too many axes"))?;
+                let too_many =
+                    if code == 1 { "an input has too many axes" } else { "a reshape has too many axes" };
+                let dims = dims.get_mut(..from.field()).ok_or(start.malformed(too_many))?;
                 dims.fill_with(|| from.field());
                 let shape = Shape::from_slice(dims)?;
-                if option { Self::input_with_gradient(shape) } else { Self::input(shape) }
+                Self::of(if code == 1 {
+                    Kind::Input { shape, gradient: option }
+                } else {
+                    Kind::Reshape(shape)
+                })
             }
             2 => Self::linear(from.field()).bias(option),
-            3 | 4 => {
+            3 | 4 | 21 | 22 => {
                 let [out, groups] = from.pair();
-                let window = from.window(code == 4, true);
+                let window = from.window(code % 2 == 0, if code < 21 { EVEN } else { DILATED });
                 Self::op(Op::Conv(Conv { out, groups, bias: option, window }))
             }
-            5..=8 => Self::op(Op::Pool(Pool { max: code < 7, window: from.window(code % 2 == 0, false) })),
+            5..=8 | 23..=26 => {
+                let window = from.window(code % 2 == 0, if code < 23 { UNPADDED } else { PADDED });
+                let max = matches!(code, 5 | 6 | 23 | 24);
+                Self::op(Op::Pool(Pool { max, window: Window { count_padding: !option, ..window } }))
+            }
             9 => Self::global_avg_pool(),
             10 => Self::group_norm(from.field()),
             11 => Self::relu(),
@@ -93,10 +120,37 @@ impl Layer {
             18 => Self::branch(),
             19 => Self::branch_slice(from.field(), from.field()),
             20 => Self::join(),
+            27 => Self::batch_norm(f32::from_bits(from.field() as u32)),
+            28 => Self::relu6(),
+            29 => Self::silu(),
+            30 => Self::hardswish(),
+            31 => Self::residual(),
+            33 => Self::channels_first(),
+            34 => Self::channels_last(),
+            35..=38 => {
+                let cell = if code < 37 { Cell::Gru } else { Cell::Lstm };
+                let all_steps = code % 2 == 0;
+                Self::of(Kind::Recurrent(Recurrent { cell, out: from.field(), bias: option, all_steps }))
+            }
             _ => return Err(start.malformed("a layer has an unknown code")),
         };
         from.check_whole()?;
         Ok(if flags & FROZEN != 0 { layer.frozen() } else { layer })
+    }
+}
+
+fn put_fields(put: &mut dyn FnMut(&[u8]), fields: &[usize]) {
+    fields.iter().for_each(|&field| put(&(field as u32).to_le_bytes()));
+}
+
+impl Window {
+    fn settings(&self) -> [&[usize; 2]; DILATED] {
+        [&self.kernel, &self.stride, &self.padding, &self.padding_after, &self.dilation]
+    }
+
+    /// A 1-D window is a 2-D one of one row, and has no fields for that axis.
+    fn axes_of<'a>(&self, pair: &'a [usize; 2]) -> &'a [usize] {
+        &pair[usize::from(!self.planar)..]
     }
 }
 
@@ -150,10 +204,15 @@ impl<'a> Reader<'a> {
         [self.field(), self.field()]
     }
 
-    /// A 1-D window is a 2-D one of one row, and has no fields for that axis.
-    fn window(&mut self, planar: bool, is_padded: bool) -> Window {
-        let mut axes = |down| if planar { self.pair() } else { [down, self.field()] };
-        Window { planar, kernel: axes(1), stride: axes(1), padding: if is_padded { axes(0) } else { [0; 2] } }
+    /// Reads so many of [`Window::settings`].
+    fn window(&mut self, planar: bool, count: usize) -> Window {
+        let mut settings = [[1; 2], [1; 2], [0; 2], [0; 2], [1; 2]];
+        for pair in &mut settings[..count] {
+            pair[usize::from(!planar)..].fill_with(|| self.field());
+        }
+        let [kernel, stride, padding, padding_after, dilation] = settings;
+        let padding_after = if count == EVEN { padding } else { padding_after };
+        Window { planar, stride, padding, padding_after, dilation, ..Window::plane(kernel) }
     }
 
     fn check_whole(&self) -> Result<()> {
@@ -188,11 +247,17 @@ impl fmt::Display for Layer {
             Kind::Op(Op::GroupNorm(norm)) => write!(f, "{name}({})", norm.groups)?,
             Kind::Map(Map::Activation(Activation::LeakyRelu { slope })) => write!(f, "{name}({slope:?})")?,
             Kind::Map(Map::Dropout(dropout)) => write!(f, "{name}({:?})", dropout.p)?,
+            Kind::Op(Op::BatchNorm(norm)) => write!(f, "{name}({:?})", norm.eps)?,
+            Kind::Recurrent(Recurrent { out, all_steps: false, .. }) => write!(f, "{name}({out})")?,
+            Kind::Recurrent(Recurrent { out, all_steps: true, .. }) => {
+                write!(f, "{name}({out}).all_steps()")?
+            }
+            Kind::Reshape(shape) => write!(f, "{name}(Shape::new({shape}))")?,
             Kind::Branch { slice: Some([from, to]) } => write!(f, "{name}_slice({from}, {to})")?,
             _ => write!(f, "{name}()")?,
         }
-        if let Kind::Op(Op::Linear(Linear { bias: false, .. }) | Op::Conv(Conv { bias: false, .. })) =
-            self.kind
+        if let Kind::Op(Op::Linear(Linear { bias: false, .. }) | Op::Conv(Conv { bias: false, .. }))
+        | Kind::Recurrent(Recurrent { bias: false, .. }) = self.kind
         {
             f.write_str(".bias(false)")?;
         }
@@ -202,12 +267,24 @@ impl fmt::Display for Layer {
 
 /// The kernel, which ends the constructor's arguments, and then the other settings.
 fn write_window(f: &mut fmt::Formatter<'_>, window: &Window, usual_stride: [usize; 2]) -> fmt::Result {
-    let Window { planar, kernel, stride, padding } = *window;
+    let Window { planar, kernel, padding: [top, left], padding_after: [bottom, right], .. } = *window;
+    let write_pair =
+        |f: &mut fmt::Formatter<'_>, name: &str, value: [usize; 2], usual: [usize; 2]| match planar {
+            _ if value == usual => Ok(()),
+            true => write!(f, ".{name}s({value:?})"),
+            false => write!(f, ".{name}({})", value[1]),
+        };
     if planar { write!(f, "{kernel:?})") } else { write!(f, "{})", kernel[1]) }?;
-    for (name, value, usual) in [("stride", stride, usual_stride), ("padding", padding, [0; 2])] {
-        if value != usual {
-            if planar { write!(f, ".{name}s({value:?})") } else { write!(f, ".{name}({})", value[1]) }?;
-        }
+    write_pair(f, "stride", window.stride, usual_stride)?;
+    write_pair(f, "dilation", window.dilation, [1; 2])?;
+    if window.pads_same {
+        f.write_str(".padding_same()")?;
+    } else if window.padding == window.padding_after {
+        write_pair(f, "padding", window.padding, [0; 2])?;
+    } else if planar {
+        write!(f, ".padding_sides([[{top}, {bottom}], [{left}, {right}]])")?;
+    } else {
+        write!(f, ".padding_ends([{left}, {right}])")?;
     }
-    Ok(())
+    f.write_str(if window.count_padding { "" } else { ".count_padding(false)" })
 }

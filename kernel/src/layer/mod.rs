@@ -3,6 +3,7 @@
 //! Every matrix here has a row for each sample: `x` is the input, `y` the output, `dx` and `dy` their gradients.
 
 mod activation;
+mod batch_norm;
 mod build;
 #[cfg(vectors)]
 mod bundle;
@@ -13,15 +14,19 @@ mod global_avg_pool;
 mod group_norm;
 mod linear;
 mod pool;
+mod recurrent;
 #[cfg(vectors)]
 mod room;
+mod transpose;
 mod window;
 
 pub(crate) use activation::Activation;
 pub use dropout::DropoutKey;
 pub(crate) use encoding::Reader;
+pub(crate) use recurrent::{Cell, Recurrent};
 #[cfg(vectors)]
 pub(crate) use room::with_room;
+pub(crate) use transpose::Transpose;
 pub use window::Window;
 
 use crate::math::matrix::{Matrix, MatrixMut};
@@ -59,8 +64,11 @@ pub(crate) enum Kind {
     },
     Op(Op),
     Map(Map),
+    Recurrent(Recurrent),
     Flatten,
+    Reshape(Shape),
     Parallel,
+    Residual,
     Branch {
         slice: Option<[usize; 2]>,
     },
@@ -78,10 +86,15 @@ impl Kind {
             Self::Op(Op::Pool(pool)) => pool.name(),
             Self::Op(Op::GlobalAvgPool(_)) => "global_avg_pool",
             Self::Op(Op::GroupNorm(_)) => "group_norm",
+            Self::Op(Op::BatchNorm(_)) => "batch_norm",
+            Self::Op(Op::Transpose(transpose)) => transpose.name(),
             Self::Map(Map::Activation(activation)) => activation.name(),
             Self::Map(Map::Dropout(_)) => "dropout",
+            Self::Recurrent(recurrent) => recurrent.name(),
             Self::Flatten => "flatten",
+            Self::Reshape(_) => "reshape",
             Self::Parallel => "parallel",
+            Self::Residual => "residual",
             Self::Branch { .. } => "branch",
             Self::Join => "join",
             Self::Misbuilt(_) => "misbuilt",
@@ -90,6 +103,50 @@ impl Kind {
 
     pub const fn is_relu(&self) -> bool {
         matches!(self, Self::Map(Map::Activation(Activation::Relu)))
+    }
+
+    pub const fn is_channels_first(&self) -> bool {
+        cfg!(feature = "reshape") && matches!(self, Self::Op(Op::Transpose(Transpose::ChannelsFirst)))
+    }
+
+    pub const fn is_batch_norm(&self) -> bool {
+        cfg!(feature = "batch-norm") && matches!(self, Self::Op(Op::BatchNorm(_)))
+    }
+
+    pub const fn is_residual(&self) -> bool {
+        cfg!(feature = "residual") && matches!(self, Self::Residual)
+    }
+
+    /// Whether branches and a join follow it.
+    pub const fn has_branches(&self) -> bool {
+        matches!(self, Self::Parallel) || self.is_residual()
+    }
+
+    /// The layer, if it is a recurrent one.
+    pub const fn recurrent(&self) -> Option<&Recurrent> {
+        match self {
+            Self::Recurrent(layer) if cfg!(feature = "recurrent") => Some(layer),
+            _ => None,
+        }
+    }
+
+    /// A convolution's or a pool's window.
+    pub const fn window_mut(&mut self) -> Option<&mut Window> {
+        match self {
+            Self::Op(Op::Conv(conv::Conv { window, .. }) | Op::Pool(pool::Pool { window, .. })) => {
+                Some(window)
+            }
+            _ => None,
+        }
+    }
+
+    /// What it comes to on that input, unless it has no output of its own.
+    pub const fn footprint(&self, input: &Shape) -> Option<Result<Footprint, Misfit>> {
+        match self {
+            Self::Op(op) => Some(op.footprint(input)),
+            Self::Recurrent(layer) if cfg!(feature = "recurrent") => Some(layer.footprint(input)),
+            _ => None,
+        }
     }
 
     /// Refuses a layer whose Cargo feature is off. No planned model has one, so a pass need not link its code.
@@ -110,6 +167,13 @@ impl Kind {
             Self::Map(Map::Activation(Activation::Sigmoid | Activation::Tanh)) => needs!("sigmoid-tanh"),
             Self::Map(Map::Dropout(_)) => needs!("dropout"),
             Self::Parallel => needs!("parallel"),
+            Self::Residual => needs!("residual"),
+            Self::Op(Op::BatchNorm(_)) => needs!("batch-norm"),
+            Self::Map(Map::Activation(Activation::Relu6 | Activation::Silu | Activation::Hardswish)) => {
+                needs!("mobile-activations")
+            }
+            Self::Reshape(_) | Self::Op(Op::Transpose(_)) => needs!("reshape"),
+            Self::Recurrent(_) => needs!("recurrent"),
             _ => Ok(()),
         }
     }
@@ -129,6 +193,8 @@ pub(crate) struct Context<'a> {
     /// Whether the layer also does the work of the ReLU that would run next: the one after it in the forward
     /// pass, and in the backward pass the one before it, whose output is `x`.
     pub with_relu: bool,
+    /// A batch norm's means, and then its variances.
+    pub statistics: &'a [f32],
     /// At least [`Footprint::scratch`] long. More may be faster.
     pub scratch: &'a mut [f32],
 }
@@ -167,6 +233,8 @@ pub(crate) enum Op {
     Pool(pool::Pool),
     GlobalAvgPool(global_avg_pool::GlobalAvgPool),
     GroupNorm(group_norm::GroupNorm),
+    BatchNorm(batch_norm::BatchNorm),
+    Transpose(Transpose),
 }
 
 /// What each [`Op`] does. Its shape rule, `footprint`, is apart because a trait's methods cannot be `const`.
@@ -186,6 +254,8 @@ impl Op {
             Self::Pool(layer) if cfg!(feature = "pool") => layer.footprint(input),
             Self::GlobalAvgPool(layer) if cfg!(feature = "pool") => layer.footprint(input),
             Self::GroupNorm(layer) if cfg!(feature = "group-norm") => layer.footprint(input),
+            Self::BatchNorm(layer) if cfg!(feature = "batch-norm") => layer.footprint(input),
+            Self::Transpose(layer) if cfg!(feature = "reshape") => Ok(layer.footprint(input)),
             _ => panic!("planning refuses a layer whose feature is off"),
         }
     }
@@ -202,6 +272,8 @@ impl Op {
             Self::Pool(layer) if cfg!(feature = "pool") => layer,
             Self::GlobalAvgPool(layer) if cfg!(feature = "pool") => layer,
             Self::GroupNorm(layer) if cfg!(feature = "group-norm") => layer,
+            Self::BatchNorm(layer) if cfg!(feature = "batch-norm") => layer,
+            Self::Transpose(layer) if cfg!(feature = "reshape") => layer,
             _ => unreachable!("planning refuses a layer whose feature is off"),
         }
     }
@@ -220,5 +292,9 @@ impl Map {
             Self::Activation(activation) => activation.check(),
             Self::Dropout(dropout) => dropout.check(),
         }
+    }
+
+    pub const fn backward_reads_input(&self) -> bool {
+        matches!(self, Self::Activation(activation) if activation.backward_reads_input())
     }
 }

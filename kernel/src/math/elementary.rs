@@ -67,6 +67,18 @@ pub(crate) fn sigmoid(fpu: Fpu, x: f32) -> f32 {
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
 }
 
+/// The derivative of [`tanh`] where it gave `y`.
+#[inline(always)]
+pub(crate) fn tanh_slope(fpu: Fpu, y: f32) -> f32 {
+    fpu.fma(-y, y, 1.0)
+}
+
+/// The derivative of [`sigmoid`] where it gave `y`.
+#[inline(always)]
+pub(crate) fn sigmoid_slope(y: f32) -> f32 {
+    y * (1.0 - y)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

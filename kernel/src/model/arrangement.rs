@@ -1,9 +1,12 @@
 //! Where a pass keeps samples with their channels last, and which ReLUs their neighbours take over.
 //!
 //! On a level with vectors, a convolution's lanes spread over channels, so it writes them last. They stay last through
-//! activations, dropout and pools, up to the next convolution or global average. Before any other layer, and at the
-//! end of a branch, a stage or the model, they are *turned* back where they lie. So no buffer grows, and no caller
-//! sees this order.
+//! activations, dropout, pools and batch norms, up to the next convolution or global average. Before any other layer,
+//! and at the end of a branch, a stage or the model, they are *turned* back where they lie. So no buffer grows, and no
+//! caller sees this order.
+//!
+//! A residual layer that has only such layers inside keeps the order that it is given: each of its branches starts and
+//! ends in that one.
 
 use super::{Mode, Model, Node};
 use crate::Simd;
@@ -58,6 +61,25 @@ pub(super) const fn may_rearrange(mut nodes: &[Node]) -> bool {
         nodes = rest;
     }
     false
+}
+
+/// Whether each of these nodes, given its channels last, gives them so.
+pub(super) const fn pass_channels_last(mut nodes: &[Node]) -> bool {
+    while let [node, rest @ ..] = nodes
+        && cfg!(vectors)
+    {
+        let is_marker = matches!(node.kind, Kind::Residual | Kind::Branch { .. } | Kind::Join);
+        if !is_marker && !keeps_order(&node.kind) && !matches!(node.kind, Kind::Op(Op::Conv(_))) {
+            return false;
+        }
+        nodes = rest;
+    }
+    true
+}
+
+/// Whether a layer takes its channels first or last, and gives them as it took them.
+const fn keeps_order(kind: &Kind) -> bool {
+    matches!(kind, Kind::Map(_) | Kind::Op(Op::Pool(_) | Op::BatchNorm(_)))
 }
 
 /// An `index` is a node's place in the list.
@@ -143,12 +165,17 @@ impl Model<'_> {
         matches!(self.kind(index), Some(Kind::Op(Op::Conv(conv))) if conv.is_depthwise(&self.nodes[index].input.shape))
     }
 
-    /// A convolution always does, and a pool or a map keeps the order that a convolution gave it.
+    /// A convolution always does, and other layers may keep the order that one gave them.
     fn writes_channels_last(&self, mut index: usize) -> bool {
-        while let Some(Kind::Map(_) | Kind::Op(Op::Pool(_))) = self.kind(index) {
-            index -= 1;
+        loop {
+            index = match self.kind(index) {
+                Some(kind) if keeps_order(kind) => index - 1,
+                Some(Kind::Branch { .. } | Kind::Join) if self.is_in_passing_residual(index) => {
+                    self.nodes[index].parent() - 1
+                }
+                _ => return self.is_conv(index),
+            };
         }
-        self.is_conv(index)
     }
 
     /// Whether what passes from the node before to this one has its channels last.
@@ -157,8 +184,18 @@ impl Model<'_> {
         while let Some(Kind::Map(_)) = self.kind(reader) {
             reader += 1;
         }
-        matches!(self.kind(reader), Some(Kind::Op(Op::Conv(_) | Op::Pool(_) | Op::GlobalAvgPool(_))))
-            && self.writes_channels_last(index - 1)
+        let takes_them = match self.kind(reader) {
+            Some(Kind::Op(Op::Conv(_) | Op::GlobalAvgPool(_))) => true,
+            Some(Kind::Residual) => self.nodes[reader].passes_channels_last,
+            // This marker ends a branch, which must end in the order that it started in.
+            Some(Kind::Branch { .. } | Kind::Join) => self.writes_channels_last(reader),
+            kind => kind.is_some_and(keeps_order),
+        };
+        takes_them && self.writes_channels_last(index - 1)
+    }
+
+    fn is_in_passing_residual(&self, marker: usize) -> bool {
+        self.nodes[self.nodes[marker].parent()].passes_channels_last
     }
 
     /// `None` outside the nodes that run. The first of those has an input before it.

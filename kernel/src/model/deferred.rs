@@ -3,7 +3,7 @@
 use heapless::Deque;
 
 use super::Model;
-use super::node::Node;
+use super::node::{Mode, Node};
 use crate::layer::Kind;
 use crate::math::in_standard_mode;
 use crate::math::matrix::Matrix;
@@ -154,32 +154,36 @@ impl<'a> WeightGradStore<'a> {
         let len = record_len(&self.model, self.rows);
         let (records, scratch) = self.memory.split_at_mut(len * self.capacity);
         let mut record = &records[self.oldest * len..];
-        for (index, node) in self.model.steps().rev() {
-            if let (Kind::Op(op), 1..) = (&node.kind, node.trained_len()) {
-                let [x, dy] = [&node.input, &node.output].map(|port| {
-                    let matrix = Matrix::dense(record, rows, port.shape.len());
-                    record = &record[rows * port.shape.len()..];
-                    matrix
-                });
-                let sink = Sink::Accumulate(&mut gradient[self.model.parameter_range(node)]);
-                op.compute().weight_gradient(
-                    &mut self.model.context(index, node, simd, scratch),
-                    x,
-                    dy,
-                    sink,
-                );
+        let mut next = |width: usize| {
+            let matrix = Matrix::dense(record, rows, width);
+            record = &record[rows * width..];
+            matrix
+        };
+        for (index, node) in self.model.steps().rev().filter(|(_, node)| node.trained_len() > 0) {
+            let cx = &mut self.model.context(index, node, simd, scratch);
+            let sink = Sink::Accumulate(&mut gradient[self.model.parameter_range(node)]);
+            if let Some(layer) = node.kind.recurrent() {
+                let width = node.memory_len(Mode::Train);
+                layer.weight_gradient(cx, rows, &next(width).data()[..rows * width], sink);
+            } else if let Kind::Op(op) = &node.kind {
+                let x = next(node.input.len());
+                let dy = next(node.output.len());
+                op.compute().weight_gradient(cx, x, dy, sink);
             }
         }
     }
 }
 
-/// Each trained layer's input and output gradient.
+/// Each trained layer's input and output gradient, or a recurrent one's memory.
 const fn record_len(model: &Model, rows: usize) -> usize {
     let (mut index, mut width) = (model.span[0], 0_usize);
     while index < model.span[1] {
         let node: &Node = &model.nodes[index];
         if node.trained_len() > 0 {
-            width = width.saturating_add(node.input.shape.len() + node.output.shape.len());
+            width = width.saturating_add(match node.kind.recurrent() {
+                Some(_) => node.memory_len(Mode::Train),
+                None => node.input.len() + node.output.len(),
+            });
         }
         index += 1;
     }

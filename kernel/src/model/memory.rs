@@ -59,16 +59,30 @@ const fn trace_values(nodes: &mut [Node], inputs: usize, mode: Mode, shares: boo
         let (node, backward) = (nodes[index], 2 * end - index);
         let width = node.output.shape.len();
         if let Kind::Branch { .. } = node.kind {
-            current = nodes[index - node.up].input.value[mode as usize].shifted(node.column);
+            current = nodes[node.parent()].input.value[mode as usize].shifted(node.column);
         }
         nodes[index].input.value[mode as usize] = current;
         keep(nodes, current, index);
         match node.kind {
+            Kind::Op(_) if node.is_idle_transpose() => {}
             Kind::Op(op) => {
                 if training && (node.trained_len() > 0 || node.input.flows && op.input_gradient_reads_input())
                 {
                     keep(nodes, current, backward);
                 }
+                (current, writable) = (open(nodes, index, VALUE, width, index), true);
+            }
+            Kind::Recurrent(_) if cfg!(feature = "recurrent") => {
+                // It copies its input into its memory, so that is all that the backward pass reads.
+                let with_memory =
+                    open(nodes, index, VALUE, width.saturating_add(node.memory_len(mode)), index);
+                (current, writable) = (Slot { stride: width, ..with_memory }, true);
+                if training && node.output.flows {
+                    keep(nodes, current, backward);
+                }
+            }
+            Kind::Map(map) if training && node.output.flows && map.backward_reads_input() => {
+                keep(nodes, current, backward);
                 (current, writable) = (open(nodes, index, VALUE, width, index), true);
             }
             Kind::Map(Map::Dropout(_)) if !training => {}
@@ -91,7 +105,7 @@ const fn trace_values(nodes: &mut [Node], inputs: usize, mode: Mode, shares: boo
                 }
                 (current, writable) = (open(nodes, index, VALUE, width, index), true);
             }
-            Kind::Input { .. } | Kind::Flatten | Kind::Parallel | Kind::Misbuilt(_) => {}
+            _ => {}
         }
         nodes[index].output.value[mode as usize] =
             if index < inputs { current.shifted(node.column) } else { current };
@@ -109,10 +123,12 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
         index -= 1;
         let (node, step) = (nodes[index], 2 * end - index);
         let gradient = match node.kind {
-            Kind::Op(_) | Kind::Join if node.input.flows => {
+            Kind::Op(_) | Kind::Recurrent(_) | Kind::Join
+                if node.input.flows && !node.is_idle_transpose() =>
+            {
                 open(nodes, index, GRADIENT, node.input.shape.len(), step)
             }
-            Kind::Branch { .. } => nodes[index - node.up].output.gradient.shifted(node.column),
+            Kind::Branch { .. } => nodes[node.parent()].output.gradient.shifted(node.column),
             _ => node.output.gradient,
         };
         nodes[index].input.gradient = gradient;
@@ -122,8 +138,12 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
         }
         match node.kind {
             Kind::Branch { .. } => {}
+            Kind::Join if nodes[node.parent()].kind.is_residual() => {
+                nodes[node.parent()].output.gradient = gradient;
+                share_out_gradient(nodes, index, step);
+            }
             Kind::Join if cfg!(feature = "parallel") => {
-                nodes[index - node.up].output.gradient = gradient;
+                nodes[node.parent()].output.gradient = gradient;
                 let (mut branches, mut part) = (Branches::of_join(nodes, index), node.output.gradient);
                 while let Some(last) = branches.next_end(nodes) {
                     nodes[last].output.gradient = part;
@@ -139,19 +159,33 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
     }
 }
 
+/// Each branch of a residual layer gets all of the join's gradient, and its layers may change that in place. So it
+/// needs a copy, in its marker's buffer, unless it is empty or is the first, which runs backward after the others.
+const fn share_out_gradient(nodes: &mut [Node], join: usize, step: usize) {
+    let first = nodes[join].parent() + 1;
+    let mut branches = Branches::of_join(nodes, join);
+    while let Some((marker, last)) = branches.next_span(nodes) {
+        nodes[last].output.gradient = if marker != first && marker != last && nodes[last].output.flows {
+            open(nodes, marker, GRADIENT, nodes[last].output.shape.len(), step)
+        } else {
+            nodes[join].output.gradient
+        };
+    }
+}
+
 const fn buffer(nodes: &mut [Node], number: usize) -> &mut Buffer {
     &mut nodes[number / 2].buffers[number % 2]
 }
 
 const fn open(nodes: &mut [Node], index: usize, role: usize, width: usize, step: usize) -> Slot {
-    nodes[index].buffers[role] = Buffer { width, first: step, last: step, offset: 0 };
+    nodes[index].buffers[role] = Buffer { width, first: step as u16, last: step as u16, offset: 0 };
     Slot { buffer: 2 * index + role, stride: width, column: 0 }
 }
 
 const fn keep(nodes: &mut [Node], slot: Slot, until: usize) {
     let buffer = buffer(nodes, slot.buffer);
-    if until > buffer.last {
-        buffer.last = until;
+    if until as u16 > buffer.last {
+        buffer.last = until as u16;
     }
 }
 
@@ -172,7 +206,9 @@ const fn place_buffers(nodes: &mut [Node]) -> usize {
             while earlier < turn {
                 let old = *buffer(nodes, in_order_of_use(earlier, nodes.len()));
                 let old_end = old.offset.saturating_add(old.width);
+                // Only a residual branch's copy of a gradient is used before its turn.
                 if new.first <= old.last
+                    && (!cfg!(feature = "residual") || old.first <= new.last)
                     && new.offset < old_end
                     && old.offset < new.offset.saturating_add(new.width)
                 {

@@ -127,7 +127,8 @@ impl<'a> Model<'a> {
     /// trunk, or if the first layer is [`channels_first`](crate::Layer::channels_first).
     #[inline(always)]
     pub const fn has_channels_last(&self) -> bool {
-        self.trunk().is_some()
+        let [start, end] = self.span;
+        self.trunk().is_some() || start < end && self.nodes[start].kind.is_channels_first()
     }
 
     /// The shape of one sample's output.

@@ -2,8 +2,10 @@
 
 use core::ops::Range;
 
-use crate::Shape;
-use crate::layer::{Footprint, Kind, Layer};
+use crate::layer::{Footprint, Kind, Layer, Op};
+use crate::{MAX_LAYERS, Shape};
+
+const _: () = assert!(2 * MAX_LAYERS <= u16::MAX as usize, "places and steps are kept in 16 bits");
 
 /// Room for one planned layer of a [`Description`](crate::Description).
 #[derive(Clone, Copy, Debug)]
@@ -17,9 +19,11 @@ pub struct Node {
     pub(crate) trained_start: usize,
     pub(crate) frozen_start: usize,
     pub(crate) parameters: usize,
-    /// From a branch or a join back to its `parallel`; from that, back to the branch that it stands in, or 0.
-    pub(super) up: usize,
-    /// From a branch to the marker that ends it; from a `parallel` to its join.
+    /// See [`Self::parent`]. It is short, like a buffer's steps, so that a node fits the room that C gives it.
+    pub(super) parent: u16,
+    /// Whether this is a residual layer in which [channels can stay last](super::arrangement).
+    pub(super) passes_channels_last: bool,
+    /// From a branch to the marker that ends it; from a parallel or residual layer to its join.
     pub(super) span: usize,
     /// Where an input or a branch starts within the row that it is a part of.
     pub(super) column: usize,
@@ -37,7 +41,8 @@ impl Node {
         trained_start: 0,
         frozen_start: 0,
         parameters: 0,
-        up: 0,
+        parent: 0,
+        passes_channels_last: false,
         span: 0,
         column: 0,
         buffers: [Buffer::UNUSED; 2],
@@ -51,12 +56,46 @@ impl Node {
         if self.frozen { 0 } else { self.parameters }
     }
 
+    /// For a branch or a join, the place of its parallel or residual layer. For that, the place of the branch that it
+    /// stands in, or 0.
+    pub(super) const fn parent(&self) -> usize {
+        self.parent as usize
+    }
+
+    /// Where a batch norm has its means and variances among the frozen parameters. It is empty for other layers.
+    pub(super) const fn statistics(&self) -> Range<usize> {
+        if !self.kind.is_batch_norm() {
+            return 0..0;
+        }
+        let start = self.frozen_start + self.parameters - self.trained_len();
+        start..start + self.parameters
+    }
+
+    /// Whether this is a transpose whose output is its input, seen another way.
+    pub(super) const fn is_idle_transpose(&self) -> bool {
+        cfg!(feature = "reshape")
+            && matches!(self.kind, Kind::Op(Op::Transpose(layer)) if layer.moves_nothing(&self.input.shape))
+    }
+
+    /// The memory that a recurrent layer has for each row, or 0.
+    pub(super) const fn memory_len(&self, mode: Mode) -> usize {
+        match self.kind.recurrent() {
+            Some(layer) => {
+                layer.memory_len(&self.input.shape, matches!(mode, Mode::Train) && self.output.flows)
+            }
+            None => 0,
+        }
+    }
+
+    /// That memory lies behind the output, and the two are planned as one buffer.
+    pub(super) const fn memory(&self, mode: Mode) -> Slot {
+        let output = self.output.value[mode as usize];
+        Slot { buffer: output.buffer + output.stride, stride: self.memory_len(mode), column: 0 }
+    }
+
     pub(crate) const fn footprint(&self) -> Option<Footprint> {
-        match &self.kind {
-            Kind::Op(op) => match op.footprint(&self.input.shape) {
-                Ok(footprint) => Some(footprint),
-                Err(_) => None,
-            },
+        match self.kind.footprint(&self.input.shape) {
+            Some(Ok(footprint)) => Some(footprint),
             _ => None,
         }
     }
@@ -119,8 +158,8 @@ impl Slot {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Buffer {
     pub width: usize,
-    pub first: usize,
-    pub last: usize,
+    pub first: u16,
+    pub last: u16,
     pub offset: usize,
 }
 
@@ -128,7 +167,7 @@ impl Buffer {
     pub const UNUSED: Self = Self { width: 0, first: 0, last: 0, offset: 0 };
 }
 
-/// Walks the branches of one parallel layer.
+/// Walks the branches of one parallel or residual layer.
 #[derive(Clone, Copy)]
 pub(super) struct Branches {
     marker: usize,
@@ -137,7 +176,7 @@ pub(super) struct Branches {
 
 impl Branches {
     pub const fn of_join(nodes: &[Node], join: usize) -> Self {
-        Self { marker: join - nodes[join].up + 1, join }
+        Self { marker: nodes[join].parent() + 1, join }
     }
 
     /// The next branch's last node, which is its marker if it is empty.
@@ -147,5 +186,14 @@ impl Branches {
         }
         self.marker += nodes[self.marker].span;
         Some(self.marker - 1)
+    }
+
+    /// The next branch's marker, and its last node.
+    pub const fn next_span(&mut self, nodes: &[Node]) -> Option<(usize, usize)> {
+        let marker = self.marker;
+        match self.next_end(nodes) {
+            Some(last) => Some((marker, last)),
+            None => None,
+        }
     }
 }

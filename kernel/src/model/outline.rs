@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::{Model, Node};
 use crate::Shape;
-use crate::layer::{Activation, Kind, Map, Op, Window};
+use crate::layer::{Activation, Cell, Kind, Map, Op, Recurrent, Transpose, Window};
 
 /// One layer, as [`Model::layers`] lists it.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,8 @@ pub struct LayerInfo {
     pub frozen: bool,
     /// Where its weight, and then its bias, lie among the frozen or the trained parameters.
     pub parameters: Range<usize>,
+    /// Where a batch norm's means, and then its variances, lie. That is always among the frozen parameters.
+    pub statistics: Range<usize>,
 }
 
 /// What a layer computes. Each variant is what the [`Layer`](crate::Layer) constructor of that name builds.
@@ -64,6 +66,22 @@ pub enum Operation {
         column: usize,
     },
     Join,
+    Residual,
+    BatchNorm {
+        eps: f32,
+    },
+    Relu6,
+    Silu,
+    Hardswish,
+    Reshape,
+    ChannelsFirst,
+    ChannelsLast,
+    Gru {
+        all_steps: bool,
+    },
+    Lstm {
+        all_steps: bool,
+    },
 }
 
 impl<'a> Model<'a> {
@@ -91,6 +109,7 @@ impl<'a> Model<'a> {
                 output_flows: node.output.flows,
                 frozen: node.frozen,
                 parameters: model.parameter_range(node),
+                statistics: node.statistics(),
             })
         })
     }
@@ -123,6 +142,16 @@ fn operation(node: &Node) -> Option<Operation> {
         Kind::Parallel => Operation::Parallel,
         Kind::Branch { .. } => Operation::Branch { column: node.column },
         Kind::Join => Operation::Join,
+        Kind::Residual => Operation::Residual,
+        Kind::Op(Op::BatchNorm(norm)) => Operation::BatchNorm { eps: norm.eps },
+        Kind::Map(Map::Activation(Activation::Relu6)) => Operation::Relu6,
+        Kind::Map(Map::Activation(Activation::Silu)) => Operation::Silu,
+        Kind::Map(Map::Activation(Activation::Hardswish)) => Operation::Hardswish,
+        Kind::Reshape(_) => Operation::Reshape,
+        Kind::Op(Op::Transpose(Transpose::ChannelsFirst)) => Operation::ChannelsFirst,
+        Kind::Op(Op::Transpose(Transpose::ChannelsLast)) => Operation::ChannelsLast,
+        Kind::Recurrent(Recurrent { cell: Cell::Gru, all_steps, .. }) => Operation::Gru { all_steps },
+        Kind::Recurrent(Recurrent { cell: Cell::Lstm, all_steps, .. }) => Operation::Lstm { all_steps },
         Kind::Input { .. } | Kind::Misbuilt(_) => return None,
     })
 }

@@ -17,7 +17,7 @@ use crate::{Error, Optimizer, Purpose, Result, Shape, Simd, Stream};
 pub struct TensorInfo {
     /// Its layer's place in the description.
     pub layer: usize,
-    /// `"weight"` or `"bias"`.
+    /// Its name in PyTorch, such as `"weight"`, `"bias"`, `"running_var"` or `"weight_ih_l0"`.
     pub name: &'static str,
     /// Its shape in PyTorch.
     pub shape: Shape,
@@ -27,21 +27,48 @@ pub struct TensorInfo {
     pub range: Range<usize>,
 }
 
+impl Node {
+    /// The names and shapes of the tensors that can train, in order.
+    fn tensors(&self) -> [Option<(&'static str, Shape)>; 4] {
+        if let Some(layer) = self.kind.recurrent() {
+            return layer.tensors(&self.input.shape);
+        }
+        let Some(footprint) = self.footprint() else { return [None; 4] };
+        let weight = footprint.weight.map(|shape| ("weight", shape));
+        let bias = (footprint.bias > 0).then_some(("bias", Shape::new([footprint.bias])));
+        [weight, bias, None, None]
+    }
+}
+
+/// Those tensors of a layer that are present, one after another from `start` on.
+fn in_a_row<const N: usize>(
+    layer: usize,
+    frozen: bool,
+    mut start: usize,
+    tensors: [Option<(&'static str, Shape)>; N],
+) -> impl Iterator<Item = TensorInfo> {
+    tensors.into_iter().flatten().map(move |(name, shape)| {
+        let range = start..start + shape.len();
+        start = range.end;
+        TensorInfo { layer, name, shape, frozen, range }
+    })
+}
+
 impl<'a> Model<'a> {
     /// Every tensor, frozen ones too, in model order.
     pub fn tensors(&self) -> impl Iterator<Item = TensorInfo> + use<'a> {
         let model = *self;
         self.steps().flat_map(move |(layer, node)| {
-            let Range { start, end } = model.parameter_range(node);
-            let tensor = |name, shape, range| TensorInfo { layer, name, shape, frozen: node.frozen, range };
-            let (weight, bias) =
-                node.footprint().map_or((None, 0), |footprint| (footprint.weight, footprint.bias));
-            let weight = weight.map(|shape| tensor("weight", shape, start..end - bias));
-            weight.into_iter().chain((bias > 0).then(|| tensor("bias", Shape::new([bias]), end - bias..end)))
+            let own = in_a_row(layer, node.frozen, model.parameter_range(node).start, node.tensors());
+            let channels = Shape::new([node.input.shape.dim(0)]);
+            let statistics = ["running_mean", "running_var"]
+                .map(|name| node.kind.is_batch_norm().then_some((name, channels)));
+            own.chain(in_a_row(layer, true, node.statistics().start, statistics))
         })
     }
 
-    /// Draws starting weights as PyTorch's layers do: uniform within `1/√fan_in`, and 1 and 0 for a norm.
+    /// Draws starting weights as PyTorch's layers do: uniform within `1/√fan_in`, or `1/√out` for a recurrent layer.
+    /// A norm starts with a scale of 1 and a shift of 0, and with a mean of 0 and a variance of 1.
     ///
     /// A federation's start is that of `client` 0. Freezing a layer does not change what any layer draws.
     pub fn initialize(&self, seed: u64, client: u32, trained: &mut [f32], frozen: &mut [f32]) -> Result<()> {
@@ -50,14 +77,20 @@ impl<'a> Model<'a> {
         let mut stream = Stream::new(seed, Purpose::Init, 0, client);
         for (_, node) in self.steps() {
             let Some(weight) = node.footprint().and_then(|footprint| footprint.weight) else { continue };
+            if node.kind.is_batch_norm() {
+                let (means, variances) = frozen[node.statistics()].split_at_mut(weight.len());
+                means.fill(0.0);
+                variances.fill(1.0);
+            }
             let values =
                 &mut (if node.frozen { &mut *frozen } else { &mut *trained })[self.parameter_range(node)];
-            if let Kind::Op(Op::GroupNorm(_)) = node.kind {
+            if let Kind::Op(Op::GroupNorm(_) | Op::BatchNorm(_)) = node.kind {
                 values.fill(0.0);
                 values[..weight.len()].fill(1.0);
             } else {
+                let fan = node.kind.recurrent().map_or(weight.len() / weight.dim(0), |layer| layer.out);
                 in_standard_mode(|| {
-                    let bound = 1.0 / Fpu::BASELINE.sqrt((weight.len() / weight.dim(0)) as f32);
+                    let bound = 1.0 / Fpu::BASELINE.sqrt(fan as f32);
                     values.fill_with(|| (2.0 * stream.uniform() - 1.0) * bound);
                 });
             }
@@ -73,14 +106,15 @@ impl<'a> Model<'a> {
         for (_, node) in self.steps() {
             if node.frozen {
                 digest.update(&self.frozen[self.parameter_range(node)]);
-                continue;
+            } else {
+                self.in_canonical_order(self.parameter_range(node), &mut |block| {
+                    let block = Matrix::new(&weights[block.start..], block.size, block.strides);
+                    for row in 0..block.rows() {
+                        (0..block.cols()).for_each(|col| digest.update(&[block.at(row, col)]));
+                    }
+                });
             }
-            self.in_canonical_order(self.parameter_range(node), &mut |block| {
-                let block = Matrix::new(&weights[block.start..], block.size, block.strides);
-                for row in 0..block.rows() {
-                    (0..block.cols()).for_each(|col| digest.update(&[block.at(row, col)]));
-                }
-            });
+            digest.update(&self.frozen[node.statistics()]);
         }
         Ok(digest.finish())
     }

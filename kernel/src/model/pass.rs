@@ -1,9 +1,11 @@
 //! The walk over a model's layers, forwards and backwards, for one batch in one workspace.
 
+use core::ops::Range;
+
 use super::Model;
 use super::arrangement::Channels;
 use super::node::{Branches, Mode, Node, Port, Slot};
-use crate::layer::{Activation, Context, DropoutKey, Kind, Map, Op};
+use crate::layer::{Activation, Context, DropoutKey, Kind, Map, Op, Recurrent};
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
 use crate::optim::{Parameters, Sink, Step};
@@ -16,7 +18,7 @@ pub(crate) enum WeightWork<'a> {
     Accumulate { weights: &'a [f32], gradient: &'a mut [f32] },
     /// Steps each layer as soon as its input gradient has been taken.
     Step(&'a Step, Parameters<'a>),
-    /// Copies each trained layer's `x` and `dy` to `record`, one after another.
+    /// Copies each trained layer's `x` and `dy`, or a recurrent one's memory, to `record`, one after another.
     Defer { weights: &'a [f32], record: &'a mut [f32] },
 }
 
@@ -75,8 +77,13 @@ impl<'a> Pass<'a> {
         self.scale_input();
         for (index, node) in self.model.steps() {
             match &node.kind {
+                Kind::Op(_) if node.is_idle_transpose() => {}
                 Kind::Op(op) => self.op_forward(index, node, op, weights),
+                Kind::Recurrent(layer) if cfg!(feature = "recurrent") => {
+                    self.recurrent_forward(index, node, layer, weights)
+                }
                 Kind::Map(map) => self.map_forward(index, node, map, dropout),
+                Kind::Join if self.model.ends_residual(node) => self.add_branches(index, node),
                 Kind::Join if cfg!(feature = "parallel") => self.join_forward(index, node),
                 // The others only see the same values in another way.
                 _ => {}
@@ -90,7 +97,7 @@ impl<'a> Pass<'a> {
         let defers = matches!(work, WeightWork::Defer { .. });
         for (index, node) in self.model.steps().rev() {
             match &node.kind {
-                _ if !node.output.flows => {}
+                _ if !node.output.flows || node.is_idle_transpose() => {}
                 Kind::Op(op) => {
                     self.turn_for_backward(index, node);
                     if node.input.flows {
@@ -103,9 +110,22 @@ impl<'a> Pass<'a> {
                     }
                     self.turn_after_backward(index, node);
                 }
+                Kind::Recurrent(layer) if cfg!(feature = "recurrent") => {
+                    self.recurrent_backward(index, node, layer, work.weights());
+                    if node.trained_len() > 0 {
+                        self.recurrent_weight_gradient(index, node, layer, &mut work);
+                    }
+                }
                 Kind::Map(map) => self.map_backward(index, node, map, dropout),
                 _ if !cfg!(feature = "parallel") => {}
-                Kind::Join if node.input.flows => self.activations.split(node.input.gradient).0.fill(0.0),
+                Kind::Join => {
+                    if self.model.ends_residual(node) {
+                        self.share_out_gradient(index, node);
+                    }
+                    if node.input.flows {
+                        self.activations.split(node.input.gradient).0.fill(0.0);
+                    }
+                }
                 Kind::Branch { .. } => self.branch_backward(node),
                 _ => {}
             }
@@ -201,12 +221,7 @@ impl Pass<'_> {
 
     #[inline(never)]
     fn weight_gradient(&mut self, index: usize, node: &Node, op: &Op, work: &mut WeightWork) {
-        let range = self.model.parameter_range(node);
-        let sink = match work {
-            WeightWork::Accumulate { gradient, .. } => Sink::Accumulate(&mut gradient[range]),
-            WeightWork::Step(step, parameters) => Sink::Step(step, parameters.part(range)),
-            WeightWork::Defer { .. } => return,
-        };
+        let Some(sink) = work.sink(self.model.parameter_range(node)) else { return };
         let all = self.activations.all();
         op.compute().weight_gradient(
             &mut self.model.context(index, node, self.simd, self.scratch),
@@ -222,6 +237,52 @@ impl Pass<'_> {
         let Node { input, output, .. } = node;
         append(self.simd, record, all.read(input.value[Mode::Train as usize], input.len()));
         append(self.simd, record, all.read(output.gradient, output.len()));
+    }
+
+    #[inline(never)]
+    fn recurrent_forward(&mut self, index: usize, node: &Node, layer: &Recurrent, weights: &[f32]) {
+        let rows = self.activations.rows;
+        let y_slot = node.output.value[self.mode as usize];
+        let with_memory = Slot { stride: y_slot.stride + node.memory_len(self.mode), ..y_slot };
+        let (buffer, others) = self.activations.split(with_memory);
+        let (y, memory) = buffer.split_at_mut(rows * node.output.len());
+        layer.forward(
+            &mut self.model.context(index, node, self.simd, self.scratch),
+            self.model.parameters_of(node, weights),
+            others.read(node.input.value[self.mode as usize], node.input.len()),
+            MatrixMut::dense(y, rows, node.output.len()),
+            memory,
+        );
+    }
+
+    /// All that reads the weights.
+    #[inline(never)]
+    fn recurrent_backward(&mut self, index: usize, node: &Node, layer: &Recurrent, weights: &[f32]) {
+        let cx = &self.model.context(index, node, self.simd, self.scratch);
+        let parameters = self.model.parameters_of(node, weights);
+        let (memory, others) = self.activations.split(node.memory(Mode::Train));
+        layer.backward(cx, parameters, others.read(node.output.gradient, node.output.len()), memory);
+        if node.input.flows {
+            let (dx, others) = self.activations.write(node.input.gradient, node.input.len());
+            layer.input_gradient(cx, parameters, others.whole(node.memory(Mode::Train)), dx);
+        }
+    }
+
+    #[inline(never)]
+    fn recurrent_weight_gradient(
+        &mut self,
+        index: usize,
+        node: &Node,
+        layer: &Recurrent,
+        work: &mut WeightWork,
+    ) {
+        let memory = self.activations.all().whole(node.memory(Mode::Train));
+        if let WeightWork::Defer { record, .. } = work {
+            append(self.simd, record, Matrix::dense(memory, 1, memory.len()));
+        } else if let Some(sink) = work.sink(self.model.parameter_range(node)) {
+            let cx = &mut self.model.context(index, node, self.simd, self.scratch);
+            layer.weight_gradient(cx, self.activations.rows, memory, sink);
+        }
     }
 
     #[inline(never)]
@@ -255,7 +316,12 @@ impl Pass<'_> {
             Map::Activation(_) if self.model.joins_relu_before(self.simd, index + 1) => {}
             Map::Activation(Activation::Relu) if drops && self.model.is_dropout(index + 1) => {}
             Map::Activation(activation) => {
-                activation.backward(self.simd, others.read(y.value[Mode::Train as usize], y.len()), gradient)
+                let kept = if activation.backward_reads_input() { &node.input } else { y };
+                activation.backward(
+                    self.simd,
+                    others.read(kept.value[Mode::Train as usize], y.len()),
+                    gradient,
+                );
             }
             Map::Dropout(_) if !drops => {}
             Map::Dropout(layer) => match self.model.relu_beside(index) {
@@ -289,11 +355,52 @@ impl Pass<'_> {
         assert!(concat(outputs.map(flat), 1, joined).is_ok(), "the plan has made room for them");
     }
 
+    /// The join of a residual layer.
+    #[inline(never)]
+    fn add_branches(&mut self, index: usize, node: &Node) {
+        let nodes = self.model.nodes;
+        let mode = self.mode as usize;
+        let (mut total, others) = self.activations.write(node.output.value[mode], node.output.len());
+        let mut branches = Branches::of_join(nodes, index);
+        let mut outputs = core::iter::from_fn(|| branches.next_end(nodes))
+            .map(|last| others.read(nodes[last].output.value[mode], node.output.len()));
+        if let Some(first) = outputs.next() {
+            copy(self.simd, total.reborrow(), first);
+        }
+        outputs.for_each(|output| add(self.simd, &mut total, output));
+        if self.model.turns(self.simd, index).output {
+            self.turn(node.output.value[mode], &node.output, Channels::First);
+        }
+    }
+
+    /// Copies the gradient of a residual layer's output to the branches that need one of their own.
+    #[inline(never)]
+    fn share_out_gradient(&mut self, index: usize, node: &Node) {
+        self.turn_for_backward(index, node);
+        let nodes = self.model.nodes;
+        let mut branches = Branches::of_join(nodes, index);
+        while let Some(last) = branches.next_end(nodes) {
+            let slot = nodes[last].output.gradient;
+            if slot != node.output.gradient {
+                let (own, others) = self.activations.write(slot, node.output.len());
+                copy(self.simd, own, others.read(node.output.gradient, node.output.len()));
+            }
+        }
+    }
+
     #[inline(never)]
     fn branch_backward(&mut self, node: &Node) {
         let (mut total, others) = self.activations.write(node.input.gradient, node.input.len());
-        total.map_with(others.read(node.output.gradient, node.output.len()), |total, branch| total + branch);
+        add(self.simd, &mut total, others.read(node.output.gradient, node.output.len()));
     }
+}
+
+#[inline(always)]
+fn add(simd: Simd, total: &mut MatrixMut, terms: Matrix) {
+    simd.vectorize(
+        #[inline(always)]
+        |_| total.map_with(terms, |total, term| total + term),
+    );
 }
 
 fn append(simd: Simd, record: &mut &mut [f32], matrix: Matrix) {
@@ -309,12 +416,27 @@ impl WeightWork<'_> {
             Self::Step(_, parameters) => parameters.weights,
         }
     }
+
+    /// Where the gradient of those parameters goes, unless it is deferred.
+    #[inline(always)]
+    fn sink(&mut self, range: Range<usize>) -> Option<Sink<'_>> {
+        match self {
+            Self::Accumulate { gradient, .. } => Some(Sink::Accumulate(&mut gradient[range])),
+            Self::Step(step, parameters) => Some(Sink::Step(step, parameters.part(range))),
+            Self::Defer { .. } => None,
+        }
+    }
 }
 
 impl Model<'_> {
     #[inline(always)]
+    fn ends_residual(&self, join: &Node) -> bool {
+        cfg!(feature = "residual") && self.nodes[join.parent()].kind.is_residual()
+    }
+
+    #[inline(always)]
     pub(super) fn context<'c>(
-        &self,
+        &'c self,
         index: usize,
         node: &'c Node,
         simd: Simd,
@@ -327,6 +449,7 @@ impl Model<'_> {
             input_major: self.is_input_major(node),
             channels_last: self.gets_channels_last(simd, index),
             with_relu: false,
+            statistics: &self.frozen[node.statistics()],
             scratch,
         }
     }
@@ -387,5 +510,11 @@ impl<'a> Others<'a> {
             None => &self.before[start..],
         };
         Matrix::new(data, [self.rows, width], [slot.stride, 1])
+    }
+
+    /// A slot that has its buffer to itself, as one run.
+    #[inline(always)]
+    fn whole(&self, slot: Slot) -> &'a [f32] {
+        &self.read(slot, slot.stride).data()[..self.rows * slot.stride]
     }
 }

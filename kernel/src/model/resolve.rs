@@ -1,8 +1,9 @@
 //! The first half of planning: checks a list of layers, and finds their shapes and parameters.
 
+use super::arrangement;
 use super::node::{Branches, Node, Port};
 use crate::error::{Error, Misfit, Result, check};
-use crate::layer::{Kind, Layer};
+use crate::layer::{Footprint, Kind, Layer};
 use crate::tensor::cut::split_part;
 use crate::{MAX_LEN, Shape};
 
@@ -61,23 +62,26 @@ impl Resolver<'_> {
         check!(self.check_place(index, is_last));
         match layer.kind {
             Kind::Input { shape, gradient } => check!(self.input(index, Port::new(shape, gradient))),
-            Kind::Op(op) => {
-                let footprint = check!(op.footprint(&self.current.shape));
-                let node = &mut self.nodes[index];
-                node.parameters = footprint.parameters();
-                node.output = Port::new(footprint.output, node.input.flows || node.trained_len() > 0);
-                let total = if node.frozen { &mut self.totals.frozen } else { &mut self.totals.trained };
-                *total = total.saturating_add(node.parameters);
-                if footprint.scratch > self.totals.scratch {
-                    self.totals.scratch = footprint.scratch;
+            Kind::Op(_) | Kind::Recurrent(_) => {
+                let kind = &mut self.nodes[index].kind;
+                if cfg!(any(feature = "conv", feature = "pool"))
+                    && let Some(window) = kind.window_mut()
+                {
+                    window.fit(&self.current.shape);
+                }
+                if let Some(footprint) = kind.footprint(&self.current.shape) {
+                    self.make_room(index, &check!(footprint));
                 }
             }
             Kind::Map(map) => check!(map.check()),
             Kind::Flatten => self.nodes[index].output.shape = Shape::new([self.current.shape.len()]),
             // They were refused above. Saying so keeps their code out of a firmware that plans at start-up.
-            Kind::Parallel | Kind::Branch { .. } | Kind::Join if !cfg!(feature = "parallel") => {}
-            Kind::Parallel => {
-                self.nodes[index].up = if let Some(branch) = self.branch { index - branch } else { 0 };
+            Kind::Reshape(_) if !cfg!(feature = "reshape") => {}
+            Kind::Parallel | Kind::Residual | Kind::Branch { .. } | Kind::Join
+                if !cfg!(feature = "parallel") => {}
+            Kind::Reshape(shape) => check!(self.reshape(index, shape)),
+            Kind::Parallel | Kind::Residual => {
+                self.nodes[index].parent = if let Some(branch) = self.branch { branch as u16 } else { 0 };
             }
             Kind::Branch { slice } => check!(self.branch(index, slice, layer.frozen)),
             Kind::Join => check!(self.join(index)),
@@ -93,11 +97,40 @@ impl Resolver<'_> {
             || self.totals.trained.saturating_add(self.totals.frozen) > MAX_LEN
         {
             Err(Misfit::TooLarge)
-        } else if is_last && (self.branch.is_some() || matches!(layer.kind, Kind::Parallel)) {
-            Err(Misfit::Rule("the model ends before a parallel layer's join"))
+        } else if is_last && (self.branch.is_some() || layer.kind.has_branches()) {
+            let open = if let Some(branch) = self.branch { self.nodes[branch].parent() } else { index };
+            Err(Misfit::Rule(if self.nodes[open].kind.is_residual() {
+                "the model ends before a residual layer's join"
+            } else {
+                "the model ends before a parallel layer's join"
+            }))
         } else {
             Ok(())
         }
+    }
+
+    const fn make_room(&mut self, index: usize, footprint: &Footprint) {
+        let node = &mut self.nodes[index];
+        node.parameters = footprint.parameters();
+        node.output = Port::new(footprint.output, node.input.flows || node.trained_len() > 0);
+        let total = if node.frozen { &mut self.totals.frozen } else { &mut self.totals.trained };
+        *total = total.saturating_add(node.parameters);
+        if node.kind.is_batch_norm() {
+            // It has as many statistics as parameters.
+            self.totals.frozen = self.totals.frozen.saturating_add(node.parameters);
+        }
+        if footprint.scratch > self.totals.scratch {
+            self.totals.scratch = footprint.scratch;
+        }
+    }
+
+    const fn reshape(&mut self, index: usize, shape: Shape) -> Result<(), Misfit> {
+        check!(check_sample(&shape));
+        if shape.len() != self.current.shape.len() {
+            return Err(Misfit::Reshape { from: self.current.shape.len(), to: shape.len() });
+        }
+        self.nodes[index].output.shape = shape;
+        Ok(())
     }
 
     const fn check_place(&self, index: usize, is_last: bool) -> Result<(), Misfit> {
@@ -107,8 +140,9 @@ impl Resolver<'_> {
             Kind::Input { .. } if is_last => "a model needs a layer after its input",
             Kind::Input { .. } => return Ok(()),
             _ if inputs == 0 => "a model starts with its input",
-            Kind::Branch { .. } if self.follows_parallel(index) => return Ok(()),
-            _ if self.follows_parallel(index) => "a parallel layer needs at least one branch",
+            Kind::Branch { .. } if self.awaits_first_branch(index) => return Ok(()),
+            _ if self.nodes[index - 1].kind.is_residual() => "a residual layer needs at least one branch",
+            _ if self.awaits_first_branch(index) => "a parallel layer needs at least one branch",
             Kind::Parallel => return Ok(()),
             _ if index == inputs && inputs > 1 => "several inputs need a parallel layer next",
             Kind::Branch { .. } | Kind::Join if self.branch.is_none() => "no parallel layer is open",
@@ -117,17 +151,15 @@ impl Resolver<'_> {
         Err(Misfit::Rule(rule))
     }
 
-    const fn follows_parallel(&self, index: usize) -> bool {
-        matches!(self.nodes[index - 1].kind, Kind::Parallel)
+    const fn awaits_first_branch(&self, index: usize) -> bool {
+        self.nodes[index - 1].kind.has_branches()
     }
 
     /// Several inputs are one flat row, until the branches take it apart.
     const fn input(&mut self, index: usize, port: Port) -> Result<(), Misfit> {
         let node = &mut self.nodes[index];
         (node.input, node.output) = (port, port);
-        if port.shape.rank() == 0 || port.shape.rank() == Shape::MAX_RANK {
-            return Err(Misfit::Rule("a sample has one to three axes"));
-        }
+        check!(check_sample(&port.shape));
         self.totals.inputs += 1;
         self.current = if index == 0 {
             port
@@ -141,16 +173,16 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// Ends the open branch at the marker `index`, and gives its parallel layer.
+    /// Ends the open branch at the marker `index`, and gives its parallel or residual layer.
     const fn end_branch(&mut self, index: usize) -> usize {
         let parallel = match self.branch {
-            Some(branch) if !self.follows_parallel(index) => {
+            Some(branch) if !self.awaits_first_branch(index) => {
                 self.nodes[branch].span = index - branch;
-                branch - self.nodes[branch].up
+                self.nodes[branch].parent()
             }
             _ => index - 1,
         };
-        self.nodes[index].up = index - parallel;
+        self.nodes[index].parent = parallel as u16;
         self.nodes[index].input = self.nodes[parallel].input;
         parallel
     }
@@ -170,7 +202,7 @@ impl Resolver<'_> {
 
     const fn branch(&mut self, index: usize, slice: Option<[usize; 2]>, frozen: bool) -> Result<(), Misfit> {
         let taken = match self.branch {
-            Some(before) if !self.follows_parallel(index) => match self.nodes[before].kind {
+            Some(before) if !self.awaits_first_branch(index) => match self.nodes[before].kind {
                 Kind::Branch { slice: Some([_, to]) } => to,
                 _ => 0,
             },
@@ -187,6 +219,9 @@ impl Resolver<'_> {
             }
             (port, column) = (self.nodes[number].output, self.nodes[number].column);
         } else if let Some([from, to]) = slice {
+            if self.nodes[parallel].kind.is_residual() {
+                return Err(Misfit::Rule("a branch of a residual layer takes no slice"));
+            }
             if from < taken || from >= to || to > port.shape.dim(0) {
                 return Err(Misfit::Slice { from, to });
             }
@@ -209,12 +244,51 @@ impl Resolver<'_> {
             width = width.saturating_add(self.nodes[end].output.shape.len());
             flows |= self.nodes[end].output.flows;
         }
-        self.nodes[index].output = Port::new(Shape::new([width]), flows);
+        let mut shape = Shape::new([width]);
+        if self.nodes[parallel].kind.is_residual() {
+            shape = check!(self.common_shape(index));
+            let inside = self.nodes.split_at(index).0.split_at(parallel).1;
+            self.nodes[parallel].passes_channels_last = arrangement::pass_channels_last(inside);
+        }
+        self.nodes[index].output = Port::new(shape, flows);
         self.nodes[parallel].span = index - parallel;
-        self.branch = match self.nodes[parallel].up {
+        self.branch = match self.nodes[parallel].parent() {
             0 => None,
-            up => Some(parallel - up),
+            branch => Some(branch),
         };
         Ok(())
     }
+
+    /// The shape that all branches of a residual layer give.
+    const fn common_shape(&self, join: usize) -> Result<Shape, Misfit> {
+        let last = self.nodes[join - 1].output.shape;
+        let mut branches = Branches::of_join(self.nodes, join);
+        while let Some(end) = branches.next_end(self.nodes) {
+            let shape = &self.nodes[end].output.shape;
+            if shape.rank() != last.rank() {
+                return Err(Misfit::Rule(
+                    "the branches of a residual layer must give as many axes as each other",
+                ));
+            }
+            let mut axis = 0;
+            while axis < last.rank() {
+                if shape.dim(axis) != last.dim(axis) {
+                    return Err(Misfit::Branches {
+                        axis: axis as u8,
+                        left: shape.dim(axis),
+                        right: last.dim(axis),
+                    });
+                }
+                axis += 1;
+            }
+        }
+        Ok(last)
+    }
+}
+
+const fn check_sample(shape: &Shape) -> Result<(), Misfit> {
+    if shape.rank() == 0 || shape.rank() == Shape::MAX_RANK {
+        return Err(Misfit::Rule("a sample has one to three axes"));
+    }
+    Ok(())
 }

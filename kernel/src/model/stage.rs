@@ -45,6 +45,7 @@ fn cost(node: &Node) -> u64 {
         Kind::Op(Op::Linear(_) | Op::Conv(_)) => {
             outputs * (node.parameters / node.output.shape.dim(0)) as u64
         }
+        Kind::Recurrent(_) => node.parameters as u64 * node.input.shape.dim(1) as u64,
         Kind::Op(_) | Kind::Map(_) | Kind::Join => inputs.max(outputs),
         _ => 0,
     };

@@ -38,7 +38,7 @@ impl Geometry {
             outputs: window.extent(cx.output)[axis],
             taps: window.kernel[axis],
             stride: window.stride[axis],
-            dilation: 1,
+            dilation: window.dilation[axis],
             padding: window.padding[axis],
         };
         Self {

@@ -70,6 +70,7 @@ impl Run {
             input_major: false,
             channels_last,
             with_relu,
+            statistics: &[],
             scratch,
         }
     }

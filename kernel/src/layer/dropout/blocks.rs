@@ -205,7 +205,7 @@ mod tests {
             let key = &DropoutKey::new(Turn { seed: 1, round: 2, client: 3 }, 4).starting_at(5);
             let dropped = |simd, channels_last, mut values: std::vec::Vec<f32>| {
                 let scratch = &mut vec![f32::NAN; scratch];
-                let cx = &mut Context { simd, input: shape, output: shape, input_major: false, channels_last, with_relu: false, scratch };
+                let cx = &mut Context { simd, input: shape, output: shape, input_major: false, channels_last, with_relu: false, statistics: &[], scratch };
                 Dropout { p }.apply(cx, key, 6, MatrixMut::dense(&mut values, 2, shape.len()));
                 values
             };

@@ -18,9 +18,9 @@ pub(super) fn forward(pool: &Pool, cx: &Context, x: &[f32], y: &mut [f32]) {
         windows.each(
             first,
             #[inline(always)]
-            |corner, output| {
+            |taps, output| {
                 let values: [f32; N] =
-                    if pool.max { windows.winners(x, corner).0 } else { windows.means(x, corner) };
+                    if pool.max { taps.winners(x).0 } else { taps.means(x, pool.divisor(taps.size)) };
                 y[output..output + N].copy_from_slice(&values);
             },
         );
@@ -41,25 +41,25 @@ pub(super) fn input_gradient(pool: &Pool, cx: &Context, x: &[f32], dy: &[f32], d
         windows.each(
             first,
             #[inline(always)]
-            |corner, output| {
+            |taps, output| {
                 let mut dy = bundle::<N>(dy, output);
                 let mut winners = [0; N];
                 if pool.max {
                     let best;
-                    (best, winners) = windows.winners(x, corner);
+                    (best, winners) = taps.winners(x);
                     dy = through_relu(with_relu, best, dy);
                 } else {
-                    dy.iter_mut().for_each(|dy| *dy /= windows.size);
+                    dy.iter_mut().for_each(|dy| *dy /= pool.divisor(taps.size));
                 }
-                windows.each_tap(
+                taps.each(
                     #[inline(always)]
                     |tap| {
                         let winner = if pool.max { tap as u32 } else { 0 };
-                        let mut sums = bundle::<N>(dx, corner + tap);
+                        let mut sums = bundle::<N>(dx, taps.corner + tap);
                         for lane in 0..N {
                             sums[lane] += select_unpredictable(winners[lane] == winner, dy[lane], 0.0);
                         }
-                        dx[corner + tap..corner + tap + N].copy_from_slice(&sums);
+                        dx[taps.corner + tap..][..N].copy_from_slice(&sums);
                     },
                 );
             },
@@ -138,44 +138,45 @@ fn challenge<const N: usize>(best: &mut [f32; N], winners: &mut [u32; N], values
 
 #[derive(Clone, Copy)]
 struct Windows {
+    pool: Pool,
     /// Whether they halve a line or a plane, as most models' do, and have enough channels for the fast loop.
     are_halving: bool,
     channels: usize,
-    /// From one row of the input to the next.
-    pitch: usize,
+    inputs: [usize; 2],
     outputs: [usize; 2],
-    kernel: [usize; 2],
-    stride: [usize; 2],
-    /// The taps of a window.
-    size: f32,
 }
 
 impl Windows {
     fn new(pool: &Pool, cx: &Context) -> Self {
-        let window = &pool.window;
         let channels = cx.input.dim(0);
         Self {
+            pool: *pool,
             are_halving: pool.halves() && channels >= LANES,
             channels,
-            pitch: window.extent(cx.input)[1] * channels,
-            outputs: window.extent(cx.output),
-            kernel: window.kernel,
-            stride: window.stride,
-            size: window.taps() as f32,
+            inputs: pool.window.extent(cx.input),
+            outputs: pool.window.extent(cx.output),
         }
     }
 
-    /// Visits, in order, where each window of that channel starts and where its output lies.
+    /// From one row of the input to the next.
     #[inline(always)]
-    fn each(self, channel: usize, mut visit: impl FnMut(usize, usize)) {
+    fn pitch(self) -> usize {
+        self.inputs[1] * self.channels
+    }
+
+    /// Visits, in order, the taps of each window of that channel, and where its output lies.
+    #[inline(always)]
+    fn each(self, channel: usize, mut visit: impl FnMut(Taps, usize)) {
+        let Self { pool, channels, inputs: [height, width], .. } = self;
+        let pitch = self.pitch();
         let mut output = channel;
         for row in 0..self.outputs[0] {
+            let lines = pool.inputs_of(row, 0, height);
             for col in 0..self.outputs[1] {
-                visit(
-                    row * self.stride[0] * self.pitch + col * self.stride[1] * self.channels + channel,
-                    output,
-                );
-                output += self.channels;
+                let cols = pool.inputs_of(col, 1, width);
+                let corner = lines.start * pitch + cols.start * channels + channel;
+                visit(Taps { corner, size: [lines.len(), cols.len()], pitch, channels }, output);
+                output += channels;
             }
         }
     }
@@ -183,11 +184,12 @@ impl Windows {
     /// Visits where each bundle of each halving window has its four taps, and its output.
     #[inline(always)]
     fn each_halving(self, mut visit: impl FnMut([usize; 4], usize)) {
-        let below = (self.kernel[0] - 1) * self.pitch;
-        self.each(
-            0,
-            #[inline(always)]
-            |corner, output| {
+        let down = self.pool.window.kernel[0];
+        let below = (down - 1) * self.pitch();
+        for row in 0..self.outputs[0] {
+            for col in 0..self.outputs[1] {
+                let corner = row * down * self.pitch() + 2 * col * self.channels;
+                let output = (row * self.outputs[1] + col) * self.channels;
                 for nth in 0..self.channels.div_ceil(LANES) {
                     // The last bundle steps back to be whole, and overlaps the one before.
                     let channel = (nth * LANES).min(self.channels - LANES);
@@ -195,20 +197,31 @@ impl Windows {
                     let right = left + self.channels;
                     visit([left, right, left + below, right + below], output + channel);
                 }
-            },
-        );
+            }
+        }
     }
+}
 
-    /// Visits each tap's distance from a window's start.
+/// The taps of one window that meet the input.
+#[derive(Clone, Copy)]
+struct Taps {
+    corner: usize,
+    size: [usize; 2],
+    pitch: usize,
+    channels: usize,
+}
+
+impl Taps {
+    /// Visits each one's distance from the corner.
     #[inline(always)]
-    fn each_tap(self, mut visit: impl FnMut(usize)) {
+    fn each(self, mut visit: impl FnMut(usize)) {
         // One loop, which the compiler leaves as it is. It would unroll two, for windows larger than any real one.
         let mut line = 0;
         let mut along = 0;
-        while line < self.kernel[0] * self.pitch {
+        while line < self.size[0] * self.pitch {
             visit(line + along);
             along += self.channels;
-            if along == self.kernel[1] * self.channels {
+            if along == self.size[1] * self.channels {
                 line += self.pitch;
                 along = 0;
             }
@@ -217,27 +230,27 @@ impl Windows {
 
     /// Each channel's first maximum or first NaN, and its tap.
     #[inline(always)]
-    fn winners<const N: usize>(self, x: &[f32], corner: usize) -> ([f32; N], [u32; N]) {
+    fn winners<const N: usize>(self, x: &[f32]) -> ([f32; N], [u32; N]) {
         let mut best = [f32::NEG_INFINITY; N];
         let mut winners = [0; N];
-        self.each_tap(
+        self.each(
             #[inline(always)]
-            |tap| challenge(&mut best, &mut winners, bundle(x, corner + tap), tap),
+            |tap| challenge(&mut best, &mut winners, bundle(x, self.corner + tap), tap),
         );
         (best, winners)
     }
 
     #[inline(always)]
-    fn means<const N: usize>(self, x: &[f32], corner: usize) -> [f32; N] {
+    fn means<const N: usize>(self, x: &[f32], count: f32) -> [f32; N] {
         let mut sums = [0.0; N];
-        self.each_tap(
+        self.each(
             #[inline(always)]
             |tap| {
-                let values = bundle::<N>(x, corner + tap);
+                let values = bundle::<N>(x, self.corner + tap);
                 (0..N).for_each(|lane| sums[lane] += values[lane]);
             },
         );
-        sums.iter_mut().for_each(|sum| *sum /= self.size);
+        sums.iter_mut().for_each(|sum| *sum /= count);
         sums
     }
 }

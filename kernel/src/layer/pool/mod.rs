@@ -1,4 +1,6 @@
 //! Max and average pooling. A window is read row by row, and windows are visited in the output's order.
+//!
+//! Padding is never read: a window that reaches into it is cut down to the taps that meet the input.
 
 #[cfg(vectors)]
 mod channels_last;
@@ -27,7 +29,8 @@ impl Pool {
     /// Whether this is a max pool of 1×2 or 2×2 whose windows tile the input.
     #[cfg(vectors)]
     fn halves(&self) -> bool {
-        self.max && self.window.stride == self.window.kernel && matches!(self.window.kernel, [1 | 2, 2])
+        let Window { kernel, stride, .. } = self.window;
+        self.max && stride == kernel && matches!(kernel, [1 | 2, 2]) && !self.window.is_padded()
     }
 
     pub const fn new(max: bool, window: Window) -> Self {
@@ -44,24 +47,52 @@ impl Pool {
     }
 
     pub const fn footprint(&self, input: &Shape) -> Result<Footprint, Misfit> {
-        Ok(Footprint::without_parameters(check!(self.window.output(input, input.dim(0)))))
+        let output = check!(self.window.output(input, input.dim(0)));
+        let Window { kernel: [height, width], padding: [top, left], padding_after: [bottom, right], .. } =
+            self.window;
+        if top >= height || bottom >= height || left >= width || right >= width {
+            return Err(Misfit::Rule("a pool's padding must be less than its kernel"));
+        }
+        Ok(Footprint::without_parameters(output))
+    }
+
+    /// The inputs that an output's window meets along an axis of that length.
+    #[inline(always)]
+    fn inputs_of(&self, output: usize, axis: usize, len: usize) -> Range<usize> {
+        let start = output * self.window.stride[axis];
+        let padding = self.window.padding[axis];
+        start.saturating_sub(padding)..len.min(start + self.window.kernel[axis] - padding)
+    }
+
+    /// What an average is divided by, where so many lines and columns of its window meet the input.
+    #[inline(always)]
+    fn divisor(&self, inside: [usize; 2]) -> f32 {
+        let [height, width] = if self.window.count_padding { self.window.kernel } else { inside };
+        // Most of a window may be padding, so this product can be past what 32 bits hold.
+        height as f32 * width as f32
     }
 
     /// Calls `visit` with one run of a sample's windows after another.
     #[inline(always)]
     fn each_run(&self, cx: &Context, mut visit: impl FnMut(Run)) {
-        let Window { kernel, stride: [down, across], .. } = self.window;
-        let ([height, width], [rows, cols]) = (self.window.extent(cx.input), self.window.extent(cx.output));
-        let at_once = (LANES - 1) / across + 1;
+        let [height, width] = self.window.extent(cx.input);
+        let [rows, cols] = self.window.extent(cx.output);
+        let across = self.window.stride[1];
         for channel in 0..cx.input.dim(0) {
             for row in 0..rows {
-                let (output, input) =
-                    ((channel * rows + row) * cols, (channel * height + row * down) * width);
+                let lines = self.inputs_of(row, 0, height);
+                let output = (channel * rows + row) * cols;
+                let input = (channel * height + lines.start) * width;
                 let mut col = 0;
                 while col < cols {
-                    let outputs = output + col..output + cols.min(col + at_once);
-                    visit(Run { outputs, corner: input + col * across, across, kernel, width });
-                    col += at_once;
+                    let first = self.inputs_of(col, 1, width);
+                    // A run has only windows of one size, so one that is cut down stands alone.
+                    let is_whole = first.len() == self.window.kernel[1];
+                    let others = if is_whole { (LANES - 1).min(width - first.end) / across } else { 0 };
+                    let outputs = output + col..output + col + 1 + others;
+                    let kernel = [lines.len(), first.len()];
+                    visit(Run { outputs, corner: input + first.start, across, kernel, width });
+                    col += 1 + others;
                 }
             }
         }
@@ -83,6 +114,7 @@ struct Run {
     outputs: Range<usize>,
     corner: usize,
     across: usize,
+    /// The taps of each window that meet the input.
     kernel: [usize; 2],
     width: usize,
 }
@@ -133,13 +165,13 @@ impl Run {
     }
 
     #[inline(always)]
-    fn means(&self, x: &[f32]) -> [f32; LANES] {
+    fn means(&self, x: &[f32], count: f32) -> [f32; LANES] {
         let mut sums = [0.0; LANES];
         self.each_tap(
             #[inline(always)]
             |tap| sums.iter_mut().zip(self.read(x, tap)).for_each(|(sum, value)| *sum += value),
         );
-        sums.map(|sum| sum / (self.kernel[0] * self.kernel[1]) as f32)
+        sums.map(|sum| sum / count)
     }
 }
 
@@ -165,7 +197,11 @@ impl Compute for Pool {
                         cx,
                         #[inline(always)]
                         |run| {
-                            let values = if self.max { run.winners(x).0 } else { run.means(x) };
+                            let values = if self.max {
+                                run.winners(x).0
+                            } else {
+                                run.means(x, self.divisor(run.kernel))
+                            };
                             for (nth, y) in y[run.outputs.clone()].iter_mut().enumerate().take(LANES) {
                                 *y = values[run.lane(nth)];
                             }
@@ -184,7 +220,6 @@ impl Compute for Pool {
         dy: Matrix,
         mut dx: MatrixMut,
     ) {
-        let count = self.window.taps() as f32;
         for row in 0..dy.rows() {
             let (x, dy, dx) = (if self.max { x.row(row) } else { &[] }, dy.row(row), dx.row_mut(row));
             #[cfg(vectors)]
@@ -214,6 +249,7 @@ impl Compute for Pool {
                                     dx[run.lane(nth) + winners[run.lane(nth)] as usize] += dy
                                 });
                             } else {
+                                let count = self.divisor(run.kernel);
                                 outputs.for_each(|(nth, dy)| {
                                     run.each_tap(|tap| dx[run.lane(nth) + tap] += dy / count)
                                 });

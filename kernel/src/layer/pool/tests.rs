@@ -51,7 +51,7 @@ proptest! {
                 false => values.to_vec(),
             };
             let (input, output) = (&input, &output);
-            let cx = &mut Context { simd, input, output, input_major: false, channels_last, with_relu: false, scratch: &mut [] };
+            let cx = &mut Context { simd, input, output, input_major: false, channels_last, with_relu: false, statistics: &[], scratch: &mut [] };
             let (x, dy) = (arranged(&x), arranged(&dy));
             let (x, dy) = (Matrix::dense(&x, 1, input.len()), Matrix::dense(&dy, 1, output.len()));
             let mut ours = (vec![9.0; y.len()], vec![9.0; dx.len()]);
