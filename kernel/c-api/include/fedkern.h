@@ -223,8 +223,8 @@ typedef struct FedkernSamples {
   void *context;
   // How many there are in this round. It may be 0, and `read` may then be null.
   size_t rows;
-  // Writes one row's features, unscaled and channels first, and its target. A class is its number. It returns 0,
-  // or a code of its own.
+  // Writes one row's features, unscaled, and its target. A class is its number. It returns 0, or a code of its own.
+  // Channels come first, but last for a model from TensorFlow Lite.
   int32_t (*read)(void *context, size_t row, float *features, size_t features_len, float *target, size_t target_len);
 } FedkernSamples;
 
@@ -250,7 +250,7 @@ typedef struct FedkernDecoder {
 
 // All of a model that training does not change. `fedkern export --lang c` writes one, and it can stay in flash.
 typedef struct FedkernModelSpec {
-  // The layers, as bytes.
+  // The layers and any int8 trunk, as bytes.
   const uint8_t *description;
   // The number of those bytes.
   size_t description_len;
@@ -277,7 +277,8 @@ typedef struct FedkernNode {
 
 // A model's sizes, in floats, and its identity.
 typedef struct FedkernModelInfo {
-  // A checksum of the layers, the frozen weights, the scaling and the labels.
+  // A checksum of the layers, any trunk, the frozen weights, the scaling and the labels. A head that was exported
+  // alone has that of its whole model.
   uint64_t fingerprint;
   // One sample's features.
   size_t input_len;
@@ -454,18 +455,22 @@ FedkernStatus fedkern_decoder_push(struct FedkernDecoder *decoder, uint8_t byte,
 uint32_t fedkern_arithmetic_version(void);
 
 // Checks and plans a model, in a node for each entry of its description. It goes on using the nodes, the frozen
-// weights and the scaling.
+// weights, the scaling and a description that holds an int8 trunk.
 FedkernStatus fedkern_model_init(struct FedkernModel *model, const struct FedkernModelSpec *spec, struct FedkernNode *nodes, size_t nodes_len, struct FedkernError *error);
 
 // Gives a model's sizes and fingerprint.
 FedkernStatus fedkern_model_info(const struct FedkernModel *model, struct FedkernModelInfo *info, struct FedkernError *error);
 
-// Gives the checksum of all the weights, frozen ones too, that `fedkern run` reports as its digest.
+// Gives the checksum of all the float weights, frozen ones too, that `fedkern run` reports as its digest.
 FedkernStatus fedkern_model_digest(const struct FedkernModel *model, const float *weights, size_t weights_len, uint64_t *digest, struct FedkernError *error);
 
 // Writes the outputs for any number of unscaled samples. It only reads the model and the weights, so it can run
 // while another task trains.
 FedkernStatus fedkern_predict(const struct FedkernModel *model, const float *weights, size_t weights_len, const float *inputs, size_t inputs_len, float *outputs, size_t outputs_len, float *scratch, size_t scratch_len, struct FedkernError *error);
+
+// Writes the features that the model's int8 trunk gives for one unscaled sample. A device can store them in the
+// sample's place, for a trainer from `fedkern_trainer_init_head`. The scratch to predict in is enough.
+FedkernStatus fedkern_features(const struct FedkernModel *model, const float *sample, size_t sample_len, float *features, size_t features_len, float *scratch, size_t scratch_len, struct FedkernError *error);
 
 // Starts a round from the trainer's vectors: under FedDyn, the server's model and this client's state. It copies
 // `turn` and `samples`. A round with no rows changes no vector that lasts.
@@ -528,6 +533,10 @@ FedkernStatus fedkern_store_erase(struct FedkernStore *store, struct FedkernErro
 // Sets up a trainer in an arena of at least `fedkern_arena_len` floats. It goes on using the model and the arena.
 // Its correction and its optimiser's state are zero, and its weights are yet to be written or loaded.
 FedkernStatus fedkern_trainer_init(struct FedkernTrainer *trainer, const struct FedkernModel *model, const struct FedkernTraining *training, float *arena, size_t arena_len, struct FedkernError *error);
+
+// The same for the layers after the model's int8 trunk, in an arena of at least `MODEL_HEAD_ARENA_LEN` floats. Its
+// samples are what `fedkern_features` wrote. It ends on the same bits, and keeps the model's fingerprint.
+FedkernStatus fedkern_trainer_init_head(struct FedkernTrainer *trainer, const struct FedkernModel *model, const struct FedkernTraining *training, float *arena, size_t arena_len, struct FedkernError *error);
 
 // Changes the settings between rounds. They must have the same vectors, and fit the arena.
 FedkernStatus fedkern_trainer_set_training(struct FedkernTrainer *trainer, const struct FedkernTraining *training, struct FedkernError *error);
