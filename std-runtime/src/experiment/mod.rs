@@ -33,5 +33,5 @@ pub(crate) use setup::Setup;
 pub(crate) use write::dotted;
 
 pub use crate::base::error::experiment::{ExperimentError, Location, Problem};
-pub use crate::model::{LayerKind, LayerSpec, LossName};
+pub use crate::model::{LayerKind, LayerSpec, LossName, Padding};
 pub use crate::round::Cost;

@@ -115,10 +115,21 @@ fn paths_are_relative_to_the_file_in_overrides_too() {
 #[test]
 fn layers_get_pytorchs_defaults_and_survive_json() {
     let layers = with(&[EVERY_LAYER]).model.layers;
-    let conv =
-        LayerKind::Conv2d { out: 4, kernel: [3, 5], stride: [1, 1], padding: [1, 1], groups: 2, bias: false };
+    let conv = LayerKind::Conv2d {
+        out: 4,
+        kernel: [3, 5],
+        stride: [1, 1],
+        padding: [1, 1],
+        groups: 2,
+        bias: false,
+        dilation: [1, 1],
+        other_padding: None,
+    };
     assert_eq!(layers[1].kind, conv);
-    assert_eq!(layers[2].kind, LayerKind::MaxPool2d { kernel: [2, 1], stride: [2, 1] });
+    assert_eq!(
+        layers[2].kind,
+        LayerKind::MaxPool2d { kernel: [2, 1], stride: [2, 1], padding: [0, 0], other_padding: None }
+    );
     assert_eq!(layers[6].kind, LayerKind::LeakyRelu { slope: 0.01 });
     assert_eq!((layers[0].frozen, layers[0].name.as_deref()), (true, Some("towers")));
     assert_eq!(
@@ -298,7 +309,7 @@ fn bad_values_are_refused_with_key_and_value() {
         ("model.layers.2={type='max_pool1d',kernel=[2,2]}", "not the pair [2, 2]"),
         ("model.layers.2={type='max_pool2d',kernel=[2,2,2]}", "or a pair"),
         ("model.layers.1.name=3", "no other layer in the list has, not \"3\""),
-        ("model.layers.1.name=a.b", "without dots"),
+        ("model.layers.1.name=a..b", "words joined by dots"),
     ]);
     assert_eq!(with(&["local.lr=0"]).local.lr, 0.0);
 }

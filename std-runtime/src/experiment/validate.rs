@@ -36,7 +36,7 @@ impl Experiment {
         ])?;
         require("model.layers", &model.layers, !model.layers.is_empty(), "a list of one or more layers")?;
         check_extent(&model.layers).map_err(|reason| invalid("model.layers", reason))?;
-        check_layers("model.layers", &model.layers)?;
+        check_layers("model.layers", "", &model.layers, &mut HashSet::new())?;
         check_local(local)?;
         let levels = self.upload.levels.unwrap_or(1);
         let trim = server.trim;
@@ -98,18 +98,38 @@ fn check_local(local: &LocalSection) -> Checked {
     local.micro_batch.map_or(Ok(()), |rows| at_least_one("local.micro_batch", rows))
 }
 
-fn check_layers(key: &str, layers: &[LayerSpec]) -> Checked {
-    // A layer without a name goes by its position, which no other may take as a name.
-    let unnamed = layers.iter().enumerate().filter(|(_, layer)| layer.name.is_none());
-    let mut taken: HashSet<_> = unnamed.map(|(position, _)| position.to_string()).collect();
+/// The layers' names start with `prefix`. `taken` has the full names so far, as tensors are named after them.
+fn check_layers(key: &str, prefix: &str, layers: &[LayerSpec], taken: &mut HashSet<String>) -> Checked {
+    // Layers without a name choose first, so that a clash is blamed on a name that the file gives.
+    for (position, layer) in layers.iter().enumerate().filter(|(_, layer)| layer.name.is_none()) {
+        let name = layer.full_name(prefix, position);
+        if !taken.insert(name.clone()) {
+            let reason = format!("by its place it is called {name:?}, which is another layer's name");
+            return Err(invalid(&format!("{key}.{position}"), reason));
+        }
+    }
     for (position, layer) in layers.iter().enumerate() {
         let key = format!("{key}.{position}");
+        let full_name = layer.full_name(prefix, position);
         if let Some(name) = &layer.name {
             let key = &format!("{key}.name");
-            require(key, name, !name.is_empty() && !name.contains('.'), "a word without dots")?;
-            require(key, name, taken.insert(name.clone()), "a name that no other layer in the list has")?;
+            require(key, name, !name.split('.').any(str::is_empty), "a word, or words joined by dots")?;
+            require(
+                key,
+                name,
+                taken.insert(full_name.clone()),
+                "a name that no other layer in the list has",
+            )?;
         }
         check_layer(&key, &layer.kind)?;
+        for (index, branch) in layer.branches().iter().enumerate() {
+            check_layers(
+                &format!("{key}.branches.{index}"),
+                &format!("{full_name}.{index}."),
+                branch,
+                taken,
+            )?;
+        }
     }
     Ok(())
 }
@@ -118,33 +138,27 @@ fn check_layer(layer: &str, kind: &LayerKind) -> Checked {
     use LayerKind::*;
     let key = |name: &str| format!("{layer}.{name}");
     let sizes =
-        |sizes: &[(&str, usize)]| sizes.iter().try_for_each(|&(name, size)| at_least_one(&key(name), size));
-    let least = |[height, width]: [usize; 2]| height.min(width);
+        |name: &str, sizes: &[usize]| sizes.iter().try_for_each(|&size| at_least_one(&key(name), size));
+    if let Some(window) = kind.window() {
+        sizes("kernel", window.kernel)?;
+        sizes("stride", window.stride)?;
+        sizes("dilation", window.dilation)?;
+    }
     match *kind {
-        Linear { out, .. } => sizes(&[("out", out)]),
-        Conv1d { out, kernel, stride, groups, .. } => {
-            sizes(&[("out", out), ("kernel", kernel), ("stride", stride), ("groups", groups)])
+        Linear { out, .. } | Gru { out, .. } | Lstm { out, .. } => sizes("out", &[out]),
+        Conv1d { out, groups, .. } | Conv2d { out, groups, .. } => {
+            sizes("out", &[out])?;
+            sizes("groups", &[groups])
         }
-        Conv2d { out, kernel, stride, groups, .. } => {
-            sizes(&[("out", out), ("kernel", least(kernel)), ("stride", least(stride)), ("groups", groups)])
-        }
-        MaxPool1d { kernel, stride } | AvgPool1d { kernel, stride } => {
-            sizes(&[("kernel", kernel), ("stride", stride)])
-        }
-        MaxPool2d { kernel, stride } | AvgPool2d { kernel, stride } => {
-            sizes(&[("kernel", least(kernel)), ("stride", least(stride))])
-        }
-        GroupNorm { groups } => sizes(&[("groups", groups)]),
+        GroupNorm { groups } => sizes("groups", &[groups]),
+        BatchNorm { eps } => not_negative(&key("eps"), eps),
         LeakyRelu { slope } => not_negative(&key("slope"), slope),
         Dropout { p } => chance(&key("p"), p),
-        Parallel { ref branches, .. } => {
-            let key = key("branches");
-            require(&key, branches, !branches.is_empty(), "a list of one or more branches")?;
-            (0..)
-                .zip(branches)
-                .try_for_each(|(index, branch)| check_layers(&format!("{key}.{index}"), branch))
+        Reshape { ref shape } => sizes("shape", shape),
+        Parallel { ref branches, .. } | Residual { ref branches } => {
+            require(&key("branches"), branches, !branches.is_empty(), "a list of one or more branches")
         }
-        GlobalAvgPool | Relu | Tanh | Sigmoid | Flatten => Ok(()),
+        _ => Ok(()),
     }
 }
 

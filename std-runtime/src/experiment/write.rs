@@ -71,7 +71,10 @@ fn layout(value: &Value, indent: &str) -> String {
             format!("[\n{items}{indent}]")
         }
         Value::Table(layer) => {
-            let keys = layer.iter().map(|(key, value)| format!("{key} = {}", layout(value, indent)));
+            let keys = layer.iter().map(|(key, value)| match key.as_str() {
+                "branches" => format!("{key} = {}", layout(value, indent)),
+                _ => format!("{key} = {value}"),
+            });
             format!("{{ {} }}", Vec::from_iter(keys).join(", "))
         }
         value => value.to_string(),

@@ -12,6 +12,6 @@ pub mod tensor;
 pub mod trainers;
 pub mod weights;
 
-pub use layer::{LayerKind, LayerSpec};
+pub use layer::{LayerKind, LayerSpec, Padding};
 pub use loss::LossName;
 pub use network::{Network, SavedModel};

@@ -1,7 +1,7 @@
 //! The constructors of [`LayerSpec`], which hold PyTorch's defaults. They are named as those of the kernel's layers.
 
 use super::LayerKind::*;
-use super::LayerSpec;
+use super::{LayerSpec, Padding};
 
 impl LayerSpec {
     /// A dense layer of `out` units.
@@ -11,32 +11,62 @@ impl LayerSpec {
 
     /// A convolution from `[channels, length]` to `out` channels.
     pub fn conv1d(out: usize, kernel: usize) -> Self {
-        Self::of(Conv1d { out, kernel, stride: 1, padding: 0, groups: 1, bias: true })
+        Self::of(Conv1d {
+            out,
+            kernel,
+            stride: 1,
+            padding: 0,
+            groups: 1,
+            bias: true,
+            dilation: 1,
+            other_padding: None,
+        })
     }
 
     /// A convolution from `[channels, height, width]` to `out` channels.
     pub fn conv2d(out: usize, kernel: [usize; 2]) -> Self {
-        Self::of(Conv2d { out, kernel, stride: [1; 2], padding: [0; 2], groups: 1, bias: true })
+        Self::of(Conv2d {
+            out,
+            kernel,
+            stride: [1; 2],
+            padding: [0; 2],
+            groups: 1,
+            bias: true,
+            dilation: [1; 2],
+            other_padding: None,
+        })
     }
 
     /// The maximum of each window. The stride is the kernel until it is set.
     pub fn max_pool1d(kernel: usize) -> Self {
-        Self::of(MaxPool1d { kernel, stride: kernel })
+        Self::of(MaxPool1d { kernel, stride: kernel, padding: 0, other_padding: None })
     }
 
     /// The maximum of each window. The stride is the kernel until it is set.
     pub fn max_pool2d(kernel: [usize; 2]) -> Self {
-        Self::of(MaxPool2d { kernel, stride: kernel })
+        Self::of(MaxPool2d { kernel, stride: kernel, padding: [0; 2], other_padding: None })
     }
 
     /// The mean of each window. The stride is the kernel until it is set.
     pub fn avg_pool1d(kernel: usize) -> Self {
-        Self::of(AvgPool1d { kernel, stride: kernel })
+        Self::of(AvgPool1d {
+            kernel,
+            stride: kernel,
+            padding: 0,
+            other_padding: None,
+            count_include_pad: true,
+        })
     }
 
     /// The mean of each window. The stride is the kernel until it is set.
     pub fn avg_pool2d(kernel: [usize; 2]) -> Self {
-        Self::of(AvgPool2d { kernel, stride: kernel })
+        Self::of(AvgPool2d {
+            kernel,
+            stride: kernel,
+            padding: [0; 2],
+            other_padding: None,
+            count_include_pad: true,
+        })
     }
 
     /// The mean of each channel, as a flat sample.
@@ -49,6 +79,21 @@ impl LayerSpec {
         Self::of(GroupNorm { groups })
     }
 
+    /// Normalises each channel by its `running_mean` and `running_var`, which never change, then scales and shifts it.
+    pub fn batch_norm(eps: f32) -> Self {
+        Self::of(BatchNorm { eps })
+    }
+
+    /// A gated recurrent unit over `[features, steps]`, from a state of zeros. It gives the last step's `out` values.
+    pub fn gru(out: usize) -> Self {
+        Self::of(Gru { out, bias: true, all_steps: false })
+    }
+
+    /// A long short-term memory over `[features, steps]`, from a state of zeros. It gives the last step's `out` values.
+    pub fn lstm(out: usize) -> Self {
+        Self::of(Lstm { out, bias: true, all_steps: false })
+    }
+
     /// `x < 0 ? 0 : x`.
     pub fn relu() -> Self {
         Self::of(Relu)
@@ -57,6 +102,21 @@ impl LayerSpec {
     /// `x < 0 ? slope·x : x`.
     pub fn leaky_relu(slope: f32) -> Self {
         Self::of(LeakyRelu { slope })
+    }
+
+    /// `x`, held between 0 and 6.
+    pub fn relu6() -> Self {
+        Self::of(Relu6)
+    }
+
+    /// `x / (1 + e⁻ˣ)`.
+    pub fn silu() -> Self {
+        Self::of(Silu)
+    }
+
+    /// `x·relu6(x + 3) / 6`.
+    pub fn hardswish() -> Self {
+        Self::of(Hardswish)
     }
 
     /// The hyperbolic tangent.
@@ -79,10 +139,30 @@ impl LayerSpec {
         Self::of(Flatten)
     }
 
+    /// Sees a sample in another shape of the same length.
+    pub fn reshape(shape: impl Into<Vec<usize>>) -> Self {
+        Self::of(Reshape { shape: shape.into() })
+    }
+
+    /// Moves a sample's last axis to the front. A model that starts with it takes its input with the channels last.
+    pub fn channels_first() -> Self {
+        Self::of(ChannelsFirst)
+    }
+
+    /// Moves a sample's first axis to the end.
+    pub fn channels_last() -> Self {
+        Self::of(ChannelsLast)
+    }
+
     /// Branches side by side, with their outputs flattened and joined. Each gets all of the input, unless there are
     /// [`splits`](Self::splits).
     pub fn parallel(branches: impl IntoIterator<Item: Into<Vec<Self>>>) -> Self {
         Self::of(Parallel { splits: None, branches: branches.into_iter().map(Into::into).collect() })
+    }
+
+    /// Branches that each get all of the input, with their outputs added in order. An empty branch is the input.
+    pub fn residual(branches: impl IntoIterator<Item: Into<Vec<Self>>>) -> Self {
+        Self::of(Residual { branches: branches.into_iter().map(Into::into).collect() })
     }
 
     /// Keeps its weights, and those of any branches, as they start.
@@ -95,10 +175,14 @@ impl LayerSpec {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Whether a linear layer or a convolution has a bias. It does until this is set.
+    /// Whether a linear, a convolution or a recurrent layer has a bias. It does until this is set.
     pub fn bias(mut self, present: bool) -> Self {
         match &mut self.kind {
-            Linear { bias, .. } | Conv1d { bias, .. } | Conv2d { bias, .. } => *bias = present,
+            Linear { bias, .. }
+            | Conv1d { bias, .. }
+            | Conv2d { bias, .. }
+            | Gru { bias, .. }
+            | Lstm { bias, .. } => *bias = present,
             _ => return self.misbuilt("`bias`"),
         }
         self
@@ -132,21 +216,111 @@ impl LayerSpec {
         self
     }
 
-    /// The zeros that a convolution adds at both ends of each axis.
-    pub fn padding(mut self, zeros: usize) -> Self {
+    /// The step between a convolution's taps, along each axis.
+    pub fn dilation(mut self, step: usize) -> Self {
         match &mut self.kind {
-            Conv1d { padding, .. } => *padding = zeros,
-            Conv2d { padding, .. } => *padding = [zeros; 2],
-            _ => return self.misbuilt("`padding`"),
+            Conv1d { dilation, .. } => *dilation = step,
+            Conv2d { dilation, .. } => *dilation = [step; 2],
+            _ => return self.misbuilt("`dilation`"),
         }
         self
     }
 
-    /// A 2-D convolution's padding down and across.
+    /// A 2-D convolution's dilation down and across.
+    pub fn dilations(mut self, steps: [usize; 2]) -> Self {
+        match &mut self.kind {
+            Conv2d { dilation, .. } => *dilation = steps,
+            _ => return self.misbuilt("pair for `dilation`"),
+        }
+        self
+    }
+
+    /// The padding that a convolution or a pool adds at both ends of each axis.
+    pub fn padding(mut self, zeros: usize) -> Self {
+        match &mut self.kind {
+            Conv1d { padding, .. } | MaxPool1d { padding, .. } | AvgPool1d { padding, .. } => {
+                *padding = zeros
+            }
+            Conv2d { padding, .. } | MaxPool2d { padding, .. } | AvgPool2d { padding, .. } => {
+                *padding = [zeros; 2]
+            }
+            _ => return self.misbuilt("`padding`"),
+        }
+        self.other_padding(None)
+    }
+
+    /// A 2-D layer's padding down and across.
     pub fn paddings(mut self, zeros: [usize; 2]) -> Self {
         match &mut self.kind {
-            Conv2d { padding, .. } => *padding = zeros,
+            Conv2d { padding, .. } | MaxPool2d { padding, .. } | AvgPool2d { padding, .. } => {
+                *padding = zeros
+            }
             _ => return self.misbuilt("pair for `padding`"),
+        }
+        self.other_padding(None)
+    }
+
+    /// Pads as TensorFlow's `"same"` does: `n` inputs give `⌈n / stride⌉` outputs, and an odd zero goes at the end.
+    pub fn padding_same(self) -> Self {
+        self.padding(0).other_padding(Some(Padding::Same))
+    }
+
+    /// A 1-D layer's padding before and after.
+    pub fn padding_ends(self, [before, after]: [usize; 2]) -> Self {
+        if !self.kind.has_window_over(1) {
+            self.misbuilt("`padding` for the two ends of one axis")
+        } else if before == after {
+            self.padding(before)
+        } else {
+            self.padding(0).other_padding(Some(Padding::Ends([before, after])))
+        }
+    }
+
+    /// A 2-D layer's padding on each side: `[[top, bottom], [left, right]]`.
+    pub fn padding_sides(self, sides: [[usize; 2]; 2]) -> Self {
+        let [[top, bottom], [left, right]] = sides;
+        if !self.kind.has_window_over(2) {
+            self.misbuilt("`padding` for four sides")
+        } else if top == bottom && left == right {
+            self.paddings([top, left])
+        } else {
+            self.padding(0).other_padding(Some(Padding::Sides(sides)))
+        }
+    }
+
+    fn other_padding(mut self, padding: Option<Padding>) -> Self {
+        if let Conv1d { other_padding, .. }
+        | Conv2d { other_padding, .. }
+        | MaxPool1d { other_padding, .. }
+        | MaxPool2d { other_padding, .. }
+        | AvgPool1d { other_padding, .. }
+        | AvgPool2d { other_padding, .. } = &mut self.kind
+        {
+            *other_padding = padding;
+        }
+        self
+    }
+
+    /// Whether an average pool counts its padding as zeros, or leaves it out. It counts it until this is set.
+    pub fn count_padding(mut self, counted: bool) -> Self {
+        match &mut self.kind {
+            AvgPool1d { count_include_pad, .. } | AvgPool2d { count_include_pad, .. } => {
+                *count_include_pad = counted
+            }
+            _ => return self.misbuilt("`count_include_pad`"),
+        }
+        self
+    }
+
+    /// Has a recurrent layer give every step, as `[out, steps]`.
+    pub fn all_steps(self) -> Self {
+        self.with_all_steps(true)
+    }
+
+    pub(super) fn with_all_steps(mut self, all: bool) -> Self {
+        match &mut self.kind {
+            Gru { all_steps, .. } | Lstm { all_steps, .. } => *all_steps = all,
+            _ => return self.misbuilt("`all_steps`"),
         }
         self
     }

@@ -2,11 +2,16 @@
 
 mod build;
 mod table;
+#[cfg(test)]
+mod tests;
+mod window;
 
 use std::ops::Not;
 
 use fedkern::MAX_LAYERS;
 use serde::{Deserialize, Serialize};
+pub use window::Padding;
+pub(crate) use window::Window;
 
 /// One entry of `model.layers`. Unlike the kernel's [`Layer`](fedkern::Layer), it nests and has a name.
 ///
@@ -43,8 +48,10 @@ pub struct LayerSpec {
 }
 
 /// A layer's type and sizes, as in `torch.nn`. [`LayerSpec`]'s constructors make one. A pair is `[height, width]`.
+///
+/// A window's `padding` is the same at both ends of an axis. Its `other_padding`, if it has one, takes that place.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(into = "table::LayerTable")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields mean what PyTorch's arguments do")]
 pub enum LayerKind {
@@ -53,7 +60,16 @@ pub enum LayerKind {
     Linear { out: usize, bias: bool },
     /// A convolution along one axis, to `out` channels.
     #[non_exhaustive]
-    Conv1d { out: usize, kernel: usize, stride: usize, padding: usize, groups: usize, bias: bool },
+    Conv1d {
+        out: usize,
+        kernel: usize,
+        stride: usize,
+        padding: usize,
+        groups: usize,
+        bias: bool,
+        dilation: usize,
+        other_padding: Option<Padding>,
+    },
     /// A convolution along two axes, to `out` channels.
     #[non_exhaustive]
     Conv2d {
@@ -63,19 +79,33 @@ pub enum LayerKind {
         padding: [usize; 2],
         groups: usize,
         bias: bool,
+        dilation: [usize; 2],
+        other_padding: Option<Padding>,
     },
     /// The maximum of each window along one axis.
     #[non_exhaustive]
-    MaxPool1d { kernel: usize, stride: usize },
+    MaxPool1d { kernel: usize, stride: usize, padding: usize, other_padding: Option<Padding> },
     /// The maximum of each window along two axes.
     #[non_exhaustive]
-    MaxPool2d { kernel: [usize; 2], stride: [usize; 2] },
+    MaxPool2d { kernel: [usize; 2], stride: [usize; 2], padding: [usize; 2], other_padding: Option<Padding> },
     /// The mean of each window along one axis.
     #[non_exhaustive]
-    AvgPool1d { kernel: usize, stride: usize },
+    AvgPool1d {
+        kernel: usize,
+        stride: usize,
+        padding: usize,
+        other_padding: Option<Padding>,
+        count_include_pad: bool,
+    },
     /// The mean of each window along two axes.
     #[non_exhaustive]
-    AvgPool2d { kernel: [usize; 2], stride: [usize; 2] },
+    AvgPool2d {
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+        other_padding: Option<Padding>,
+        count_include_pad: bool,
+    },
     /// The mean of each channel.
     GlobalAvgPool,
     /// Zero for negative values.
@@ -98,11 +128,73 @@ pub enum LayerKind {
     /// Branches side by side, their outputs flattened and joined. With `splits`, branch `i` gets
     /// `splits[i]..splits[i + 1]` of the sample's first axis; without, all of it.
     #[non_exhaustive]
-    Parallel {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        splits: Option<Vec<usize>>,
-        branches: Vec<Vec<LayerSpec>>,
-    },
+    Parallel { splits: Option<Vec<usize>>, branches: Vec<Vec<LayerSpec>> },
+    /// Branches that each get the whole sample, their outputs added. An empty one gives the sample itself.
+    #[non_exhaustive]
+    Residual { branches: Vec<Vec<LayerSpec>> },
+    /// Normalises each channel by fixed statistics, then scales and shifts it.
+    #[non_exhaustive]
+    BatchNorm { eps: f32 },
+    /// Values held between 0 and 6.
+    Relu6,
+    /// Each value times its logistic function.
+    Silu,
+    /// `x·relu6(x + 3) / 6`.
+    Hardswish,
+    /// A gated recurrent unit of `out` values, which gives its last step or all.
+    #[non_exhaustive]
+    Gru { out: usize, bias: bool, all_steps: bool },
+    /// A long short-term memory of `out` values, which gives its last step or all.
+    #[non_exhaustive]
+    Lstm { out: usize, bias: bool, all_steps: bool },
+    /// The sample's values in the same order, in another shape.
+    #[non_exhaustive]
+    Reshape { shape: Vec<usize> },
+    /// Moves the sample's last axis to the front.
+    ChannelsFirst,
+    /// Moves the sample's first axis to the end.
+    ChannelsLast,
+}
+
+impl LayerSpec {
+    /// The branches of a parallel or a residual layer. Other layers have none.
+    pub(crate) fn branches(&self) -> &[Vec<Self>] {
+        match &self.kind {
+            LayerKind::Parallel { branches, .. } | LayerKind::Residual { branches } => branches,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn branches_mut(&mut self) -> &mut [Vec<Self>] {
+        match &mut self.kind {
+            LayerKind::Parallel { branches, .. } | LayerKind::Residual { branches } => branches,
+            _ => &mut [],
+        }
+    }
+
+    /// Whether it is a parallel or a residual layer.
+    pub(crate) fn is_fork(&self) -> bool {
+        matches!(self.kind, LayerKind::Parallel { .. } | LayerKind::Residual { .. })
+    }
+
+    /// Whether it is a linear, a convolution or a recurrent layer: one that counts as a layer with weights.
+    pub(crate) fn is_weighted(&self) -> bool {
+        use LayerKind::*;
+        matches!(self.kind, Linear { .. } | Conv1d { .. } | Conv2d { .. } | Gru { .. } | Lstm { .. })
+    }
+
+    /// Whether its parameters only scale and shift each channel.
+    pub(crate) fn is_norm(&self) -> bool {
+        matches!(self.kind, LayerKind::GroupNorm { .. } | LayerKind::BatchNorm { .. })
+    }
+
+    /// What its tensors' names start with, at `position` in a list whose names start with `prefix`.
+    pub(crate) fn full_name(&self, prefix: &str, position: usize) -> String {
+        match &self.name {
+            Some(name) => format!("{prefix}{name}"),
+            None => format!("{prefix}{position}"),
+        }
+    }
 }
 
 /// The TOML and JSON readers go only a little deeper, and a run must be able to read what it writes.
@@ -118,17 +210,21 @@ pub(crate) fn check_extent(layers: &[LayerSpec]) -> Result<(), String> {
 }
 
 pub(crate) fn too_deep() -> String {
-    format!("the limit is {MAX_NESTING} parallel layers, one inside another")
+    format!(
+        "the limit is {MAX_NESTING} parallel layers, one inside another, and a residual layer counts as one"
+    )
 }
 
 /// How many the kernel's flat list takes for these layers, or `None` if they nest too deeply.
 fn entries(layers: &[LayerSpec], depth: usize) -> Option<usize> {
-    let of_layer = |layer: &LayerSpec| match &layer.kind {
-        LayerKind::Parallel { .. } if depth == MAX_NESTING => None,
-        LayerKind::Parallel { branches, .. } => {
-            branches.iter().try_fold(2, |count, branch| Some(count + 1 + entries(branch, depth + 1)?))
+    let of_layer = |layer: &LayerSpec| {
+        if !layer.is_fork() {
+            return Some(1);
         }
-        _ => Some(1),
+        if depth == MAX_NESTING {
+            return None;
+        }
+        layer.branches().iter().try_fold(2, |count, branch| Some(count + 1 + entries(branch, depth + 1)?))
     };
     layers.iter().map(of_layer).sum()
 }

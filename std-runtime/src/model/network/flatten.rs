@@ -1,9 +1,10 @@
 //! From an experiment's nested layers to the kernel's flat list, with PyTorch's name for each entry.
 
-use fedkern::Layer;
+use fedkern::{Layer, Shape};
 
 use crate::base::{Error, Result};
-use crate::model::{LayerKind, LayerSpec};
+use crate::model::layer::Window;
+use crate::model::{LayerKind, LayerSpec, Padding};
 
 #[derive(Default)]
 pub(super) struct FlatLayers {
@@ -19,13 +20,16 @@ impl FlatLayers {
 
     pub fn extend(&mut self, prefix: &str, specs: &[LayerSpec]) -> Result<()> {
         for (position, spec) in specs.iter().enumerate() {
-            let name = format!("{prefix}{}", spec.name.clone().unwrap_or_else(|| position.to_string()));
-            spec.check_settings()
+            let name = spec.full_name(prefix, position);
+            let layer = opening_layer(spec)
                 .map_err(|reason| Error::setting("model.layers", format!("layer {name}: {reason}")))?;
-            let layer = opening_layer(&spec.kind);
             self.push(if spec.frozen { layer.frozen() } else { layer }, &name);
-            if let LayerKind::Parallel { splits, branches } = &spec.kind {
-                self.branches(&name, splits.as_deref(), branches)?;
+            match &spec.kind {
+                LayerKind::Parallel { splits, branches } => {
+                    self.branches(&name, splits.as_deref(), branches)?
+                }
+                LayerKind::Residual { branches } => self.branches(&name, None, branches)?,
+                _ => {}
             }
         }
         Ok(())
@@ -51,27 +55,60 @@ impl FlatLayers {
     }
 }
 
-fn opening_layer(kind: &LayerKind) -> Layer {
-    match *kind {
-        LayerKind::Linear { out, bias } => Layer::linear(out).bias(bias),
-        LayerKind::Conv1d { out, kernel, stride, padding, groups, bias } => {
-            Layer::conv1d(out, kernel).stride(stride).padding(padding).groups(groups).bias(bias)
+fn opening_layer(spec: &LayerSpec) -> Result<Layer, String> {
+    use LayerKind::*;
+
+    spec.check_settings()?;
+    let steps = |layer: Layer, all_steps| if all_steps { layer.all_steps() } else { layer };
+    let layer = match spec.kind {
+        Linear { out, bias } => Layer::linear(out).bias(bias),
+        Conv1d { out, kernel, groups, bias, dilation, .. } => {
+            Layer::conv1d(out, kernel).dilation(dilation).groups(groups).bias(bias)
         }
-        LayerKind::Conv2d { out, kernel, stride, padding, groups, bias } => {
-            Layer::conv2d(out, kernel).strides(stride).paddings(padding).groups(groups).bias(bias)
+        Conv2d { out, kernel, groups, bias, dilation, .. } => {
+            Layer::conv2d(out, kernel).dilations(dilation).groups(groups).bias(bias)
         }
-        LayerKind::MaxPool1d { kernel, stride } => Layer::max_pool1d(kernel).stride(stride),
-        LayerKind::MaxPool2d { kernel, stride } => Layer::max_pool2d(kernel).strides(stride),
-        LayerKind::AvgPool1d { kernel, stride } => Layer::avg_pool1d(kernel).stride(stride),
-        LayerKind::AvgPool2d { kernel, stride } => Layer::avg_pool2d(kernel).strides(stride),
-        LayerKind::GlobalAvgPool => Layer::global_avg_pool(),
-        LayerKind::Relu => Layer::relu(),
-        LayerKind::LeakyRelu { slope } => Layer::leaky_relu(slope),
-        LayerKind::Tanh => Layer::tanh(),
-        LayerKind::Sigmoid => Layer::sigmoid(),
-        LayerKind::Flatten => Layer::flatten(),
-        LayerKind::Dropout { p } => Layer::dropout(p),
-        LayerKind::GroupNorm { groups } => Layer::group_norm(groups),
-        LayerKind::Parallel { .. } => Layer::parallel(),
+        MaxPool1d { kernel, .. } => Layer::max_pool1d(kernel),
+        MaxPool2d { kernel, .. } => Layer::max_pool2d(kernel),
+        AvgPool1d { kernel, count_include_pad, .. } => {
+            Layer::avg_pool1d(kernel).count_padding(count_include_pad)
+        }
+        AvgPool2d { kernel, count_include_pad, .. } => {
+            Layer::avg_pool2d(kernel).count_padding(count_include_pad)
+        }
+        GlobalAvgPool => Layer::global_avg_pool(),
+        Relu => Layer::relu(),
+        Relu6 => Layer::relu6(),
+        LeakyRelu { slope } => Layer::leaky_relu(slope),
+        Silu => Layer::silu(),
+        Hardswish => Layer::hardswish(),
+        Tanh => Layer::tanh(),
+        Sigmoid => Layer::sigmoid(),
+        Flatten => Layer::flatten(),
+        Reshape { ref shape } => Layer::reshape(Shape::from_slice(shape).map_err(|error| error.to_string())?),
+        ChannelsFirst => Layer::channels_first(),
+        ChannelsLast => Layer::channels_last(),
+        Dropout { p } => Layer::dropout(p),
+        GroupNorm { groups } => Layer::group_norm(groups),
+        BatchNorm { eps } => Layer::batch_norm(eps),
+        Gru { out, bias, all_steps } => steps(Layer::gru(out).bias(bias), all_steps),
+        Lstm { out, bias, all_steps } => steps(Layer::lstm(out).bias(bias), all_steps),
+        Parallel { .. } => Layer::parallel(),
+        Residual { .. } => Layer::residual(),
+    };
+    Ok(spec.kind.window().map_or(layer, |window| with_window(layer, window)))
+}
+
+/// Gives a convolution or a pool its stride and its padding.
+fn with_window(layer: Layer, window: Window) -> Layer {
+    let layer = match (window.stride, window.padding) {
+        (&[down, across], &[above, beside]) => layer.strides([down, across]).paddings([above, beside]),
+        (stride, padding) => layer.stride(stride[0]).padding(padding[0]),
+    };
+    match window.other_padding {
+        Some(Padding::Same) => layer.padding_same(),
+        Some(Padding::Ends(ends)) => layer.padding_ends(ends),
+        Some(Padding::Sides(sides)) => layer.padding_sides(sides),
+        None => layer,
     }
 }
