@@ -31,7 +31,7 @@ fn assert_close(case: &Path, what: &str, ours: &ArrayRef<f32, IxDyn>, theirs: &A
 
 #[test]
 fn each_layer_s_output_and_gradients_match() {
-    for case in cases("layers", 49) {
+    for case in cases("layers", 98) {
         let file = Tensors::read(&case).unwrap();
         let all = |name: &str| {
             let numbered = (0..).map_while(|index| file.get(&format!("{name}.{index}")));
@@ -107,7 +107,7 @@ fn each_loss_and_its_gradient_match() {
 
 #[test]
 fn whole_runs_match() {
-    for case in cases("experiments", 37) {
+    for case in cases("experiments", 38) {
         let setup = Setup::new(Experiment::load(case.join("experiment.toml"), &[]).unwrap()).unwrap();
         let expected = Tensors::read(case.join("expected.safetensors")).unwrap();
         let cohorts: Vec<Vec<u32>> = serde_json::from_str(&expected.metadata()["cohorts"]).unwrap();

@@ -1,5 +1,6 @@
-"""Rewrites every golden file. Inputs and starting weights are float32; results are computed in float64."""
+"""Rewrites golden files. Inputs and starting weights are float32; results are computed in float64."""
 
+import argparse
 import copy
 import json
 import random
@@ -12,7 +13,7 @@ import safetensors.torch
 import torch
 from datasets import datasets
 from layer_cases import CASES
-from model import LOSSES, build
+from model import LOSSES, FixedBatchNorm, build
 from torch import nn
 
 HERE = Path(__file__).parent
@@ -52,9 +53,13 @@ def in_both_precisions(case, compute):
 def random_model(layers, example):
     model = build(layers, example)
     for module in model.modules():
-        if isinstance(module, nn.GroupNorm):  # its ones and zeros would hide a missing scale or shift
+        # A norm's ones and zeros would hide a missing scale or shift.
+        if isinstance(module, nn.GroupNorm | FixedBatchNorm):
             nn.init.uniform_(module.weight, 0.5, 1.5)
             nn.init.uniform_(module.bias, -0.5, 0.5)
+        if isinstance(module, FixedBatchNorm):
+            nn.init.uniform_(module.running_mean, -0.5, 0.5)
+            nn.init.uniform_(module.running_var, 0.5, 2)
     return model
 
 
@@ -62,7 +67,7 @@ def write_layer_case(name, case):
     torch.manual_seed(0)
     per_branch = isinstance(case.shape[0], list)
     shapes = {f".{i}": shape for i, shape in enumerate(case.shape)} if per_branch else {"": case.shape}
-    inputs = [torch.randn(BATCH, *shape) for shape in shapes.values()]
+    inputs = [case.spread * torch.randn(BATCH, *shape) for shape in shapes.values()]
     if case.whole_numbers:
         inputs = [x.round() for x in inputs]
     example = inputs if per_branch else inputs[0]
@@ -77,7 +82,7 @@ def write_layer_case(name, case):
         tensors = {"output": output, "output_grad": output_grad}
         for suffix, x in zip(shapes, leaves, strict=True):
             tensors |= {f"input{suffix}": x, f"input_grad{suffix}": x.grad}
-        tensors |= {f"param.{key}": p for key, p in model.named_parameters()}
+        tensors |= {f"param.{key}": p for key, p in model.state_dict().items()}
         return tensors | {f"grad.{key}": p.grad for key, p in model.named_parameters() if p.requires_grad}
 
     save(
@@ -164,16 +169,25 @@ def write_experiment(folder):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="the layer cases and experiments to write; without, all files")
+    chosen = parser.parse_args().cases
+    folders = {folder.name: folder for folder in sorted((HERE / "experiments").iterdir())}
+    if unknown := set(chosen) - CASES.keys() - folders.keys():
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+
     torch.set_num_threads(1)
-    for name, case in CASES.items():
-        write_layer_case(name, case)
-    for case in loss_cases():
-        write_loss_case(*case)
-    (HERE / "data").mkdir(exist_ok=True)
-    for name, arrays in datasets().items():
-        np.savez(HERE / "data" / f"{name}.npz", **arrays)
-    for folder in sorted((HERE / "experiments").iterdir()):
-        write_experiment(folder)
+    if not chosen:
+        for case in loss_cases():
+            write_loss_case(*case)
+        (HERE / "data").mkdir(exist_ok=True)
+        for name, arrays in datasets().items():
+            np.savez(HERE / "data" / f"{name}.npz", **arrays)
+    for name in chosen or [*CASES, *folders]:
+        if name in CASES:
+            write_layer_case(name, CASES[name])
+        else:
+            write_experiment(folders[name])
 
 
 if __name__ == "__main__":
