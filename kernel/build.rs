@@ -5,6 +5,7 @@ use std::env;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(cortex_m_fpu, neon, vectors, integer_fma, short_multiply)");
+    println!("cargo::rustc-check-cfg=cfg(cortex_m_dsp, optional_dsp)");
 
     let target = variable("TARGET");
     if has_cortex_m_fpu(&target) {
@@ -16,6 +17,13 @@ fn main() {
     }
     if has_neon() || variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {
         println!("cargo::rustc-cfg=vectors");
+    }
+    // Every Cortex-M4 and M7 has the DSP instructions. On an M33 they are optional, and its FPU is taken as the sign.
+    if target.starts_with("thumbv7em") {
+        println!("cargo::rustc-cfg=cortex_m_dsp");
+    } else if target.starts_with("thumbv8m.main") && has_cortex_m_fpu(&target) {
+        println!("cargo::rustc-cfg=cortex_m_dsp");
+        println!("cargo::rustc-cfg=optional_dsp");
     }
     if is_baseline_cortex_m(&target) {
         println!("cargo::rustc-cfg=short_multiply");

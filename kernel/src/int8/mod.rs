@@ -7,6 +7,8 @@ mod format;
 mod moves;
 mod operator;
 mod pool;
+#[cfg(all(test, feature = "int8"))]
+mod tests;
 mod window;
 
 use core::fmt;

@@ -1,6 +1,14 @@
 //! Convolutions, depthwise ones and dense layers.
 
+#[cfg(cortex_m_dsp)]
+mod cortex_m;
+#[cfg(any(vectors, cortex_m_dsp))]
+mod patches;
 mod plain;
+#[cfg(any(vectors, cortex_m_dsp))]
+mod taps;
+#[cfg(vectors)]
+mod vector;
 
 use super::format::{
     BODY_LEN, Convolution, Factor, Kind, Record, Verdict, Window, Word, require, take, take_many,
@@ -98,12 +106,41 @@ impl<'a> Conv<'a> {
         is_pointwise && !is_padded && has_same_rows
     }
 
-    pub fn run(&self, _simd: Simd, input: &[i8], output: &mut [i8], _patches: &mut [u32]) {
+    /// Chooses the path.
+    #[inline(always)]
+    #[cfg_attr(vectors, expect(unsafe_code))]
+    #[cfg_attr(not(any(vectors, cortex_m_dsp)), expect(unused_variables))]
+    pub fn run(&self, simd: Simd, input: &[i8], output: &mut [i8], patches: &mut [u32]) {
         if self.record.kind == Kind::Depthwise as u8 {
+            #[cfg(vectors)]
+            if simd.has_vectors() && self.has_channel_lanes(vector::LANES) {
+                // SAFETY: each level with vectors includes AVX2, or is NEON.
+                return unsafe { vector::depthwise(self, input, output) };
+            }
+            #[cfg(cortex_m_dsp)]
+            if simd == Simd::best() && self.has_channel_lanes(cortex_m::LANES) {
+                return cortex_m::depthwise(self, input, output);
+            }
             plain::depthwise(self, input, output);
         } else {
+            #[cfg(vectors)]
+            if simd.has_vectors() {
+                // SAFETY: as above.
+                return unsafe { vector::convolve(self, input, output, patches) };
+            }
+            // Without an FPU the best level is the scalar one.
+            #[cfg(cortex_m_dsp)]
+            if simd == Simd::best() {
+                return cortex_m::convolve(self, input, output, patches);
+            }
             plain::convolve(self, input, output);
         }
+    }
+
+    /// Whether a depthwise convolution's channels fill that many lanes, with one filter for each.
+    #[cfg(any(vectors, cortex_m_dsp))]
+    fn has_channel_lanes(&self, lanes: usize) -> bool {
+        self.filters() == self.groups() && self.filters() >= lanes
     }
 
     pub fn name(&self) -> &'static str {

@@ -5,6 +5,8 @@
 #![allow(dead_code)]
 
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
