@@ -1,5 +1,6 @@
 //! Networks, their files, and the ways to train one on a host.
 
+pub(crate) mod import;
 pub(crate) mod int8;
 pub(crate) mod layer;
 pub mod learner;

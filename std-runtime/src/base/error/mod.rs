@@ -50,6 +50,9 @@ pub enum Error {
     /// The file at `path` holds weights, but is no [`SavedModel`](crate::SavedModel), for that `reason`.
     #[error("{} is not a model that fedkern saved: {reason}", path.display())]
     NotAModel { path: PathBuf, reason: String },
+    /// The TFLite or ONNX model at `path` cannot be taken, for that `reason`.
+    #[error("cannot take the model in {}: {reason}", path.display())]
+    Import { path: PathBuf, reason: String },
     /// The folder at `path` holds a run, which is never overwritten.
     #[error("{} already holds a run; choose another folder, or continue it with --resume", path.display())]
     RunExists { path: PathBuf },

@@ -198,7 +198,7 @@ impl LayerSpec {
 }
 
 /// The TOML and JSON readers go only a little deeper, and a run must be able to read what it writes.
-const MAX_NESTING: usize = 24;
+pub(crate) const MAX_NESTING: usize = 24;
 
 pub(crate) fn check_extent(layers: &[LayerSpec]) -> Result<(), String> {
     match 1 + entries(layers, 0).ok_or_else(too_deep)? {

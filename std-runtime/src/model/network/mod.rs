@@ -1,6 +1,7 @@
 //! A model of fedkern's layers that owns its weights.
 
 mod flatten;
+mod foreign;
 mod prefix;
 mod saved;
 

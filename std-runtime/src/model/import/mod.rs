@@ -1,0 +1,36 @@
+//! Models that other tools wrote. Each format's reader builds one [`Graph`], which finds fedkern's layers in it.
+
+mod fold;
+mod graph;
+mod nest;
+mod operators;
+mod refusal;
+#[cfg(test)]
+mod tests;
+mod view;
+mod windows;
+
+pub(crate) use graph::{Graph, Tensor};
+pub(crate) use operators::{Cell, Reduction};
+pub(crate) use refusal::{Refusal, Unsupported};
+pub(crate) use windows::{Pooling, Slide};
+
+use crate::model::Network;
+
+/// The longest file.
+pub(crate) const MAX_BYTES: u64 = 256 << 20;
+/// The most operators in a file.
+pub(crate) const MAX_OPERATORS: usize = 16_384;
+/// The most parameters of a model, and the most elements of one sample between two layers.
+pub(crate) const MAX_ELEMENTS: usize = 1 << 26;
+
+/// A foreign model, as fedkern's layers.
+#[derive(Clone, Debug)]
+pub(crate) struct Imported {
+    /// Nothing in it is frozen but an int8 trunk and a scaling of the input.
+    pub network: Network,
+    /// Whether the file's model ended on a sigmoid, which the network lacks.
+    pub dropped_sigmoid: bool,
+    /// What the user should know of how the file was read.
+    pub notes: Vec<String>,
+}
