@@ -28,4 +28,6 @@ pub use clients::{Clients, Outcome, Round, Rule, Verdict};
 pub use data::{Data, Evaluation};
 pub use error::{Error, Result};
 pub use gpu::Gpu;
+#[doc(hidden)] // For the runtime, which refuses a model before it looks for a GPU.
+pub use network::check_model;
 pub use tape::Tape;

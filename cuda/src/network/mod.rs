@@ -11,12 +11,14 @@ mod parallel;
 mod plan;
 mod pool;
 mod product;
+mod support;
 
 use fedkern::backend::LayerInfo;
 use fedkern::{Loss, Model};
 use loss::LossStage;
 pub(crate) use plan::Region;
 use plan::{Planner, Tensor};
+pub use support::check_model;
 
 use crate::Result;
 use crate::gpu::{Argument, Buffer, Gpu, Pointer};
@@ -57,6 +59,7 @@ trait Stage: Send + Sync {
 impl Network {
     pub fn new(gpu: &Gpu, model: &Model, task: Task) -> Result<Self> {
         model.check()?;
+        check_model(model)?;
         let mut planner = Planner::new(gpu, model, task)?;
         let input = planner.current;
         map::Scaling::plan(&mut planner, model)?;

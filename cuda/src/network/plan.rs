@@ -8,10 +8,11 @@ use super::map::{Activation, Dropout, Function};
 use super::norm::GroupNorm;
 use super::parallel::Parallel;
 use super::pool::Pool;
+use super::support::unsupported;
 use super::{Stage, Task};
+use crate::Result;
 use crate::error::check_size;
 use crate::gpu::{Buffer, Gpu, MOST_ELEMENTS};
-use crate::{Error, Result};
 
 /// A dense matrix in the workspace, in sizes per row, so that one plan serves any number of rows.
 #[derive(Clone, Copy)]
@@ -97,7 +98,7 @@ impl<'a> Planner<'a> {
             }
             Operation::Branch { column } => Parallel::branch(self, layer, column),
             Operation::Join => Parallel::join(self, layer),
-            _ => Err(Error::Unsupported { what: format!("the layer `{}`", layer.name) }),
+            _ => Err(unsupported(layer)),
         }
     }
 

@@ -54,6 +54,14 @@ fn linear_layers_on_both_sides_of_every_tile_edge() {
     }
 }
 
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn same_padding_that_comes_out_even_is_plain_padding() {
+    let conv = Layer::conv2d(3, [3, 5]).padding_same();
+    let pool = Layer::avg_pool2d([2, 2]).padding_same().count_padding(false);
+    compare(&Net::new(&[flowing(&[2, 4, 6]), conv, pool]), 2);
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 40,

@@ -1,7 +1,8 @@
 //! What is refused, and how.
 
-use fedkern::{ExactSum, FedDyn, Layer, Loss, Optimizer, Simd, Training};
-use fedkern_cuda::{Error, Gpu, Round, Rule};
+use fedkern::tensor::View;
+use fedkern::{ExactSum, FedDyn, Layer, Loss, Optimizer, Shape, Simd, Training};
+use fedkern_cuda::{Error, Gpu, Round, Rule, Tape, check_model};
 
 use crate::reference::Setup;
 use crate::{Net, dense, gpu, input};
@@ -12,6 +13,52 @@ const SGD: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
 fn a_gpu_that_is_not_there_is_an_error_on_any_machine() {
     let error = Gpu::open(usize::MAX).unwrap_err();
     assert!(matches!(error, Error::NoDriver | Error::NoDevice { .. } | Error::Driver { .. }), "{error}");
+}
+
+/// Models that have no PTX, and what the refusal calls the cause.
+fn without_ptx() -> Vec<(Net, &'static str)> {
+    let conv = Layer::conv2d(2, [2, 2]);
+    let plane = |layers: &[Layer]| Net::new(&[&[input(&[2, 6, 6])], layers].concat());
+    let line = |layer| Net::new(&[input(&[2, 6]), layer]);
+    vec![
+        (plane(&[conv.dilations([1, 2])]), "`conv2d` with dilation"),
+        (plane(&[conv.padding_sides([[1, 1], [0, 1]])]), "`conv2d` with uneven padding"),
+        (plane(&[conv.padding_same()]), "`conv2d` with uneven padding"),
+        (plane(&[Layer::max_pool2d([2, 2]).padding(1)]), "`max_pool2d` with padding"),
+        (plane(&[Layer::avg_pool2d([2, 2]).padding_sides([[0, 1], [0, 0]])]), "`avg_pool2d` with padding"),
+        (plane(&[Layer::residual(), Layer::branch(), Layer::branch(), Layer::join()]), "`residual`"),
+        (
+            plane(&[Layer::parallel(), Layer::branch(), Layer::batch_norm(1e-5), Layer::join()]),
+            "`batch_norm`",
+        ),
+        (plane(&[Layer::relu6()]), "`relu6`"),
+        (plane(&[Layer::silu()]), "`silu`"),
+        (plane(&[Layer::hardswish()]), "`hardswish`"),
+        (line(Layer::reshape(Shape::new([3, 4]))), "`reshape`"),
+        (line(Layer::gru(3)), "`gru`"),
+        (line(Layer::lstm(3).frozen()), "`lstm`"),
+        (plane(&[Layer::channels_first()]), "`channels_first`"),
+        (plane(&[Layer::channels_last()]), "`channels_last`"),
+    ]
+}
+
+#[test]
+fn a_layer_or_a_setting_without_ptx_is_refused_by_name() {
+    for (net, name) in without_ptx() {
+        let refusal = check_model(&net.model()).unwrap_err();
+        assert_eq!(refusal.to_string(), format!("the layer {name} does not run on the GPU"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn no_network_is_planned_for_a_layer_without_ptx() {
+    for (net, name) in without_ptx() {
+        let model = net.model();
+        let empty = View::new(&[], Shape::new([0, model.input_shape().len()])).unwrap();
+        let refusal = Tape::forward(&gpu(), &model, &net.weights, &[empty], None).unwrap_err();
+        assert!(refusal.to_string().contains(name), "{refusal}");
+    }
 }
 
 #[test]

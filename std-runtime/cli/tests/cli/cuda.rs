@@ -84,6 +84,7 @@ fn what_does_not_run_on_a_gpu_is_refused_by_name_on_any_machine() {
         (&["algorithm.name=fedpaq", "upload.levels=7"], "`fedpaq`"),
         (&["algorithm.name=fedavg", "upload.levels=7"], "`upload.levels`"),
         (&["algorithm.name=fedavg", "server.aggregate=median"], "`server.aggregate`"),
+        (&["model.layers.2.type=silu"], "the layer `silu`"),
     ] {
         let message = Desk::new().fails(2, &[&["run"][..], &arguments("cuda", settings)].concat());
         assert!(message.contains(&format!("{name} does not run on the GPU")), "{message}");

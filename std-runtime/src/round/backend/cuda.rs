@@ -42,9 +42,10 @@ impl Cuda {
         let rule = algorithm.client_rule().unwrap_or(ClientRule::FEDAVG).try_into().map_err(fail)?;
         let network =
             learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?.clone();
+        let model = network.model();
+        fedkern_cuda::check_model(&model).map_err(fail)?;
 
         let gpu = Gpu::open(ordinal).map_err(fail)?;
-        let model = network.model();
         let training = *learner.training();
         let copy = Data::upload(&gpu, &model, training.loss(), &mut Rows::all(data)).map_err(fail)?;
         let rows = (0..clients.len()).map(|client| clients.rows(client).to_vec()).collect();
