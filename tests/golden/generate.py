@@ -170,7 +170,9 @@ def write_experiment(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="the layer cases and experiments to write; without, all files")
+    parser.add_argument(
+        "cases", nargs="*", help="the layer cases and experiments to write; without, all files"
+    )
     chosen = parser.parse_args().cases
     folders = {folder.name: folder for folder in sorted((HERE / "experiments").iterdir())}
     if unknown := set(chosen) - CASES.keys() - folders.keys():

@@ -1,6 +1,7 @@
 //! The commands that read runs' folders: `compare`, `predict` and `export`.
 
 use std::fs;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use fedkern_runtime::SavedModel;
@@ -67,14 +68,14 @@ pub fn predict(PredictArguments { dir, data }: PredictArguments) -> Result<(), F
     print(|out| predictions.write_csv(out))
 }
 
-/// Print a run's model and training settings as firmware source
+/// Print a run's model and training settings as firmware source, or the model as ONNX
 #[derive(clap::Args)]
 pub struct ExportArguments {
     /// A run's folder
     dir: PathBuf,
-    /// rust or c
-    #[arg(long)]
-    lang: Language,
+    /// onnx, rust or c
+    #[arg(long, value_parser = Format::parse)]
+    lang: Format,
     /// Give the weights that the run started from, not those that it ended on
     #[arg(long)]
     start: bool,
@@ -83,10 +84,31 @@ pub struct ExportArguments {
     head: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Format {
+    Source(Language),
+    Onnx,
+}
+
+impl Format {
+    fn parse(name: &str) -> Result<Self, &'static str> {
+        match name {
+            "onnx" => Ok(Self::Onnx),
+            _ => name.parse().map(Self::Source).map_err(|_| "it must be onnx, rust or c"),
+        }
+    }
+}
+
 pub fn export(ExportArguments { dir, lang, start, head }: ExportArguments) -> Result<(), Failure> {
     let export = Export::open(dir).and_then(|export| if start { export.at_start() } else { Ok(export) });
     let export = export.and_then(|export| if head { export.head() } else { Ok(export) }).or_bad_input()?;
+    let bytes = match lang {
+        Format::Source(language) => export.source(language).or_bad_input()?.into_bytes(),
+        Format::Onnx if io::stdout().is_terminal() => {
+            return Err(Failure::bad_input("an ONNX file is not text; add `> model.onnx` to the command"));
+        }
+        Format::Onnx => export.onnx().or_bad_input()?,
+    };
     tell_notes(export.notes());
-    let source = export.source(lang).or_bad_input()?;
-    print(|out| out.write_all(source.as_bytes()))
+    print(|out| out.write_all(&bytes))
 }

@@ -1,5 +1,6 @@
 //! `export` and `plan`. The runtime's tests check what they say; these check how they are reached.
 
+use fedkern_runtime::export::Export;
 use serde_json::Value;
 
 use crate::Desk;
@@ -16,6 +17,15 @@ fn an_export_carries_the_runs_digest_unless_it_is_of_the_start() {
     }
     assert!(desk.fails(2, &["export", "out", "--lang", "go"]).contains("rust or c"));
     assert!(desk.fails(2, &["export", "elsewhere", "--lang", "c"]).contains("model.safetensors"));
+}
+
+#[test]
+fn an_onnx_file_is_printed_whole_and_never_as_a_head() {
+    let desk = Desk::new();
+    desk.run("out", &["--set", "model.layers.1.frozen=true"]);
+    let file = Export::open(desk.path("out")).unwrap().onnx().unwrap();
+    desk.command(&["export", "out", "--lang", "onnx"]).assert().success().stdout(file);
+    assert!(desk.fails(2, &["export", "out", "--lang", "onnx", "--head"]).contains("has the whole model"));
 }
 
 #[test]

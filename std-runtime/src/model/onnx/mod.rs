@@ -1,3 +1,6 @@
 //! ONNX files, in and out.
 
 mod proto;
+mod write;
+
+pub(crate) use write::write;

@@ -17,7 +17,7 @@ use fedkern::{Model, Quantizer, Training, Trunk};
 use crate::base::{Error, Result};
 use crate::experiment::{Experiment, Setup, program};
 use crate::folder::EXPERIMENT_FILE;
-use crate::model::{Network, SavedModel};
+use crate::model::{Network, SavedModel, onnx};
 use crate::run::plan::stored_parts;
 
 /// A language that firmware is written in. As text it is `rust` or `c`.
@@ -126,6 +126,17 @@ impl Export {
             Language::Rust => rust::Module(facts).to_string(),
             Language::C => c::Header::new(facts)?.to_string(),
         })
+    }
+
+    /// The model as an ONNX file, which scales its `input` and gives the raw `output`, for any number of samples.
+    pub fn onnx(&self) -> Result<Vec<u8>> {
+        if self.is_head {
+            return Err(Error::setting(
+                "head",
+                "is for firmware source, and an ONNX file has the whole model",
+            ));
+        }
+        onnx::write(&self.saved)
     }
 }
 
