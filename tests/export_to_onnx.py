@@ -1,4 +1,4 @@
-"""Checks `fedkern export --lang onnx`: ONNX's checker accepts each file, and ONNX Runtime equals `fedkern predict`.
+"""Checks that ONNX's checker accepts what `fedkern export` writes, and that ONNX Runtime equals `predict`.
 
 The models are those of the golden files, which have every layer, and a few with each kind of scaling.
 """
@@ -24,7 +24,7 @@ ROWS = 5
 
 DROPOUT = {"type": "dropout", "p": 0.5}
 CHANNELS_FIRST = {"type": "channels_first"}
-# A sample's shape, the layers, and the number of means. The axes are equal where a mix-up could otherwise only fail.
+# A sample's shape, the layers, and the number of means.
 SCALED = {
     "only_dropout": ([4], [DROPOUT], 0),
     "one_mean": ([2, 3, 4], [DROPOUT], 1),

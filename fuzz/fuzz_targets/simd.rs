@@ -8,6 +8,22 @@ use fedkern::{
 };
 use fedkern_fuzz::{noise, same};
 
+/// The layers that have no size to choose.
+const PLAIN: &[Layer] = &[
+    Layer::relu(),
+    Layer::leaky_relu(0.1),
+    Layer::tanh(),
+    Layer::sigmoid(),
+    Layer::dropout(0.3),
+    Layer::global_avg_pool(),
+    Layer::relu6(),
+    Layer::silu(),
+    Layer::hardswish(),
+    Layer::batch_norm(0.1),
+    Layer::channels_first(),
+    Layer::channels_last(),
+];
+
 #[derive(Arbitrary, Debug)]
 struct Case {
     sample: [u8; 3],
@@ -36,16 +52,14 @@ enum Kind {
     Conv {
         out: u8,
         groups: u8,
-        kernel: [u8; 2],
-        stride: [u8; 2],
-        padding: [u8; 2],
+        window: Window,
+        dilation: [u8; 2],
         bias: bool,
     },
     Depthwise {
         multiplier: u8,
-        kernel: [u8; 2],
-        stride: [u8; 2],
-        padding: [u8; 2],
+        window: Window,
+        dilation: [u8; 2],
     },
     /// Two 1×1 layers, so that the second may be wide on both sides.
     Pointwise {
@@ -54,14 +68,54 @@ enum Kind {
     },
     Pool {
         max: bool,
-        kernel: [u8; 2],
-        stride: [u8; 2],
+        window: Window,
+        counts_padding: bool,
     },
     GroupNorm(u8),
     Plain(u8),
+    Recurrent {
+        is_lstm: bool,
+        out: u8,
+        all_steps: bool,
+        bias: bool,
+    },
+    /// Sees the sample as this many channels.
+    Reshape(u8),
     Parallel,
+    /// Opens a branch that keeps the shape, so that an empty one can be added to it.
+    Residual {
+        starts_empty: bool,
+        kernel: u8,
+    },
     Branch(Option<(u8, u8)>),
     Join,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+struct Window {
+    kernel: [u8; 2],
+    stride: [u8; 2],
+    padding: Padding,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+enum Padding {
+    Even([u8; 2]),
+    Sides([[u8; 2]; 2]),
+    Same,
+}
+
+impl Padding {
+    /// Pads a 2-D layer and a 1-D one, by at most `most` down and across. The 1-D one takes the first of each pair.
+    fn apply(self, [plane, line]: [Layer; 2], most: [usize; 2]) -> [Layer; 2] {
+        let bytes = match self {
+            Self::Even(bytes) => bytes.map(|byte| [byte; 2]),
+            Self::Sides(bytes) => bytes,
+            Self::Same => return [plane.padding_same(), line.padding_same()],
+        };
+        let sides = [0, 1].map(|axis| pair(bytes[axis], 0, most[axis]));
+        [plane.padding_sides(sides), line.padding_ends(sides[0])]
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|case: Case| {
@@ -123,8 +177,8 @@ fn build(case: &Case) -> Option<Description<Vec<Node>>> {
     let sample = case.sample.map(|len| within(len, 1, [200, 40, 14][rank - 1]));
     let mut layers = vec![Layer::input(Shape::from_slice(&sample[..rank]).unwrap())];
     for &(kind, chance) in case.layers.iter().take(12) {
-        let channels = plan(&layers).map_or(1, |plan| plan.as_model().output_shape().dims()[0]);
-        for option in options(kind, channels) {
+        let sample = plan(&layers).map_or(Shape::new([1]), |plan| plan.as_model().output_shape());
+        for option in options(kind, sample) {
             let more = option.into_iter().map(|layer| if chance > 220 { layer.frozen() } else { layer });
             let longer = Vec::from_iter(layers.iter().copied().chain(more));
             if plan(&longer).is_some() {
@@ -136,7 +190,7 @@ fn build(case: &Case) -> Option<Description<Vec<Node>>> {
     plan(&layers)
 }
 
-/// Closes the parallel layers that are open.
+/// Closes the parallel and residual layers that are open.
 fn plan(layers: &[Layer]) -> Option<Description<Vec<Node>>> {
     let closed = (0..4).map(|open| [layers, &vec![Layer::join(); open]].concat());
     let mut plans =
@@ -149,24 +203,28 @@ fn plan(layers: &[Layer]) -> Option<Description<Vec<Node>>> {
 }
 
 /// What to try for a kind, which may suit samples of any rank.
-fn options(kind: Kind, channels: usize) -> Vec<Vec<Layer>> {
-    let pair = |pair: [u8; 2], least, most| pair.map(|byte| within(byte, least, most));
-    let convolutions = |out, kernel, stride, padding| {
-        let (k, s, p) = (pair(kernel, 1, 5), pair(stride, 1, 3), pair(padding, 0, 3));
-        [Layer::conv2d(out, k).strides(s).paddings(p), Layer::conv1d(out, k[0]).stride(s[0]).padding(p[0])]
+fn options(kind: Kind, sample: Shape) -> Vec<Vec<Layer>> {
+    let channels = sample.dims()[0];
+    let convolutions = |out, window: Window, dilation: [u8; 2]| {
+        let kernel = pair(window.kernel, 1, 5);
+        let stride = pair(window.stride, 1, 3);
+        let dilation = dilation.map(|byte| pick(&[1, 1, 1, 2, 3], byte));
+        let plane = Layer::conv2d(out, kernel).strides(stride).dilations(dilation);
+        let line = Layer::conv1d(out, kernel[0]).stride(stride[0]).dilation(dilation[0]);
+        window.padding.apply([plane, line], [3; 2])
     };
     let each = |layers: &[Layer]| layers.iter().map(|&layer| vec![layer]).collect();
     match kind {
         Kind::Linear { out, bias } => {
             vec![vec![Layer::flatten(), Layer::linear(within(out, 1, 130)).bias(bias)]]
         }
-        Kind::Conv { out, groups, kernel, stride, padding, bias } => {
+        Kind::Conv { out, groups, window, dilation, bias } => {
             let groups = within(groups, 1, 3);
-            let layers = convolutions(groups * within(out, 1, 20), kernel, stride, padding);
+            let layers = convolutions(groups * within(out, 1, 20), window, dilation);
             each(&layers.map(|layer| layer.groups(groups).bias(bias)))
         }
-        Kind::Depthwise { multiplier, kernel, stride, padding } => {
-            let layers = convolutions(channels * pick(&[1, 1, 1, 2], multiplier), kernel, stride, padding);
+        Kind::Depthwise { multiplier, window, dilation } => {
+            let layers = convolutions(channels * pick(&[1, 1, 1, 2], multiplier), window, dilation);
             each(&layers.map(|layer| layer.groups(channels)))
         }
         Kind::Pointwise { widths, only_relu } => {
@@ -176,23 +234,37 @@ fn options(kind: Kind, channels: usize) -> Vec<Vec<Layer>> {
             let in_1d = widths.map(|out| Layer::conv1d(out, 1));
             Vec::from([in_2d, in_1d].map(|[first, second]| [&[first], between, &[second]].concat()))
         }
-        Kind::Pool { max, kernel, stride } => {
-            let (k, s) = (pair(kernel, 1, 4), pair(stride, 1, 4));
+        Kind::Pool { max, window, counts_padding } => {
+            let kernel = pair(window.kernel, 1, 4);
+            let stride = pair(window.stride, 1, 4);
             let [plane, line] = match max {
-                true => [Layer::max_pool2d(k), Layer::max_pool1d(k[0])],
-                false => [Layer::avg_pool2d(k), Layer::avg_pool1d(k[0])],
+                true => [Layer::max_pool2d(kernel), Layer::max_pool1d(kernel[0])],
+                false => [Layer::avg_pool2d(kernel), Layer::avg_pool1d(kernel[0])]
+                    .map(|layer| layer.count_padding(counts_padding)),
             };
-            each(&[plane.strides(s), line.stride(s[0])])
+            let layers = [plane.strides(stride), line.stride(stride[0])];
+            each(&window.padding.apply(layers, kernel.map(|taps| taps - 1)))
         }
         Kind::GroupNorm(groups) => each(&[Layer::group_norm(within(groups, 1, 4))]),
-        Kind::Plain(which) => {
-            let (relu, leaky, dropout) = (Layer::relu(), Layer::leaky_relu(0.1), Layer::dropout(0.3));
-            each(&[pick(
-                &[relu, leaky, Layer::tanh(), Layer::sigmoid(), dropout, Layer::global_avg_pool()],
-                which,
-            )])
+        Kind::Plain(which) => each(&[pick(PLAIN, which)]),
+        Kind::Recurrent { is_lstm, out, all_steps, bias } => {
+            let out = within(out, 1, 20);
+            let layer = if is_lstm { Layer::lstm(out) } else { Layer::gru(out) }.bias(bias);
+            each(&[if all_steps { layer.all_steps() } else { layer }])
+        }
+        Kind::Reshape(channels) => {
+            let channels = within(channels, 1, 6);
+            each(&[Layer::reshape(Shape::new([channels, sample.len() / channels]))])
         }
         Kind::Parallel => vec![vec![Layer::parallel(), Layer::branch()]],
+        Kind::Residual { starts_empty, kernel } => {
+            let kernel = within(kernel, 1, 3);
+            let opening =
+                &[Layer::residual(), Layer::branch(), Layer::branch()][..2 + usize::from(starts_empty)];
+            let plane = Layer::conv2d(channels, [kernel; 2]).padding_same();
+            let line = Layer::conv1d(channels, kernel).padding_same();
+            Vec::from([plane, line, Layer::linear(channels)].map(|layer| [opening, &[layer]].concat()))
+        }
         Kind::Branch(None) => each(&[Layer::branch()]),
         Kind::Branch(Some((from, len))) => {
             let from = within(from, 0, 4);
@@ -204,6 +276,10 @@ fn options(kind: Kind, channels: usize) -> Vec<Vec<Layer>> {
 
 fn within(byte: u8, least: usize, most: usize) -> usize {
     least + usize::from(byte) % (most - least + 1)
+}
+
+fn pair(bytes: [u8; 2], least: usize, most: usize) -> [usize; 2] {
+    bytes.map(|byte| within(byte, least, most))
 }
 
 fn pick<T: Copy>(all: &[T], byte: u8) -> T {
