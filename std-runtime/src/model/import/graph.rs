@@ -8,15 +8,12 @@ use std::ops::Range;
 use fedkern::Shape;
 
 use super::view::{Move, View};
-use super::{Imported, MAX_ELEMENTS, MAX_OPERATORS, Refusal, Unsupported, fold, nest};
+use super::{Imported, MAX_AXES, MAX_ELEMENTS, MAX_OPERATORS, Refusal, Unsupported, fold, nest};
 use crate::base::Error;
 use crate::model::{LayerKind, LayerSpec, Network};
 
 /// A value, or why an operator cannot be taken.
 pub(super) type Built<T> = Result<T, String>;
-
-/// The most axes of a file's tensor.
-const MAX_AXES: usize = 8;
 
 /// One of the file's tensors that depend on its input.
 #[derive(Clone, Debug)]
@@ -61,7 +58,7 @@ impl Tensor {
     }
 
     /// The length of an axis that an operator works along, which must stay within one sample.
-    pub(super) fn len_of(&self, axis: usize) -> Built<usize> {
+    pub fn len_of(&self, axis: usize) -> Built<usize> {
         self.check_axis(axis)?;
         if self.view.crosses_samples(axis) {
             return Err(format!("it works along axis {axis} of {:?}, which mixes samples", self.dims()));

@@ -10,12 +10,15 @@ mod tests;
 mod view;
 mod windows;
 
+use std::path::Path;
+
 pub(crate) use graph::{Graph, Tensor};
 pub(crate) use operators::{Cell, Reduction};
 pub(crate) use refusal::{Refusal, Unsupported};
 pub(crate) use windows::{Pooling, Slide};
 
-use crate::model::Network;
+use crate::base::{Error, Result, bounded};
+use crate::model::{Network, onnx};
 
 /// The longest file.
 pub(crate) const MAX_BYTES: u64 = 256 << 20;
@@ -23,6 +26,8 @@ pub(crate) const MAX_BYTES: u64 = 256 << 20;
 pub(crate) const MAX_OPERATORS: usize = 16_384;
 /// The most parameters of a model, and the most elements of one sample between two layers.
 pub(crate) const MAX_ELEMENTS: usize = 1 << 26;
+/// The most axes of a file's tensor.
+pub(crate) const MAX_AXES: usize = 8;
 
 /// A foreign model, as fedkern's layers.
 #[derive(Clone, Debug)]
@@ -33,4 +38,15 @@ pub(crate) struct Imported {
     pub dropped_sigmoid: bool,
     /// What the user should know of how the file was read.
     pub notes: Vec<String>,
+}
+
+/// Reads a TFLite or an ONNX file, and gives `None` for any other. `train_last` says where an int8 trunk ends.
+pub(crate) fn open(path: &Path, _train_last: Option<usize>) -> Result<Option<Imported>> {
+    let bytes = bounded::read_if(path, MAX_BYTES, onnx::recognises).map_err(Error::file("read", path))?;
+    let imported = if onnx::recognises(&bytes) {
+        onnx::read(&bytes, path.parent())
+    } else {
+        return Ok(None);
+    };
+    imported.map(Some).map_err(|refusal| Error::Import { path: path.into(), reason: refusal.to_string() })
 }
