@@ -120,11 +120,13 @@ pub unsafe extern "C" fn fedkern_model_init(
             mean: slice("spec.mean", spec.mean, spec.scaling_len)?,
             std: slice("spec.std", spec.std, spec.scaling_len)?.as_ptr(),
             trunk: parts.trunk,
-            fingerprint: 0,
+            fingerprint: parts.fingerprint.unwrap_or(0),
         };
         planned.model().check()?;
-        let labels = labels.iter().map(|&label| CStr::from_ptr(label).to_bytes());
-        planned.fingerprint = parts.fingerprint.unwrap_or_else(|| planned.model().fingerprint(labels));
+        if parts.fingerprint.is_none() {
+            let labels = labels.iter().map(|&label| CStr::from_ptr(label).to_bytes());
+            planned.fingerprint = planned.model().fingerprint(labels);
+        }
         Ok(planned)
     })
 }

@@ -9,8 +9,8 @@ const MAGIC: [u8; 3] = *b"FKD";
 const VERSION: u8 = 1;
 
 /// Version 2 is one of these starts and what it announces, and then all of a version 1.
-const TRUNK_FOLLOWS: [u8; 8] = *b"FKD\x02\x01\0\0\0";
-const FINGERPRINT_FOLLOWS: [u8; 8] = *b"FKD\x02\x02\0\0\0";
+const TRUNK_FOLLOWS: u64 = u64::from_le_bytes(*b"FKD\x02\x01\0\0\0");
+const FINGERPRINT_FOLLOWS: u64 = u64::from_le_bytes(*b"FKD\x02\x02\0\0\0");
 
 impl<'a> Model<'a> {
     /// The whole description, inputs and branch markers too. A layer is marked as frozen exactly if it has frozen
@@ -23,7 +23,7 @@ impl<'a> Model<'a> {
     /// target and in every release. A trunk comes before them, and [`DescriptionParts::split`] takes it off.
     pub fn encode(&self, mut put: impl FnMut(&[u8])) {
         if let Some(trunk) = self.trunk() {
-            put(&TRUNK_FOLLOWS);
+            put(&TRUNK_FOLLOWS.to_le_bytes());
             put(&(trunk.bytes().len() as u32).to_le_bytes());
             put(trunk.bytes());
         }
@@ -36,7 +36,7 @@ impl<'a> Model<'a> {
     /// [`encode`](Self::encode) for a model without a trunk that is the head of one with that `fingerprint`.
     #[doc(hidden)] // For the runtime's export.
     pub fn encode_as_head(&self, fingerprint: u64, mut put: impl FnMut(&[u8])) {
-        put(&FINGERPRINT_FOLLOWS);
+        put(&FINGERPRINT_FOLLOWS.to_le_bytes());
         put(&fingerprint.to_le_bytes());
         self.encode(put);
     }
@@ -97,23 +97,30 @@ impl<'a> DescriptionParts<'a> {
     /// Finds the parts of a description of any version, and checks its trunk.
     #[inline]
     pub fn split(bytes: &'a [u8]) -> Result<Self> {
-        let cut_short =
-            Error::Malformed { what: "the description", at: bytes.len(), fault: "it ends too soon" };
-        match bytes.split_first_chunk() {
-            Some((&TRUNK_FOLLOWS, rest)) => {
+        let version_1 = Self { trunk: None, fingerprint: None, layers: bytes };
+        // Whatever else the bytes are, `from_bytes` says so.
+        let Some((start, rest)) = split_word(bytes) else { return Ok(version_1) };
+        match (start, split_word(rest)) {
+            (FINGERPRINT_FOLLOWS, Some((fingerprint, layers))) => {
+                Ok(Self { trunk: None, fingerprint: Some(fingerprint), layers })
+            }
+            (TRUNK_FOLLOWS, _) => {
                 Error::check_feature("int8", cfg!(feature = "int8"), true)?;
+                let cut_short =
+                    Error::Malformed { what: "the description", at: bytes.len(), fault: "it ends too soon" };
                 let (len, rest) = rest.split_first_chunk().ok_or(cut_short)?;
                 let (trunk, layers) =
                     rest.split_at_checked(u32::from_le_bytes(*len) as usize).ok_or(cut_short)?;
                 Ok(Self { trunk: Some(Trunk::new(trunk)?), fingerprint: None, layers })
             }
-            Some((&FINGERPRINT_FOLLOWS, rest)) => {
-                let (fingerprint, layers) = rest.split_first_chunk().ok_or(cut_short)?;
-                Ok(Self { trunk: None, fingerprint: Some(u64::from_le_bytes(*fingerprint)), layers })
-            }
-            _ => Ok(Self { trunk: None, fingerprint: None, layers: bytes }),
+            _ => Ok(version_1),
         }
     }
+}
+
+/// A microcontroller compares a number in less code than its bytes.
+fn split_word(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    bytes.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))
 }
 
 impl Node {

@@ -128,7 +128,9 @@ impl<'a> Model<'a> {
     #[inline(always)]
     pub const fn has_channels_last(&self) -> bool {
         let [start, end] = self.span;
-        self.trunk().is_some() || start < end && self.nodes[start].kind.is_channels_first()
+        let moves_them =
+            cfg!(feature = "reshape") && start < end && self.nodes[start].kind.is_channels_first();
+        moves_them || self.trunk().is_some()
     }
 
     /// The shape of one sample's output.

@@ -143,16 +143,15 @@ impl Pass<'_> {
         let input = self.model.input();
         // Before a trunk, each sample was scaled as it was read.
         if self.model.trunk().is_none() {
-            let samples = self.activations.write(input.value[self.mode as usize], input.len()).0;
-            self.model.scaling.forward(self.simd, samples, self.model.has_channels_last());
+            let slot = input.value[self.mode as usize];
+            self.model.scale(self.simd, self.activations.write(slot, input.len()).0);
         }
     }
 
     #[inline(never)]
     fn scale_input_gradient(&mut self) {
         let input = self.model.input();
-        let gradient = self.activations.write(input.gradient, input.len()).0;
-        self.model.scaling.backward(self.simd, gradient, self.model.has_channels_last());
+        self.model.scale_gradient(self.simd, self.activations.write(input.gradient, input.len()).0);
     }
 
     #[inline(never)]

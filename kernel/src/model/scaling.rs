@@ -1,5 +1,6 @@
 //! The input's scaling, which lets samples stay in their own units.
 
+use super::Model;
 use crate::error::{Error, Result, check};
 use crate::math::COMPACT;
 use crate::math::matrix::MatrixMut;
@@ -9,6 +10,16 @@ use crate::{Shape, Simd};
 pub(super) struct Scaling<'a> {
     pub mean: &'a [f32],
     pub std: &'a [f32],
+}
+
+impl Model<'_> {
+    pub(super) fn scale(&self, simd: Simd, x: MatrixMut) {
+        self.scaling.apply(simd, x, self.has_channels_last(), true);
+    }
+
+    pub(super) fn scale_gradient(&self, simd: Simd, dx: MatrixMut) {
+        self.scaling.apply(simd, dx, self.has_channels_last(), false);
+    }
 }
 
 impl Scaling<'_> {
@@ -29,14 +40,6 @@ impl Scaling<'_> {
             index += 1;
         }
         Ok(())
-    }
-
-    pub fn forward(&self, simd: Simd, x: MatrixMut, channels_last: bool) {
-        self.apply(simd, x, channels_last, true);
-    }
-
-    pub fn backward(&self, simd: Simd, dx: MatrixMut, channels_last: bool) {
-        self.apply(simd, dx, channels_last, false);
     }
 
     fn apply(&self, simd: Simd, mut values: MatrixMut, channels_last: bool, centred: bool) {

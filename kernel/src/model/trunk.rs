@@ -90,7 +90,7 @@ impl<'a> Model<'a> {
     #[inline(never)]
     fn scale_sample(&self, simd: Simd, scratch: &mut [f32]) {
         let sample = MatrixMut::dense(scratch, 1, self.input_len());
-        in_standard_mode(|| self.scaling.forward(simd, sample, self.has_channels_last()));
+        in_standard_mode(|| self.scale(simd, sample));
     }
 }
 
@@ -105,7 +105,6 @@ pub(crate) struct Intake<'a> {
 
 impl<'a> Intake<'a> {
     /// For [`Pass::new`](super::Pass::new).
-    #[inline(always)]
     pub fn new(model: &'a Model<'a>, simd: Simd, mode: Mode, rows: usize, workspace: &'a mut [f32]) -> Self {
         let extent = model.input().value[mode as usize].extent(rows);
         let (inputs, spare) = workspace[extent.start..].split_at_mut(extent.len());
