@@ -13,12 +13,19 @@ const IMAGE_LAYERS: &[&str] = &[
     "{ type = 'conv2d', out = 2, kernel = 1, frozen = true }, { type = 'group_norm', groups = 1, frozen = true }",
     "{ type = 'conv2d', out = 2, kernel = 1 }",
     "{ type = 'tanh' }",
+    "{ type = 'batch_norm' }",
+    "{ type = 'batch_norm', eps = 0.5, frozen = true }, { type = 'hardswish' }",
+    "{ type = 'residual', branches = [[{ type = 'batch_norm', eps = 1, frozen = true }], []] }",
+    "{ type = 'residual', branches = [[{ type = 'batch_norm', eps = 2 }], [{ type = 'dropout', p = 0.2 }], []] }",
+    "{ type = 'channels_last' }, { type = 'dropout', p = 0.1 }, { type = 'channels_first' }",
     "{ type = 'dropout', p = 0.2 }",
 ];
 /// Each takes an image, and may flatten it.
 const ENDS: &[&str] = &[
     "{ type = 'relu' }",
     "{ type = 'global_avg_pool' }",
+    "{ type = 'flatten' }, { type = 'linear', out = 6, frozen = true }, { type = 'reshape', shape = [2, 3] }, \
+     { type = 'dropout', p = 0.2 }, { type = 'gru', out = 2 }",
     "{ type = 'flatten' }, { type = 'linear', out = 5, frozen = true }, { type = 'dropout', p = 0.3 }",
     "{ type = 'flatten' }, { type = 'linear', out = 5 }",
     "{ type = 'parallel', frozen = true, branches = [[{ type = 'conv2d', out = 1, kernel = 2 }], []] }",
@@ -49,7 +56,7 @@ fn towers() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(cases(60))]
+    #![proptest_config(cases(90))]
 
     #[test]
     fn any_budget_gives_the_results_of_none(

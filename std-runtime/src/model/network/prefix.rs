@@ -159,6 +159,11 @@ impl Entry {
         matches!(self.info.operation, Operation::Dropout { .. })
     }
 
+    /// Whether it opens a parallel or a residual layer.
+    fn is_fork(&self) -> bool {
+        matches!(self.info.operation, Operation::Parallel | Operation::Residual)
+    }
+
     fn is_branch(&self) -> bool {
         matches!(self.info.operation, Operation::Branch { .. })
     }
@@ -168,12 +173,15 @@ impl Entry {
 /// stand in for the layers that are gone. There is no list if they have nowhere to stand.
 fn with_dropouts_in_place(mut layers: Vec<Layer>, entries: &[Entry]) -> Option<Vec<Layer>> {
     let mut harmless_place = None;
-    let mut follows_parallel = false;
+    let mut follows_fork = false;
+    let mut open_forks = Vec::new();
     for entry in entries {
         let Entry { layer, info } = entry;
         let flatten_is_harmless = match info.operation {
-            // The join flattens each branch anyway.
-            Operation::Branch { .. } | Operation::Join => !follows_parallel,
+            // A parallel layer's join flattens each branch anyway, and a residual one's does not.
+            Operation::Branch { .. } | Operation::Join => {
+                !follows_fork && open_forks.last() == Some(&Operation::Parallel)
+            }
             Operation::Parallel => false,
             _ => info.input.rank() == 1,
         };
@@ -186,19 +194,24 @@ fn with_dropouts_in_place(mut layers: Vec<Layer>, entries: &[Entry]) -> Option<V
                 layers.insert(place?, Layer::flatten());
             }
         }
-        follows_parallel = info.operation == Operation::Parallel;
+        follows_fork = entry.is_fork();
+        if follows_fork {
+            open_forks.push(info.operation);
+        } else if info.operation == Operation::Join {
+            open_forks.pop();
+        }
         layers.push(*layer);
     }
     Some(layers)
 }
 
-/// Cuts a list into the layers of its outermost level, where a parallel one reaches to its join.
+/// Cuts a list into the layers of its outermost level, where a parallel or residual one reaches to its join.
 fn siblings(entries: &[Entry]) -> Vec<&[Entry]> {
     let mut layers = Vec::new();
     let mut start = 0;
     let mut depth = 0;
     for (at, entry) in entries.iter().enumerate() {
-        depth += usize::from(entry.info.operation == Operation::Parallel);
+        depth += usize::from(entry.is_fork());
         depth -= usize::from(entry.info.operation == Operation::Join);
         if depth == 0 {
             layers.push(&entries[start..=at]);
@@ -242,6 +255,21 @@ mod tests {
         assert_eq!(width("FROZEN, DROP, FROZEN"), Some(72));
         assert_eq!(width("DROP, FROZEN"), None);
         assert_eq!(width("TRAINED, FROZEN"), None);
+    }
+
+    #[test]
+    fn a_residual_layer_is_kept_whole_or_not_at_all() {
+        let block = |frozen: bool| {
+            let conv = format!("{{ type = 'conv2d', out = 2, kernel = 1, frozen = {frozen} }}");
+            width(&format!("FROZEN, {{ type = 'residual', branches = [[{conv}], []] }}, POOL"))
+        };
+        assert_eq!([block(true), block(false)], [Some(2), Some(72)]);
+    }
+
+    #[test]
+    fn a_training_norms_statistics_are_no_prefix() {
+        assert_eq!(width("{ type = 'batch_norm' }, POOL"), None);
+        assert_eq!(width("{ type = 'batch_norm', frozen = true }, POOL"), Some(1));
     }
 
     #[test]
