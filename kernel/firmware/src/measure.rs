@@ -46,7 +46,9 @@ pub fn measure_above(
     let (model, training) = (description.as_const_model(), training.corrected(feddyn.is_some()));
     let (arena, rest) = memory.split_at_mut(training.arena_len(&model));
     let (start, rest) = rest.split_at_mut(model.trained_len());
-    model.initialize(0, 0, start, &mut [])?;
+    let (frozen, rest) = rest.split_at_mut(model.frozen_len());
+    model.initialize(0, 0, start, frozen)?;
+    let model = model.with_frozen(frozen);
     let (features, mut stream) =
         (&mut rest[..ROWS * model.input_shape().len()], Stream::new(0, Purpose::User, 0, 0));
     features.fill_with(|| 1.0 - (1.0 - floor) * stream.uniform());

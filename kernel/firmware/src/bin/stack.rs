@@ -61,13 +61,46 @@ const fn strided(side: usize, channels: usize) -> [Layer; 7] {
     ]
 }
 
+/// What an imported image model has: channels last, a residual layer, uneven and dilated windows, and norms.
+const fn mobile(side: usize, channels: usize) -> [Layer; 15] {
+    [
+        Layer::input(Shape::new([side, side, 2])),
+        Layer::channels_first(),
+        Layer::conv2d(channels, [3, 3]).stride(2).padding_same(),
+        Layer::hardswish(),
+        Layer::residual(),
+        Layer::branch(),
+        Layer::conv2d(channels, [2, 3]).dilation(2).padding_same(),
+        Layer::batch_norm(1e-3),
+        Layer::silu(),
+        Layer::branch(),
+        Layer::avg_pool2d([3, 3]).stride(1).padding_same().count_padding(false),
+        Layer::join(),
+        Layer::relu6(),
+        Layer::global_avg_pool(),
+        Layer::linear(10),
+    ]
+}
+
+const fn recurrent(steps: usize, width: usize) -> [Layer; 5] {
+    [
+        Layer::input(Shape::new([3, steps])),
+        Layer::lstm(width).all_steps(),
+        Layer::gru(width).all_steps(),
+        Layer::lstm(width),
+        Layer::linear(10),
+    ]
+}
+
 fn run() -> Result<()> {
     let (sgd, feddyn, mut all_met) = (Optimizer::sgd(0.01), Some(FedDyn::new(0.01)?), true);
-    let models: [(&str, [&[Layer]; 2]); 4] = [
+    let models: [(&str, [&[Layer]; 2]); 6] = [
         ("dense", [&dense(3, 1, 10), &dense(1031, 67, 10)]),
         ("convolutional", [&convolutional(3, 1), &convolutional(14, 9)]),
         ("strided", [&strided(2, 1), &strided(19, 7)]),
         ("nested", [&nested(3, 1), &nested(101, 17)]),
+        ("mobile", [&mobile(2, 1), &mobile(10, 9)]),
+        ("recurrent", [&recurrent(2, 1), &recurrent(5, 17)]),
     ];
     let optimizers = [
         ("SGD", sgd),

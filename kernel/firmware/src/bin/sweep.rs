@@ -1,13 +1,20 @@
 //! Trains small models of many shapes with every layer, loss and optimiser, by the plain routines and by the chip's
 //! fastest. It fails if the two differ, and prints a digest that must be the same on every processor.
+//! It also runs the int8 engine's stored cases.
 
 #![cfg_attr(target_os = "none", no_std, no_main)]
+
+#[path = "../../../src/int8/tests/cases.rs"]
+mod int8_cases;
 
 use fedkern::*;
 use fedkern_firmware::board::{exit, println};
 use fedkern_firmware::program;
 
-const CASES: u32 = 1200;
+const CASES: u32 = 1600;
+/// The cases from this one on have the layers that imported models need.
+const FIRST_IMPORTED: u32 = 1200;
+const MOST_LAYERS: usize = 10;
 const ROWS: usize = 7;
 /// Both fit a chip with 16 KB of RAM. A case that would need more is drawn again.
 const ARENA: usize = 1800;
@@ -138,6 +145,79 @@ static LARGE: [[Layer; 7]; 3] = [
     around(Shape::new([1, 6, 6]), Layer::conv2d(1, [1, 1]), Layer::conv2d(2, [11, 11]).padding(5)),
 ];
 
+/// Residual layers, batch norms, the mobile activations, uneven and dilated windows, and recurrent layers.
+#[inline(never)]
+fn draw_imported(stream: &mut Stream) -> [Layer; MOST_LAYERS] {
+    let activation = pick(stream, &[Layer::relu6(), Layer::silu(), Layer::hardswish(), Layer::relu()]);
+    let norm = Layer::batch_norm(pick(stream, &[0.0, 1e-3]));
+    let norm = pick(stream, &[norm, norm, norm.frozen()]);
+    let channels = draw(stream, 5);
+    let last = Layer::linear(draw(stream, 3));
+    match stream.below(3) {
+        0 => [
+            Layer::input(Shape::new([1, 1 + draw(stream, 4), 1 + draw(stream, 4)])),
+            Layer::conv2d(channels, [2, 1]),
+            Layer::residual(),
+            Layer::branch(),
+            Layer::conv2d(channels, [draw(stream, 3), draw(stream, 3)])
+                .dilations([draw(stream, 2), draw(stream, 3)])
+                .groups(pick(stream, &[1, channels]))
+                .padding_same(),
+            norm,
+            activation,
+            Layer::branch(),
+            Layer::join(),
+            Layer::global_avg_pool(),
+        ],
+        1 => {
+            let pools = [Layer::max_pool2d([2, 3]), Layer::avg_pool2d([3, 2])];
+            let pool =
+                pick(stream, &[pools[0], pools[1], pools[1].count_padding(false)]).stride(draw(stream, 2));
+            let sides = [[draw(stream, 2) - 1, draw(stream, 3)], [draw(stream, 3), draw(stream, 2) - 1]];
+            [
+                Layer::input(Shape::new([2 + draw(stream, 3), 2 + draw(stream, 3), CHANNELS_LAST])),
+                Layer::channels_first(),
+                Layer::conv2d(2, [1, 1]),
+                Layer::conv2d(channels, [2, 2])
+                    .dilation(draw(stream, 2))
+                    .stride(draw(stream, 2))
+                    .padding_sides(sides),
+                norm,
+                activation,
+                pick(stream, &[pool.padding(1), pool.padding_same()]),
+                Layer::channels_last(),
+                Layer::flatten(),
+                last,
+            ]
+        }
+        _ => {
+            let cell = |stream: &mut Stream| {
+                let width = draw(stream, 5);
+                pick(stream, &[Layer::gru(width), Layer::lstm(width)])
+                    .bias(pick(stream, &[true, true, false]))
+            };
+            let steps = draw(stream, 5);
+            [
+                Layer::input(Shape::new([2 * steps])),
+                Layer::reshape(Shape::new([2, steps])),
+                Layer::conv1d(channels, 2).dilation(2).padding_ends([2, 0]),
+                activation,
+                cell(stream).all_steps(),
+                norm,
+                cell(stream),
+                Layer::flatten(),
+                norm,
+                last,
+            ]
+        }
+    }
+}
+
+/// The channels of an input that has them last, and their scaling.
+const CHANNELS_LAST: usize = 2;
+static MEAN: [f32; CHANNELS_LAST] = [0.0, -0.25];
+static STD: [f32; CHANNELS_LAST] = [0.3, 1.7];
+
 /// Has no gradient buffer, so each layer's gradient passes through the scratch.
 const STEP_BY_STEP: Training = Training::new(Loss::Mse, Optimizer::sgd(0.1)).batch(1);
 
@@ -159,6 +239,9 @@ fn describe<'a>(
     stream: &mut Stream,
     nodes: &'a mut [Node],
 ) -> Result<Description<&'a mut [Node]>> {
+    if case >= FIRST_IMPORTED {
+        return Description::in_storage(&draw_imported(stream), nodes);
+    }
     let layers = match LARGE.get(case as usize) {
         Some(layers) => *layers,
         None if case.is_multiple_of(3) => draw_layers(stream),
@@ -187,9 +270,25 @@ fn train(
     Ok(trainer.digest()? ^ u64::from(losses.total().to_bits()))
 }
 
-fn run() -> Result<()> {
-    let (mut arena, mut parameters, mut nodes) = ([0.0; ARENA], [0.0; MOST_PARAMETERS], [Node::EMPTY; 7]);
-    let (mut stream, mut digest, mut case) = (Stream::new(0, Purpose::User, 0, 0), Digest::new(), 0);
+/// Not inlined, since a small chip has no room for a trunk's scratch beside the arena.
+#[inline(never)]
+fn check_trunks() {
+    for (number, case) in int8_cases::all().enumerate() {
+        if !case.holds(Simd::best()) {
+            println!("int8 case {number}: {} gives other features than the stored ones", Simd::best());
+            exit(1);
+        }
+    }
+}
+
+#[inline(never)]
+fn train_models() -> Result<()> {
+    let mut arena = [0.0; ARENA];
+    let mut parameters = [0.0; MOST_PARAMETERS];
+    let mut nodes = [Node::EMPTY; MOST_LAYERS];
+    let mut stream = Stream::new(0, Purpose::User, 0, 0);
+    let mut digest = Digest::new();
+    let mut case = 0;
     while case < CASES {
         let description = describe(case, &mut stream, &mut nodes)?;
         let model = description.as_model();
@@ -203,6 +302,7 @@ fn run() -> Result<()> {
             parameters[..model.trained_len() + model.frozen_len()].split_at_mut(model.trained_len());
         model.initialize(0, case, start, frozen)?;
         let model = model.with_frozen(frozen);
+        let model = if model.has_channels_last() { model.with_scaling(&MEAN, &STD) } else { model };
         // What an arena has to spare becomes scratch, which changes how a step cuts a layer.
         let len = if is_large || case % 2 == 0 { training.arena_len(&model) } else { ARENA };
         let arena = &mut arena[..len];
@@ -218,6 +318,11 @@ fn run() -> Result<()> {
     println!("simd {}", Simd::best());
     println!("digest {:016x}", digest.finish());
     Ok(())
+}
+
+fn run() -> Result<()> {
+    check_trunks();
+    train_models()
 }
 
 program!(run);
