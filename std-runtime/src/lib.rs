@@ -23,6 +23,7 @@
 //! | run an experiment, and write its folder | [`experiment::Experiment`], [`Setup`], [`Run`] |
 //! | step through rounds, on files or ndarray arrays | [`Setup`], [`Simulation`] |
 //! | use a trained model | [`SavedModel`], [`Network`], [`output::Predictions`] |
+//! | list the layers of a TFLite, ONNX or fedkern model | [`Inspection`] |
 //! | compare runs, or replay one | [`output::Comparison`], [`output::Replay`] |
 //! | size a device, and write its firmware's source | [`plan::Plan`], [`export::Export`] |
 //! | coordinate real devices, or be one | [`fleet`] |
@@ -75,7 +76,7 @@ pub use base::abridged;
 pub use base::{Device, Error, Options, Result, Size};
 pub use data::partition;
 pub use experiment::setup::Setup;
-pub use model::{Network, SavedModel, learner, pipeline, shim, tensor, trainers, weights};
+pub use model::{Inspection, Network, SavedModel, learner, pipeline, shim, tensor, trainers, weights};
 pub use round::{Simulation, algorithm};
 pub use run::{Run, export, plan};
 pub use {fedkern, ndarray};

@@ -67,7 +67,8 @@ pub fn serve(arguments: ServeArguments) -> Result<(), Failure> {
     rules.wait_for = arguments.wait_for;
     rules.state_memory = arguments.state_memory;
     rules.devices = arguments.devices.as_deref().map(DeviceList::read).transpose().or_bad_input()?;
-    let setup = Setup::for_coordinator(arguments.experiment.load()?).or_bad_input()?;
+    let experiment = arguments.folder.situate(arguments.experiment.load()?);
+    let setup = Setup::for_coordinator(experiment).or_bad_input()?;
     tell_notes(setup.notes());
     Serve::check(&setup, &rules).or_bad_input()?;
 

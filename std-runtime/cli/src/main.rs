@@ -4,6 +4,7 @@ mod cluster;
 mod experiment;
 mod failure;
 mod fleet;
+mod inspect;
 mod memory;
 mod results;
 mod resume;
@@ -26,6 +27,7 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Init(experiment::InitArguments),
+    Inspect(inspect::Arguments),
     Plan(experiment::PlanArguments),
     Compare(results::CompareArguments),
     Predict(results::PredictArguments),
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(arguments) => run::run(arguments),
         Command::Init(arguments) => experiment::init(arguments),
+        Command::Inspect(arguments) => inspect::inspect(arguments),
         Command::Plan(arguments) => experiment::plan(arguments),
         Command::Compare(arguments) => results::compare(arguments),
         Command::Predict(arguments) => results::predict(arguments),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::output::Replay;
 use fedkern_runtime::{Run, Setup, Simulation};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -25,6 +26,14 @@ pub struct FolderArguments {
 }
 
 impl FolderArguments {
+    /// The experiment, told of the folder that it resumes in, if it does.
+    pub fn situate(&self, experiment: Experiment) -> Experiment {
+        match &self.out {
+            Some(folder) if self.resume => experiment.resumed_in(folder),
+            _ => experiment,
+        }
+    }
+
     pub fn open<'a>(
         &self,
         setup: &'a Setup,

@@ -44,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 impl Arguments {
     pub fn setup(&self) -> Result<Setup, Failure> {
-        Setup::new(self.experiment.load()?).or_bad_input()
+        Setup::new(self.folder.situate(self.experiment.load()?)).or_bad_input()
     }
 
     pub fn simulation(&self, setup: &Setup) -> Result<Simulation, Failure> {

@@ -79,6 +79,11 @@ pub(super) fn canonical(name: &str) -> String {
     }
 }
 
+/// Whether two lists have the same names in the same order, however their numbers are spelt.
+pub(crate) fn are_same_names(ours: &[String], theirs: &[String]) -> bool {
+    ours.iter().map(|name| canonical(name)).eq(theirs.iter().map(|name| canonical(name)))
+}
+
 /// Whether a cell is one of the usual ways to write that there is no value.
 pub(super) fn is_missing(cell: &str) -> bool {
     // C's printf gives NaN a sign, and capitals under %F.

@@ -41,6 +41,8 @@ pub(super) enum Targets {
     Classes { classes: Vec<u32>, width: usize },
     /// Each row has `width` of them.
     Values { values: Vec<f32>, width: usize },
+    /// Each row's own features.
+    Input,
 }
 
 impl Dataset {
@@ -122,6 +124,7 @@ impl Dataset {
         match &*self.targets {
             Targets::Classes { classes, .. } => prefetch(&classes[row..=row]),
             Targets::Values { values, width } => prefetch(&values[row * width..][..*width]),
+            Targets::Input => {}
         }
     }
 
@@ -133,11 +136,16 @@ impl Dataset {
     pub(crate) fn classes(&self) -> Option<&[u32]> {
         match &*self.targets {
             Targets::Classes { classes, .. } => Some(classes),
-            Targets::Values { .. } => None,
+            Targets::Values { .. } | Targets::Input => None,
         }
     }
 
-    /// Writes a row's target to `out`: its class index, its class as a one-hot row, or its values.
+    /// Whether each sample is its own target.
+    pub(crate) fn is_own_target(&self) -> bool {
+        matches!(*self.targets, Targets::Input)
+    }
+
+    /// Writes a row's target to `out`: its class index, its class as a one-hot row, its values or its features.
     ///
     /// # Panics
     /// If `row` is past the end, or `out` is not [`target_width`](Self::target_width) long.
@@ -150,13 +158,16 @@ impl Dataset {
                 out[classes[row] as usize] = 1.0;
             }
             Targets::Values { values, width } => out.copy_from_slice(&values[row * width..][..*width]),
+            Targets::Input => self.features(row, out),
         }
     }
 
     /// How many numbers a row's target is.
     pub fn target_width(&self) -> usize {
-        let (Targets::Classes { width, .. } | Targets::Values { width, .. }) = *self.targets;
-        width
+        match *self.targets {
+            Targets::Classes { width, .. } | Targets::Values { width, .. } => width,
+            Targets::Input => self.features.width(),
+        }
     }
 
     /// Each row's client. Those with rows here are numbered from 0, in the sorted order of their names.
@@ -171,7 +182,12 @@ impl Dataset {
 
     /// The bytes of its features and targets.
     pub(crate) fn bytes(&self) -> usize {
-        self.features.bytes() + 4 * self.classes().map_or(self.len() * self.target_width(), <[u32]>::len)
+        let targets = match &*self.targets {
+            Targets::Classes { classes, .. } => size_of_val(&classes[..]),
+            Targets::Values { values, .. } => size_of_val(&values[..]),
+            Targets::Input => 0,
+        };
+        self.features.bytes() + targets
     }
 
     /// Shows `sink` all that training can see of it, for a checksum.
@@ -181,6 +197,7 @@ impl Dataset {
         match &*self.targets {
             Targets::Classes { classes, .. } => sink(&little_endian(classes)),
             Targets::Values { values, .. } => sink(&little_endian(values)),
+            Targets::Input => {}
         }
         sink(&little_endian(self.owners().unwrap_or_default()));
     }
@@ -194,6 +211,7 @@ impl Dataset {
             Targets::Values { ref values, width } => {
                 Targets::Values { values: pick(values, width, rows), width }
             }
+            Targets::Input => Targets::Input,
         };
         let owners = self.owners.as_ref().map(|owners| Arc::new(owners.select(rows)));
         Self { features: self.features.select(rows), targets: Arc::new(targets), owners }

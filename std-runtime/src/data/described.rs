@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::dataset::Targets;
 use super::features::{Stored, width_of};
 use super::source::builtin_name;
-use super::{Data, DataError, Dataset, Features, Normalize, Result, Scaling, Source, Task, read};
+use super::{
+    Data, DataError, Dataset, Demands, Features, Normalize, Result, Scaling, Source, Target, Task, read_for,
+};
 
 impl Source {
     /// Whether the training file is one that is not there.
@@ -13,12 +15,13 @@ impl Source {
         builtin_name(&self.train).is_none() && matches!(self.train.try_exists(), Ok(false))
     }
 
-    /// The first key that is needed to know the model without any rows, and is not given.
-    pub(crate) fn first_missing_key(&self, needs_classes: bool) -> Option<&'static str> {
+    /// The first key that is needed to know the model without any rows, and that neither it nor the model gives.
+    pub(crate) fn first_missing_key(&self, demands: &Demands, needs_classes: bool) -> Option<&'static str> {
+        let is_measured = self.normalize == Normalize::Standard && self.mean.is_empty();
         let missing = [
-            ("data.shape", self.shape.is_none()),
-            ("data.classes", needs_classes && self.classes.is_empty()),
-            ("data.mean", self.normalize == Normalize::Standard && self.mean.is_empty()),
+            ("data.shape", self.shape.is_none() && demands.shape.is_none()),
+            ("data.classes", needs_classes && demands.classes(self).is_empty()),
+            ("data.mean", is_measured && demands.scaling.is_none()),
         ];
         missing.into_iter().find_map(|(key, is_missing)| is_missing.then_some(key))
     }
@@ -32,24 +35,27 @@ impl Source {
 
 impl Data {
     /// The scaling, the classes and any test rows of a source that lacks no key, with no training rows.
-    pub(crate) fn described(source: &Source, shape: &[usize], task: Task) -> Result<Self> {
+    pub(crate) fn described(source: &Source, shape: &[usize], task: Task, demands: &Demands) -> Result<Self> {
         if let Some(test) = &source.test {
             let tested =
                 Source { train: test.clone(), train_labels: source.test_labels.clone(), ..source.clone() };
-            let data = read(&tested.with_all_rows())?.prepare(task, 0)?;
+            let data = read_for(&tested.with_all_rows(), demands)?.prepare_for(task, 0, demands)?;
             return Ok(Self { train: data.train.select(&[]), test: Some(data.train.clone()), ..data });
         }
-        task.check_classes(&source.classes)?;
+        let (targets, classes) = match demands.target(source) {
+            Target::Label => (Targets::Classes { classes: vec![0], width: 1 }, demands.classes(source)),
+            Target::Input => (Targets::Input, &[][..]),
+        };
+        task.check_classes(classes)?;
         let width = width_of(shape).ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
         let features = Features::new(Stored::U8(vec![0; width]), &[&[1], shape].concat(), "data.shape")?;
-        let targets = Arc::new(Targets::Classes { classes: vec![0], width: 1 });
-        let blank = Dataset { features, targets, owners: None };
+        let blank = Dataset { features, targets: Arc::new(targets), owners: None };
         Ok(Self {
-            scaling: Scaling::of(source, &blank.features)?,
+            scaling: Scaling::of(source, demands, &blank.features)?,
             train: blank.select(&[]),
             test: None,
-            classes: source.classes.clone(),
-            columns: Vec::new(),
+            classes: classes.into(),
+            columns: demands.columns.clone(),
             notes: Vec::new(),
         })
     }

@@ -156,7 +156,6 @@ impl Features {
     }
 
     pub(super) fn reshape(&mut self, shape: &[usize], place: &str) -> Result<()> {
-        let long_axes = |shape: &[usize]| shape.iter().copied().filter(|&len| len > 1).collect::<Vec<_>>();
         let sorted = |mut axes: Vec<usize>| {
             axes.sort_unstable();
             axes
@@ -170,6 +169,25 @@ impl Features {
         } else {
             self.shape = shape.into();
             return Ok(());
+        };
+        let found = self.shape.to_vec();
+        Err(DataError::Shape { place: place.into(), found, expected: shape.into(), advice })
+    }
+
+    /// As [`reshape`](Self::reshape), for a model's input, whose axes are neither merged nor cut.
+    pub(super) fn fit(&mut self, shape: &[usize], has_channels_last: bool, place: &str) -> Result<()> {
+        let is_flat = long_axes(&self.shape).len() <= 1;
+        let advice = if width_of(shape) != Some(self.width) {
+            "the model takes another number of values"
+        } else if is_flat || long_axes(&self.shape) == long_axes(shape) {
+            self.shape = shape.into();
+            return Ok(());
+        } else if long_axes(shape).len() <= 1 {
+            "the model takes flat rows, so flatten each sample before saving the array"
+        } else if has_channels_last {
+            "the model takes its channels last, so save the array in its shape, or as flat rows"
+        } else {
+            "the model takes its channels first, so save the array in its shape, or as flat rows"
         };
         let found = self.shape.to_vec();
         Err(DataError::Shape { place: place.into(), found, expected: shape.into(), advice })
@@ -194,6 +212,20 @@ impl Features {
             gaps.for_each(|(gap, &value)| *gap = value);
         }
     }
+}
+
+/// The axes that decide where a value lies.
+fn long_axes(shape: &[usize]) -> Vec<usize> {
+    shape.iter().copied().filter(|&len| len > 1).collect()
+}
+
+/// Whether samples of the two shapes have their values in the same places: one is flat, or they differ only by axes
+/// of length 1.
+pub(crate) fn is_same_layout(ours: &[usize], theirs: &[usize]) -> bool {
+    let ours = long_axes(ours);
+    let theirs = long_axes(theirs);
+    let is_flat = ours.len() <= 1 || theirs.len() <= 1;
+    ours == theirs || is_flat && width_of(&ours) == width_of(&theirs)
 }
 
 /// The values in a sample of that shape, if they can be counted.

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::categories::{Categories, canonical};
 use super::dataset::{MAX_CLASSES, Targets};
 use super::samples::{Field, Labels, Samples};
-use super::{DataError, Result};
+use super::{DataError, Result, Target};
 use crate::base::{clipped, listed};
 
 /// A model's loss and the width of its output, which decide what the labels mean.
@@ -33,6 +33,7 @@ pub enum Task {
 /// How labels become targets. The training file decides, and the test file follows.
 pub(super) struct Encoding {
     task: Task,
+    target: Target,
     /// Empty if the labels are values.
     pub classes: Vec<String>,
 }
@@ -89,10 +90,23 @@ impl Encoding {
                 listed(&classes)
             ));
         }
-        Ok(Self { task, classes })
+        Ok(Self { task, target: Target::Label, classes })
+    }
+
+    /// For samples of `width` values that are their own targets.
+    pub fn of_input(task: Task, width: usize) -> Result<Self> {
+        if task != (Task::Values { outputs: width }) {
+            let problem =
+                format!("is \"input\", which needs mse and an output for each of the {width} features");
+            return Err(DataError::setting("data.target", problem));
+        }
+        Ok(Self { task, target: Target::Input, classes: Vec::new() })
     }
 
     pub fn encode(&self, samples: &Samples) -> Result<Targets> {
+        if self.target == Target::Input {
+            return Ok(Targets::Input);
+        }
         if self.classes.is_empty() {
             return self.values(samples);
         }

@@ -10,24 +10,34 @@ use super::categories::lookalikes;
 use super::formats::{self, Request};
 use super::labels::Encoding;
 use super::samples::{Field, Samples};
-use super::{Column, DataError, Dataset, Features, Missing, Result, Scaling, Source, Task, memory};
+use super::{
+    Column, DataError, Dataset, Demands, Features, Missing, Result, Scaling, Source, Target, Task, memory,
+};
 
 /// For each row, while it is given a target, held out or not, and dealt to a client.
 const WORKING_ROW_BYTES: usize = 24;
 
 /// Reads a source's files.
 pub fn read(source: &Source) -> Result<Raw> {
+    read_for(source, &Demands::default())
+}
+
+/// The same, for a model that may have columns and a shape of its own.
+pub(crate) fn read_for(source: &Source, demands: &Demands) -> Result<Raw> {
     source.validate()?;
     let mut notes = Vec::new();
+    let has_labels = source.target == Target::Label;
     let request = Request {
-        features: &[],
-        labels: Some(&source.label),
-        labels_file: ("data.train_labels", source.train_labels.as_deref()),
+        features: &demands.columns,
+        is_training_file: true,
+        labels: has_labels.then_some(&source.label),
+        unread_labels: if has_labels { &[] } else { &source.label },
+        labels_file: ("data.train_labels", source.train_labels.as_deref().filter(|_| has_labels)),
         client: source.client.as_ref(),
         ignore: &source.ignore,
         width: None,
     };
-    let train = formats::read(&source.train, &request, &mut notes)?;
+    let mut train = formats::read(&source.train, &request, &mut notes)?;
 
     // The test file's columns may come in another order, so they are found by the training file's names.
     let label_names: Vec<Column> =
@@ -35,13 +45,16 @@ pub fn read(source: &Source) -> Result<Raw> {
     let is_named = !source.label.is_empty() && !label_names.is_empty();
     let request = Request {
         features: &train.origin.feature_columns,
-        labels: Some(if is_named { &label_names } else { &source.label }),
-        labels_file: ("data.test_labels", source.test_labels.as_deref()),
-        client: None,
-        ignore: &[],
+        labels: has_labels.then_some(if is_named { &label_names } else { &source.label }),
+        labels_file: ("data.test_labels", source.test_labels.as_deref().filter(|_| has_labels)),
         width: train.origin.headerless_width,
+        ..Request::default()
     };
-    let test = source.test.as_ref().map(|path| formats::read(path, &request, &mut notes)).transpose()?;
+    let mut test = source.test.as_ref().map(|path| formats::read(path, &request, &mut notes)).transpose()?;
+    // Each file is held to the model on its own, before the test rows take the training rows' shape.
+    if source.shape.is_none() {
+        std::iter::once(&mut train).chain(&mut test).try_for_each(|samples| demands.fit(samples))?;
+    }
     Raw::checked(train, test, source, notes)
 }
 
@@ -56,11 +69,25 @@ pub fn read_features(
     shape: &[usize],
     notes: &mut Vec<String>,
 ) -> Result<Features> {
-    let request = Request { features: columns, ..Request::default() };
-    let mut samples = formats::read(path.as_ref(), &request, notes)?;
-    samples.check_values(Missing::Error, notes)?;
+    let mut samples = read_unlabelled(path.as_ref(), columns, notes)?;
     samples.features.reshape(shape, &samples.origin.file)?;
     Ok(samples.features)
+}
+
+/// The same, for a model that takes only samples of its own shape, or flat ones.
+pub(crate) fn read_features_for(path: &Path, demands: &Demands, notes: &mut Vec<String>) -> Result<Features> {
+    let mut samples = read_unlabelled(path, &demands.columns, notes)?;
+    // The features were chosen by these names, or are all of a table that has none.
+    samples.origin.feature_columns.clear();
+    demands.fit(&mut samples)?;
+    Ok(samples.features)
+}
+
+fn read_unlabelled(path: &Path, columns: &[String], notes: &mut Vec<String>) -> Result<Samples> {
+    let request = Request { features: columns, ..Request::default() };
+    let mut samples = formats::read(path, &request, notes)?;
+    samples.check_values(Missing::Error, notes)?;
+    Ok(samples)
 }
 
 /// Samples whose shape is known, and whose labels wait for the model.
@@ -92,7 +119,7 @@ pub struct Data {
 
 impl Raw {
     /// Treats datasets as [`read`] treats files. Of `source` it follows `test_fraction`, `shape`,
-    /// `normalize`, `mean`, `std` and `classes`.
+    /// `target`, `normalize`, `mean`, `std` and `classes`.
     ///
     /// ```
     /// use fedkern_runtime::data::{Dataset, Raw, Source, Task};
@@ -133,7 +160,13 @@ impl Raw {
 
     /// Turns labels into targets, holds out test rows by `seed`, and measures the scaling on the rest.
     pub fn prepare(self, task: Task, seed: u64) -> Result<Data> {
+        self.prepare_for(task, seed, &Demands::default())
+    }
+
+    /// The same, where what a model demands takes the place of the source's keys and of the rows' own.
+    pub(crate) fn prepare_for(self, task: Task, seed: u64, demands: &Demands) -> Result<Data> {
         let Self { mut train, mut test, source, mut notes } = self;
+        std::iter::once(&mut train).chain(&mut test).try_for_each(|samples| demands.fit(samples))?;
         for Samples { features, labels, origin, .. } in std::iter::once(&train).chain(&test) {
             // The targets are held twice, whole and split.
             let row_bytes = WORKING_ROW_BYTES + 2 * size_of::<f32>() * labels.width();
@@ -148,7 +181,10 @@ impl Raw {
                 .for_each(|samples| samples.features.fill_gaps(&means));
         }
 
-        let encoding = Encoding::new(task, &source.classes, &train, &mut notes)?;
+        let encoding = match demands.target(&source) {
+            Target::Label => Encoding::new(task, demands.classes(&source), &train, &mut notes)?,
+            Target::Input => Encoding::of_input(task, train.features.width())?,
+        };
         let encode = |samples: &mut Samples| {
             let targets = Arc::new(encoding.encode(samples)?);
             let owners = samples.owners.take().map(Arc::new);
@@ -175,9 +211,13 @@ impl Raw {
             }));
         }
         Ok(Data {
-            scaling: Scaling::of(&source, &train_set.features)?,
+            scaling: Scaling::of(&source, demands, &train_set.features)?,
             classes: encoding.classes,
-            columns: train.origin.feature_columns,
+            columns: if demands.columns.is_empty() {
+                train.origin.feature_columns
+            } else {
+                demands.columns.clone()
+            },
             train: train_set,
             test: test_set,
             notes,

@@ -17,6 +17,7 @@
 
 mod categories;
 mod dataset;
+mod demands;
 mod described;
 mod features;
 mod formats;
@@ -28,14 +29,18 @@ mod samples;
 mod scaling;
 mod source;
 
+pub(crate) use categories::are_same_names;
 pub use dataset::Dataset;
+pub(crate) use demands::{Demands, are_other_columns};
+pub(crate) use features::is_same_layout;
 pub use features::{Element, Features};
 pub use formats::read_matrix;
 pub(crate) use formats::{Dialect, decode_text};
 pub use labels::Task;
 pub use load::{Data, Raw, read, read_features};
+pub(crate) use load::{read_features_for, read_for};
 pub use scaling::Scaling;
-pub use source::{Column, Missing, Normalize, Source};
+pub use source::{Column, Missing, Normalize, Source, Target};
 
 type Result<T> = std::result::Result<T, DataError>;
 

@@ -91,6 +91,7 @@ impl Samples {
             Targets::Values { values, width } => {
                 Labels::Numbers { values: values.iter().map(|&value| value.into()).collect(), width: *width }
             }
+            Targets::Input => Labels::NONE,
         };
         let owners = dataset.owners.map(std::sync::Arc::unwrap_or_clone);
         Self { features: dataset.features, labels, owners, origin: Origin::of_arrays(name) }

@@ -1,11 +1,12 @@
 //! The mean and deviation that features are scaled by.
 
-use super::{DataError, Features, Normalize, Result, Source};
+use super::{DataError, Demands, Features, Normalize, Result, Source};
 
 /// What the kernel scales features by: `(x − mean) / std`.
 ///
 /// Both lists are as long as each other: empty for no scaling, one value for all features, or one
-/// for each entry of a sample's first axis (its columns, or its channels).
+/// for each of a sample's columns or channels. Those lie along its first axis, unless the model
+/// [takes its channels last](fedkern::Model::has_channels_last).
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Scaling {
@@ -21,12 +22,30 @@ impl Scaling {
         Self { mean: mean.into(), std: std.into() }
     }
 
-    pub(super) fn of(source: &Source, train: &Features) -> Result<Self> {
+    pub(super) fn of(source: &Source, demands: &Demands, train: &Features) -> Result<Self> {
+        if let Some(scaling) = &demands.scaling {
+            return Ok(scaling.clone());
+        }
+        let channels = Channels::of(train.shape(), demands.has_channels_last);
         match source.normalize {
             Normalize::None => Ok(Self::default()),
-            Normalize::Standard if source.mean.is_empty() => Ok(Self::measure(train)),
-            Normalize::Standard => Self::given(source, train.shape()[0]),
+            Normalize::Standard if source.mean.is_empty() => Ok(Self::measure(train, channels)),
+            Normalize::Standard => Self::given(source, channels.count),
         }
+    }
+
+    /// Whether a source's `mean` and `std` scale each channel as this does.
+    pub(crate) fn is_given_by(&self, source: &Source) -> bool {
+        let agree = |ours: &[f32], given: &[f64]| {
+            let given = given.iter().map(|&value| value as f32);
+            match ours {
+                [] => false,
+                _ if ours.len() == given.len() => given.eq(ours.iter().copied()),
+                &[only] => given.into_iter().all(|value| value == only),
+                _ => given.len() == 1 && given.cycle().take(ours.len()).eq(ours.iter().copied()),
+            }
+        };
+        agree(&self.mean, &source.mean) && agree(&self.std, &source.std)
     }
 
     fn given(source: &Source, channels: usize) -> Result<Self> {
@@ -43,10 +62,9 @@ impl Scaling {
     }
 
     /// Takes two passes, so that a small spread around a large mean does not cancel away.
-    fn measure(train: &Features) -> Self {
-        let channels = train.shape()[0];
-        let mean = channel_means(train, &vec![0.0; channels], |offset| offset);
-        let variance = channel_means(train, &mean, |offset| offset * offset);
+    fn measure(train: &Features, channels: Channels) -> Self {
+        let mean = channel_means(train, channels, &vec![0.0; channels.count], |offset| offset);
+        let variance = channel_means(train, channels, &mean, |offset| offset * offset);
         let deviation =
             |variance| Some(libm::sqrt(variance) as f32).filter(|std| std.is_normal()).unwrap_or(1.0);
         Self {
@@ -56,11 +74,33 @@ impl Scaling {
     }
 }
 
+/// Where a sample's channels lie.
+#[derive(Clone, Copy)]
+struct Channels {
+    count: usize,
+    /// The neighbouring elements that belong to one.
+    run: usize,
+}
+
+impl Channels {
+    fn of(shape: &[usize], are_last: bool) -> Self {
+        let axis = if are_last { shape.len() - 1 } else { 0 };
+        Self { count: shape[axis], run: shape[axis + 1..].iter().product() }
+    }
+
+    fn of_element(self, element: usize) -> usize {
+        element / self.run % self.count
+    }
+}
+
 /// Each channel's mean of `term(x − centre)`.
-fn channel_means(train: &Features, centres: &[f64], term: impl Fn(f64) -> f64) -> Vec<f64> {
-    let per_channel = train.width() / centres.len();
-    let centres: Vec<f64> =
-        centres.iter().flat_map(|&centre| std::iter::repeat_n(centre, per_channel)).collect();
+fn channel_means(
+    train: &Features,
+    channels: Channels,
+    centres: &[f64],
+    term: impl Fn(f64) -> f64,
+) -> Vec<f64> {
+    let centres = Vec::from_iter((0..train.width()).map(|element| centres[channels.of_element(element)]));
     // A sum for each element runs on SIMD, and still adds in one order on every machine.
     let mut sums = vec![0.0; train.width()];
     let mut sample = vec![0.0; train.width()];
@@ -70,6 +110,10 @@ fn channel_means(train: &Features, centres: &[f64], term: impl Fn(f64) -> f64) -
             *sum += term(f64::from(value) - centre);
         }
     }
-    let count = train.len() as f64 * per_channel as f64;
-    sums.chunks(per_channel).map(|channel| channel.iter().sum::<f64>() / count).collect()
+    let mut totals = vec![0.0; channels.count];
+    for (element, sum) in sums.into_iter().enumerate() {
+        totals[channels.of_element(element)] += sum;
+    }
+    let count = train.len() as f64 * (train.width() / channels.count) as f64;
+    totals.into_iter().map(|total| total / count).collect()
 }

@@ -38,6 +38,9 @@ pub struct Source {
         serialize_with = "bare_if_one"
     )]
     pub label: Vec<Column>,
+    /// What the model learns to give for a sample.
+    #[serde(skip_serializing_if = "Target::is_label")]
+    pub target: Target,
     /// The column or array that names each row's owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<Column>,
@@ -74,6 +77,24 @@ pub enum Column {
     /// By position: 0 is the first and −1 the last.
     #[from]
     Position(i64),
+}
+
+/// What a model learns to give for a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Target {
+    /// Its label.
+    #[default]
+    Label,
+    /// The sample itself, unscaled, as an autoencoder does. No labels are read.
+    Input,
+}
+
+impl Target {
+    fn is_label(&self) -> bool {
+        *self == Self::Label
+    }
 }
 
 /// How features are scaled.

@@ -68,6 +68,7 @@ impl Experiment {
         let base_dir = path::absolute(Path::new(".").join(base_dir)).map_err(unreadable(base_dir))?;
         self.data.resolve_paths(&base_dir);
         self.model.init = self.model.init.take().map(|init| base_dir.join(init));
+        self.model.from = self.model.from.take().map(|from| base_dir.join(from));
         if let TopologyName::File(path) = &mut self.algorithm.topology {
             *path = base_dir.join(&path);
         }

@@ -11,12 +11,14 @@
 
 // A new key is a field in `sections`, a check in `validate` and, if some runs ignore it, a row in `unused`.
 mod decode;
+mod init;
 mod load;
 mod overrides;
 mod parts;
 pub(crate) mod program;
 mod sections;
 pub(crate) mod setup;
+mod start;
 #[cfg(test)]
 mod tests;
 mod unused;
@@ -30,6 +32,7 @@ pub use sections::{
     UploadSection,
 };
 pub(crate) use setup::Setup;
+pub(crate) use start::{Original, START_FILE, Start};
 pub(crate) use write::dotted;
 
 pub use crate::base::error::experiment::{ExperimentError, Location, Problem};

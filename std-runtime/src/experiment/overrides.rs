@@ -51,6 +51,11 @@ impl<'a> Override<'a> {
         match self.key.as_str() {
             "local.steps" => &["local.epochs"],
             "local.epochs" => &["local.steps"],
+            "model.layers" => &["model.from"],
+            // The user never asked for the built-in loss or scaling, which would contradict a model's own.
+            "model.from" if is_builtin => &["model.layers", "model.loss", "data.mean", "data.std"],
+            "model.from" => &["model.layers", "model.init"],
+            "data.target" if is_builtin => &["model.loss"],
             "data.normalize" if self.value.as_str() == Some("none") => &["data.mean", "data.std"],
             // The user never asked for the digits' scaling. A file's own stays, as it was written.
             "data.train" if is_builtin && self.value.as_str() != Some("builtin:digits") => {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::program::Overrides;
-use super::{Cost, LayerSpec};
-use crate::data::Source;
+use super::{Cost, LayerSpec, overrides};
 use crate::data::partition::Partition;
+use crate::data::{Normalize, Source, Target};
 use crate::model::LossName;
 use crate::model::pipeline::ScheduleKind;
 
@@ -49,6 +49,12 @@ pub struct Experiment {
     /// The keys as the user wrote them, to tell a given value from a default.
     #[serde(skip)]
     pub(super) given: toml::Table,
+    /// Whether the keys whose defaults depend on `model.from` or `data.target` have been given those.
+    #[serde(skip)]
+    pub(super) is_settled: bool,
+    /// The run's own copy of its starting model, for a resume.
+    #[serde(skip)]
+    pub(super) kept_start: Option<PathBuf>,
     /// What its file says that a program ran in place of these keys.
     #[serde(skip)]
     pub(crate) program_overrides: Overrides,
@@ -60,6 +66,18 @@ fn no_source() -> Source {
 }
 
 impl Experiment {
+    /// Whether one of the keys whose default a model's file can change has a value of its own.
+    pub(super) fn gives(&self, key: &str) -> bool {
+        // A program sets fields, which leaves no trace in `given`.
+        let is_changed = match key {
+            "model.loss" => self.model.loss != LossName::default(),
+            "data.normalize" => self.data.normalize != Normalize::default(),
+            "data.target" => self.data.target != Target::default(),
+            _ => false,
+        };
+        self.is_settled || is_changed || overrides::get(&self.given, key).is_some()
+    }
+
     /// The rule that deals the training rows to clients, unless the algorithm is `central`.
     pub fn partition(&self) -> Partition {
         let ClientsSection { partition, concentration, shards_per_client, .. } = self.clients;
@@ -116,11 +134,20 @@ pub enum PartitionName {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]
 pub struct ModelSection {
-    /// What training minimises.
+    /// What training minimises. If it is left at its default, and no file or override gives it, the model of
+    /// [`from`](Self::from) or `data.target` may choose another: see [`Setup::experiment`](crate::Setup::experiment).
     pub loss: LossName,
+    /// A TFLite, ONNX or fedkern model, or a run's folder, in place of `layers` and `init`.
+    pub from: Option<PathBuf>,
+    /// How many linear, convolution and recurrent layers train, from the output, each with the norm after it. `None`
+    /// is all of a float model's, and the last of an int8 one's.
+    pub train_last: Option<usize>,
+    /// The width of a new last layer, which is drawn from the seed.
+    pub outputs: Option<usize>,
     /// A file of starting weights. `None` draws them from the seed.
     pub init: Option<PathBuf>,
     /// The layers, from input to output.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<LayerSpec>,
 }
 

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use fedkern::{Model, Shape, Training};
+use fedkern::{Model, Training};
 
 use crate::base::{Error, Result, little_endian};
 use crate::data::partition::{Clients, Partition};
-use crate::data::{self, Data, Raw, Task};
+use crate::data::{self, Data, DataError, Demands, Raw, Target, Task};
 use crate::experiment::program::Overrides;
-use crate::experiment::{AlgorithmName, Experiment, PipelineSection};
+use crate::experiment::{AlgorithmName, Experiment, Original, PipelineSection, Start};
 use crate::model::learner::{Learner, NetworkLearner};
 use crate::model::pipeline::{PipelineLearner, Schedule};
-use crate::model::weights::Tensors;
 use crate::model::{LossName, Network, SavedModel};
 use crate::round::algorithm::{Algorithm, Conditions, Traffic};
-use crate::round::{Simulation, SimulationBuilder, memory};
+use crate::round::{Simulation, SimulationBuilder};
 
 /// All that a run starts from. Making one finds any bad input, and writes nothing.
 ///
@@ -41,56 +40,46 @@ pub struct Setup {
     clients: Arc<Clients>,
     network: Network,
     algorithm: Arc<dyn Algorithm>,
-    /// What the run that saved `model.init` has against it.
-    pub(crate) init_notes: Vec<String>,
+    /// What the user should know of `model.from` or `model.init`.
+    pub(crate) start_notes: Vec<String>,
+    /// The file of `model.from`, if it was read.
+    pub(crate) original: Option<Original>,
 }
 
 impl Setup {
     /// Reads the experiment's files.
     pub fn new(experiment: Experiment) -> Result<Self> {
-        experiment.validate()?;
-        let raw = data::read(&experiment.data)?;
-        Self::with_data(experiment, raw)
+        Self::of_files(Start::open(experiment)?, |_| Ok(()))
     }
 
     /// Takes samples that are already in memory, in place of the files that `[data]` names.
     pub fn with_data(experiment: Experiment, raw: Raw) -> Result<Self> {
-        Self::of_raw(experiment, raw, |_| Ok(()))
+        Self::of_raw(Start::open(experiment)?, raw, |_| Ok(()))
     }
 
-    pub(crate) fn of_raw(experiment: Experiment, raw: Raw, allow: fn(&Model) -> Result<()>) -> Result<Self> {
+    pub(crate) fn of_files(start: Start, allow: fn(&Model) -> Result<()>) -> Result<Self> {
+        let raw = data::read_for(&start.experiment.data, &start.demands)?;
+        Self::of_raw(start, raw, allow)
+    }
+
+    fn of_raw(start: Start, raw: Raw, allow: fn(&Model) -> Result<()>) -> Result<Self> {
         let shape = raw.shape().to_vec();
-        let seed = experiment.seed;
-        Self::assemble(experiment, &shape, allow, |task| Ok(raw.prepare(task, seed)?))
+        let seed = start.experiment.seed;
+        Self::assemble(start, &shape, allow, |task, demands| raw.prepare_for(task, seed, demands))
     }
 
     pub(crate) fn assemble(
-        experiment: Experiment,
+        mut start: Start,
         shape: &[usize],
         allow: fn(&Model) -> Result<()>,
-        data: impl FnOnce(Task) -> Result<Data>,
+        data: impl FnOnce(Task, &Demands) -> Result<Data, DataError>,
     ) -> Result<Self> {
-        experiment.validate()?;
-        if shape.len() >= Shape::MAX_RANK {
-            let reason =
-                format!("a sample has one to three axes, not {shape:?}; give a shape that merges some");
-            return Err(Error::setting("data.shape", reason));
-        }
-        let Experiment { seed, ref model, .. } = experiment;
-        let allow = |model: &Model| allow(model).and_then(|()| memory::check_model(model));
-        let mut network = Network::if_allowed(&[shape], &model.layers, seed, allow)?;
-        let mut init_notes = Vec::new();
-        if let Some(path) = &model.init {
-            let named = |cause| Error::setting("model.init", format!("{}: {cause}", path.display()));
-            network.load(&Tensors::read(path)?).map_err(named)?;
-            let doubts = SavedModel::doubts(path, &network)?;
-            init_notes.extend(doubts.iter().map(|doubt| format!("`model.init`: {doubt}")));
-        }
-        if network.weights().is_empty() {
-            let reason = "no layer has parameters that are not frozen, so nothing would train";
-            return Err(Error::setting("model.layers", reason));
-        }
-        let data = data(task(model.loss, &network)?)?;
+        let network = start.network(shape, allow)?;
+        let task = task(&start.experiment, &network)?;
+        let data = data(task, &start.demands).map_err(|error| start.explain(error))?;
+        let start_notes = start.notes(&data);
+        let Start { experiment, original, .. } = start;
+        let seed = experiment.seed;
         let network = network.with_scaling(data.scaling.clone())?;
         let clients = match experiment.algorithm.name {
             _ if data.train.len() == 0 => Clients::without_rows(experiment.clients.count),
@@ -98,12 +87,13 @@ impl Setup {
             _ => experiment.partition().assign(&data.train, experiment.clients.count, seed)?,
         };
         let algorithm = experiment.algorithm(clients.len(), data.train.owner_names().unwrap_or_default())?;
-        let setup = Self { experiment, data, clients: Arc::new(clients), network, algorithm, init_notes };
+        let setup =
+            Self { experiment, data, clients: Arc::new(clients), network, algorithm, start_notes, original };
         setup.algorithm.check(&setup.conditions()?)?;
         Ok(setup)
     }
 
-    /// The experiment.
+    /// The experiment, with the loss, scaling and target that `model.from` or `data.target` chose for it.
     pub fn experiment(&self) -> &Experiment {
         &self.experiment
     }
@@ -139,14 +129,14 @@ impl Setup {
         Ok(self.algorithm.traffic(parameters).packed(self.experiment.quantizer()?, parameters))
     }
 
-    /// What the user should know: keys without effect, what reading the data did, a doubtful `model.init`, clients
+    /// What the user should know: keys without effect, what reading the data did, how the starting model was read, clients
     /// without rows, and coarse uploads.
     pub fn notes(&self) -> Vec<String> {
         let all = self.clients.len();
         let holders = self.clients.holders().count();
         let mut notes = self.experiment.notes();
         notes.extend(self.plain_mean_note());
-        notes.extend(self.data.notes.iter().chain(&self.init_notes).cloned());
+        notes.extend(self.data.notes.iter().chain(&self.start_notes).cloned());
         if (1..all).contains(&holders) {
             notes.push(format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
         }
@@ -246,7 +236,8 @@ impl Setup {
     }
 
     fn nodes_start_apart(&self) -> bool {
-        self.algorithm.as_gossip().is_some() && self.experiment.model.init.is_none()
+        let model = &self.experiment.model;
+        self.algorithm.as_gossip().is_some() && model.init.is_none() && model.from.is_none()
     }
 
     /// The network with those trained weights, ready to be saved.
@@ -254,7 +245,14 @@ impl Setup {
         let mut model = SavedModel::new(self.network.with_weights(weights)?, self.experiment.model.loss);
         model.classes = self.data.classes.clone();
         model.columns = self.data.columns.clone();
+        model.is_autoencoder = self.data.train.is_own_target();
+        model.has_exact_shape = self.experiment.model.from.is_some() && self.experiment.data.shape.is_none();
         Ok(model)
+    }
+
+    /// The same with the starting weights.
+    pub(crate) fn starting_model(&self) -> Result<SavedModel> {
+        self.saved_model(self.network.weights())
     }
 
     fn conditions(&self) -> Result<Conditions> {
@@ -292,15 +290,28 @@ fn draw_node_start(network: &Network, seed: u64, node: u32, weights: &mut [f32])
     Ok(network.model().initialize(seed, node, weights, &mut network.frozen().to_vec())?)
 }
 
-fn task(loss: LossName, network: &Network) -> Result<Task> {
+/// What the labels mean to the network, unless it cannot learn them.
+fn task(experiment: &Experiment, network: &Network) -> Result<Task> {
+    let key = if experiment.model.from.is_some() { "model.from" } else { "model.layers" };
+    if network.weights().is_empty() {
+        return Err(Error::setting(
+            key,
+            "no layer has parameters that are not frozen, so nothing would train",
+        ));
+    }
+    let input = network.model().input_shape();
     let shape = network.model().output_shape();
+    if experiment.data.target == Target::Input && !data::is_same_layout(input.dims(), shape.dims()) {
+        let reason = format!("is \"input\", but the model takes the shape {input} and gives {shape}");
+        return Err(Error::setting("data.target", reason));
+    }
     let outputs = shape.len();
-    match loss {
+    match experiment.model.loss {
         LossName::CrossEntropy if outputs != shape.dims()[0] => {
             let reason = format!(
                 "cross_entropy takes one output for each class, but the last layer gives the shape {shape}"
             );
-            Err(Error::setting("model.layers", reason))
+            Err(Error::setting(key, reason))
         }
         LossName::CrossEntropy => Ok(Task::Classes { outputs }),
         LossName::Mse => Ok(Task::Values { outputs }),

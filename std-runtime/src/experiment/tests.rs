@@ -348,6 +348,24 @@ fn the_written_file_repeats_the_experiment_from_anywhere() {
 }
 
 #[test]
+fn a_default_that_a_model_may_change_is_written_only_if_it_was_asked_for() {
+    let keys = ["loss = \"cross_entropy\"", "normalize = \"standard\"", "target = \"label\""];
+    let open = with(&["model.from=a.tflite"]);
+    let given = with(&[
+        "model.from=a.tflite",
+        "model.loss=cross_entropy",
+        "data.normalize=standard",
+        "data.target=label",
+    ]);
+    for (experiment, is_written) in [(&open, false), (&given, true)] {
+        let text = experiment.to_toml().unwrap();
+        assert!(keys.iter().all(|key| text.contains(key) == is_written), "{text}");
+        assert_eq!(Experiment::parse(&text, "elsewhere", &[]).unwrap().to_toml().unwrap(), text);
+    }
+    assert_ne!(open, given);
+}
+
+#[test]
 fn the_written_file_is_full_and_easy_to_read() {
     let text = with(&["local={}"]).to_toml().unwrap();
     for line in

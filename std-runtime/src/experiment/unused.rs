@@ -4,6 +4,7 @@ use super::{
     AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
     ServerSection, overrides, program,
 };
+use crate::data::Target;
 
 impl Experiment {
     /// A sentence for each key that the file or an override gave, but that this run does not use, and one if the file
@@ -61,7 +62,11 @@ impl Experiment {
         let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
         let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
+        let unlabelled = (self.data.target == Target::Input).then_some("each sample is its own target");
         let keys = [
+            ("data.classes", unlabelled),
+            ("data.train_labels", unlabelled),
+            ("data.test_labels", unlabelled),
             ("data.test_fraction", self.data.test.is_some().then_some("data.test is the test set")),
             ("clients.count", owned),
             ("clients.per_round", central.or(gossip.then_some("in gossip every node trains"))),

@@ -5,8 +5,11 @@ use std::fmt::Debug;
 
 use fedkern::Quantizer;
 
-use super::{AlgorithmName, Experiment, ExperimentError, LayerKind, LayerSpec, LocalSection, Problem};
-use crate::data::DataError;
+use super::{
+    AlgorithmName, Experiment, ExperimentError, LayerKind, LayerSpec, LocalSection, LossName, ModelSection,
+    Problem,
+};
+use crate::data::{DataError, Target};
 use crate::model::layer::check_extent;
 use crate::model::pipeline::{PipelineError, Schedule};
 
@@ -34,9 +37,8 @@ impl Experiment {
             positive("clients.concentration", clients.concentration),
             at_least_one("clients.shards_per_client", clients.shards_per_client),
         ])?;
-        require("model.layers", &model.layers, !model.layers.is_empty(), "a list of one or more layers")?;
-        check_extent(&model.layers).map_err(|reason| invalid("model.layers", reason))?;
-        check_layers("model.layers", "", &model.layers, &mut HashSet::new())?;
+        check_model(model)?;
+        self.check_target()?;
         check_local(local)?;
         let levels = self.upload.levels.unwrap_or(1);
         let trim = server.trim;
@@ -71,6 +73,16 @@ impl Experiment {
         require("clients.per_round", per_round, per_round <= count || !self.uses("clients.count"), &rule)
     }
 
+    fn check_target(&self) -> Checked {
+        if self.data.target == Target::Input && self.gives("model.loss") && self.model.loss != LossName::Mse {
+            return Err(invalid(
+                "model.loss",
+                "must be mse, since each sample is its own target (`data.target`)",
+            ));
+        }
+        Ok(())
+    }
+
     fn check_pipeline(&self) -> Checked {
         let Some(pipeline) = &self.pipeline else { return Ok(()) };
         if self.algorithm.name != AlgorithmName::Central {
@@ -82,6 +94,21 @@ impl Experiment {
             Err(error) => Err(invalid("pipeline.chunks", error)),
         }
     }
+}
+
+fn check_model(model: &ModelSection) -> Checked {
+    at_least_one("model.train_last", model.train_last.unwrap_or(1))?;
+    at_least_one("model.outputs", model.outputs.unwrap_or(1))?;
+    if model.from.is_some() {
+        let clashes = [("model.layers", !model.layers.is_empty()), ("model.init", model.init.is_some())];
+        let clash = clashes.into_iter().find(|&(_, is_given)| is_given);
+        let reason = "`model.from` has its own layers and weights; give it or this key, not both";
+        return clash.map_or(Ok(()), |(key, _)| Err(invalid(key, reason)));
+    }
+    let rule = "a list of one or more layers, unless `model.from` is given";
+    require("model.layers", &model.layers, !model.layers.is_empty(), rule)?;
+    check_extent(&model.layers).map_err(|reason| invalid("model.layers", reason))?;
+    check_layers("model.layers", "", &model.layers, &mut HashSet::new())
 }
 
 fn check_local(local: &LocalSection) -> Checked {

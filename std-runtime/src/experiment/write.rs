@@ -5,6 +5,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::{Experiment, ExperimentError, Problem, overrides};
+use crate::data::Target;
 
 impl Experiment {
     /// A file that repeats this run from any folder: defaults filled in, paths absolute, unused keys left out.
@@ -24,7 +25,25 @@ impl Experiment {
         for (key, _) in self.unused() {
             overrides::remove(&mut table, key);
         }
+        self.keep_open_keys_open(&mut table);
         Ok(table)
+    }
+
+    /// A default that `model.from` or `data.target` would change must not be written as if it had been asked for.
+    fn keep_open_keys_open(&self, table: &mut Table) {
+        let has_file = self.model.from.is_some();
+        let depends =
+            [("model.loss", has_file || self.data.target == Target::Input), ("data.normalize", has_file)];
+        for (key, _) in depends.into_iter().filter(|&(key, depends)| depends && !self.gives(key)) {
+            overrides::remove(table, key);
+        }
+        // Elsewhere it is left out, as it was before there was such a key.
+        if has_file
+            && self.gives("data.target")
+            && let Some(Value::Table(data)) = table.get_mut("data")
+        {
+            data.entry("target").or_insert("label".into());
+        }
     }
 }
 

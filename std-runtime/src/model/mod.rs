@@ -1,6 +1,7 @@
 //! Networks, their files, and the ways to train one on a host.
 
 pub(crate) mod import;
+mod inspection;
 pub(crate) mod int8;
 pub(crate) mod layer;
 pub mod learner;
@@ -8,11 +9,15 @@ mod loss;
 pub(crate) mod network;
 pub(crate) mod onnx;
 pub mod pipeline;
+mod pretrained;
 pub mod shim;
+pub(crate) mod surgery;
 pub mod tensor;
 pub mod trainers;
 pub mod weights;
 
+pub use inspection::Inspection;
 pub use layer::{LayerKind, LayerSpec, Padding};
 pub use loss::LossName;
 pub use network::{Network, SavedModel};
+pub(crate) use pretrained::Pretrained;

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use toml::Value;
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, Setup, dotted};
+use crate::experiment::{Experiment, Original, Setup, dotted};
+
+const FROM_KEY: &str = "model.from";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -16,6 +18,9 @@ pub(crate) struct Identity {
     pub experiment: String,
     /// A checksum of each input, by the key that names it.
     inputs: BTreeMap<String, u32>,
+    /// The file of `model.from`, unless it is gone. Its entry in `inputs` is of the model that was made from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
 }
 
 impl Identity {
@@ -24,9 +29,13 @@ impl Identity {
         let data = setup.data();
         let mut inputs = BTreeMap::new();
         for (key, value) in dotted(experiment.canonical()?) {
-            if let Some(path) = file(&value).filter(|_| !key.starts_with("data.")) {
+            if let Some(path) = file(&value).filter(|_| !key.starts_with("data.") && key != FROM_KEY) {
                 inputs.insert(key, crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?));
             }
+        }
+        if experiment.model.from.is_some() {
+            let marks = [setup.fingerprint(), setup.network().digest()?].map(u64::to_le_bytes);
+            inputs.insert(FROM_KEY.into(), crc32fast::hash(marks.as_flattened()));
         }
         // The rows count, not the files: they may come from memory, and a column may be ignored.
         let test_key = if experiment.data.test.is_some() { "data.test" } else { "data.train" };
@@ -41,7 +50,7 @@ impl Identity {
             }
             *checksum = hasher.finalize();
         }
-        Ok(Self { experiment: experiment.to_toml()?, inputs })
+        Ok(Self { experiment: experiment.to_toml()?, inputs, original: setup.original.clone() })
     }
 
     /// Why a run that was started as `then` cannot go on as this one, if it cannot.
@@ -49,7 +58,18 @@ impl Identity {
         let differs = |key: &&String| self.inputs.get(*key) != then.inputs.get(*key);
         let input = self.inputs.keys().chain(then.inputs.keys()).find(differs);
         let changed_input = input.map(|key| format!("the contents of `{key}` have changed"));
-        Ok(self.objection_to_experiment(&then.experiment)?.or(changed_input))
+        Ok(self.objection_to_experiment(&then.experiment)?.or(self.changed_original(then)).or(changed_input))
+    }
+
+    fn changed_original(&self, then: &Self) -> Option<String> {
+        let (now, then) = self.original.as_ref().zip(then.original.as_ref())?;
+        (now.checksum != then.checksum).then(|| {
+            format!(
+                "the contents of `{FROM_KEY}` have changed; put back {} as it was, or move it away to go on from the \
+                 run's own copy",
+                now.path
+            )
+        })
     }
 
     /// The same, where only the experiment is known.
@@ -100,7 +120,7 @@ mod tests {
     #[test]
     fn a_key_that_only_one_release_has_is_its_default_or_is_named() {
         let experiment = Experiment::builtin(&[]).unwrap().to_toml().unwrap();
-        let now = Identity { experiment: experiment.clone(), inputs: BTreeMap::new() };
+        let now = Identity { experiment: experiment.clone(), inputs: BTreeMap::new(), original: None };
         let objection =
             |line| now.objection_to_experiment(&experiment.replace("shuffle = true\n", line)).unwrap();
         assert_eq!(objection(""), None);

@@ -8,7 +8,7 @@ use fedkern::Simd;
 
 use crate::base::Result;
 use crate::base::inert;
-use crate::data::read_features;
+use crate::data::{Demands, Features, read_features, read_features_for};
 use crate::model::SavedModel;
 use crate::model::learner::{SCORE_ROWS, predicted_class};
 
@@ -18,6 +18,8 @@ pub struct Predictions<'a> {
     model: &'a SavedModel,
     width: usize,
     outputs: Vec<f32>,
+    /// One for each row, if the model is an autoencoder.
+    errors: Vec<f32>,
     notes: Vec<String>,
 }
 
@@ -28,9 +30,10 @@ impl<'a> Predictions<'a> {
         let network = &model.network;
         let shape = network.model().input_shape();
         let mut notes = model.notes().to_vec();
-        let features = read_features(path, &model.columns, shape.dims(), &mut notes)?;
+        let features = features_for(model, path, &mut notes)?;
         let width = network.model().output_shape().len();
         let mut outputs = vec![0.0; features.len() * width];
+        let mut errors = Vec::new();
         let mut inputs = Vec::new();
         let mut scratch = Vec::new();
         for (block, outputs) in outputs.chunks_mut(SCORE_ROWS * width).enumerate() {
@@ -39,8 +42,12 @@ impl<'a> Predictions<'a> {
                 features.features(block * SCORE_ROWS + row, sample);
             }
             network.predict_flat(Simd::best(), network.weights(), &inputs, outputs, &mut scratch)?;
+            if model.is_autoencoder {
+                let rows = outputs.chunks(width).zip(inputs.chunks(shape.len()));
+                errors.extend(rows.map(|(output, sample)| mean_squared_error(output, sample)));
+            }
         }
-        Ok(Self { model, width, outputs, notes })
+        Ok(Self { model, width, outputs, errors, notes })
     }
 
     /// What the user should know: the [model's notes](SavedModel::notes), and lines that got no prediction.
@@ -58,25 +65,51 @@ impl<'a> Predictions<'a> {
         })
     }
 
+    /// If the model is an autoencoder, each row's mean squared difference from its outputs, in the samples' own units.
+    pub fn errors(&self) -> Option<&[f32]> {
+        self.model.is_autoencoder.then_some(&self.errors)
+    }
+
     /// Writes a header and a line for each row: `prediction`, if the model has classes or one output, and then
-    /// `output_0`, `output_1` and so on.
+    /// `output_0`, `output_1` and so on. An autoencoder's lines start with `error`.
     pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
         let has_classes = !self.model.classes.is_empty();
         let outputs = (0..self.width).map(|index| format!("output_{index}"));
         let header = match (has_classes, self.width) {
+            _ if self.model.is_autoencoder => Vec::from_iter(["error".into()].into_iter().chain(outputs)),
             (true, _) => Vec::from_iter(["prediction".into()].into_iter().chain(outputs)),
             (false, 1) => vec!["prediction".into()],
             (false, _) => outputs.collect(),
         };
         writer.write_record(header).map_err(io_error)?;
-        for (label, outputs) in self.rows() {
-            let cells =
-                label.map(|label| inert(&label)).into_iter().chain(outputs.iter().map(f32::to_string));
+        for (row, (label, outputs)) in self.rows().enumerate() {
+            let verdict = self.errors.get(row).map(f32::to_string).or(label.map(|label| inert(&label)));
+            let cells = verdict.into_iter().chain(outputs.iter().map(f32::to_string));
             writer.write_record(cells).map_err(io_error)?;
         }
         writer.flush()
     }
+}
+
+fn features_for(model: &SavedModel, path: &Path, notes: &mut Vec<String>) -> Result<Features> {
+    let kernel = model.network.model();
+    let shape = kernel.input_shape();
+    if !model.has_exact_shape {
+        return Ok(read_features(path, &model.columns, shape.dims(), notes)?);
+    }
+    let demands = Demands {
+        shape: Some(shape.dims().into()),
+        has_channels_last: kernel.has_channels_last(),
+        columns: model.columns.clone(),
+        ..Demands::default()
+    };
+    Ok(read_features_for(path, &demands, notes)?)
+}
+
+fn mean_squared_error(output: &[f32], sample: &[f32]) -> f32 {
+    let differences = output.iter().zip(sample).map(|(&output, &value)| f64::from(output) - f64::from(value));
+    (differences.map(|difference| difference * difference).sum::<f64>() / sample.len() as f64) as f32
 }
 
 /// Keeps the kind of the cause, so that a closed pipe can be told from a full disk.

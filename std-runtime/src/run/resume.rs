@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cadence, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
-use crate::experiment::{Experiment, Setup, program};
+use crate::experiment::{Experiment, START_FILE, Setup, program};
 use crate::folder::{ACCEPTED_FILE, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
 use crate::model::SavedModel;
 use crate::round::Simulation;
@@ -83,6 +83,9 @@ impl<'a> Run<'a> {
     pub(super) fn start(&mut self, budget: u64) -> Result<()> {
         if self.earlier.is_none() {
             self.folder.write_experiment(&self.identity.experiment)?;
+            if self.setup.experiment().model.from.is_some() {
+                self.folder.write(START_FILE, &self.setup.starting_model()?.to_bytes()?)?;
+            }
         }
         let folder = self.folder.file(checkpoint::FOLDER);
         fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
@@ -168,6 +171,8 @@ impl<'a> Run<'a> {
         if let Some(objection) = self.identity.objection(&then)? {
             return Err(self.refusal(objection));
         }
+        // A file that is gone for now may come back changed.
+        self.identity.original = self.identity.original.take().or(then.original);
         let Progress { logs, replay, summary } = manifest.take_json("run")?;
         // Release 0.1 recorded no overrides, and its programs must still be able to go on.
         if !logs.are_of_first_release() {

@@ -1,11 +1,14 @@
 //! The `fedkern` command, run as a user runs it.
 
 mod algorithms;
+mod autoencoder;
 mod compare;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
 mod fleet;
+mod from;
+mod init;
 mod limits;
 mod memory;
 mod mpi;

@@ -14,6 +14,7 @@ use super::samples::Samples;
 use super::source::builtin_name;
 use super::{Column, DataError, Result};
 use input::Input;
+pub(super) use table::is_same_column;
 pub use table::read_matrix;
 pub(crate) use table::{Dialect, decode_text};
 
@@ -28,8 +29,13 @@ const DEFAULT_LABEL: &str = "label";
 pub(super) struct Request<'a> {
     /// A table's feature columns. Empty means all that have no other use.
     pub features: &'a [String],
+    /// Whether the user expects every column that has no other use to be a feature.
+    pub is_training_file: bool,
     /// `None` asks for no labels, and an empty list for the format's default.
     pub labels: Option<&'a [Column]>,
+    /// A table's label columns where no labels are asked for, which are no features either. Empty means the default
+    /// one, if it is there.
+    pub unread_labels: &'a [Column],
     /// The key that names an IDX file's labels, and its value.
     pub labels_file: (&'static str, Option<&'a Path>),
     pub client: Option<&'a Column>,

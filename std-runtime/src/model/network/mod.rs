@@ -281,7 +281,7 @@ impl Network {
         Ok(model.predict(simd, weights, inputs, outputs, &mut scratch[..len])?)
     }
 
-    fn tensor_shapes(&self) -> Vec<(String, Vec<usize>)> {
+    pub(crate) fn tensor_shapes(&self) -> Vec<(String, Vec<usize>)> {
         self.named_tensors().into_iter().map(|(name, info)| (name, info.shape.dims().into())).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod envelope;
 mod mxnet;
+mod names;
 mod safetensors;
 #[cfg(test)]
 mod tests;
@@ -105,10 +106,13 @@ impl Tensors {
         Ok(())
     }
 
-    /// Appends a tensor from a file's little-endian elements, rounded to nearest.
+    /// Appends a tensor from a file's little-endian elements, rounded to nearest. A batch norm's count is passed over.
     fn push_stored(&mut self, name: String, shape: &[usize], dtype: Dtype, bytes: &[u8]) -> Result<()> {
         fn each<const N: usize>(bytes: &[u8], decode: impl Fn([u8; N]) -> f32) -> Vec<f32> {
             bytes.as_chunks().0.iter().copied().map(decode).collect()
+        }
+        if names::is_batch_count(&name) {
+            return Ok(());
         }
         let values = match dtype {
             Dtype::F16 => each(bytes, |element| f16::from_le_bytes(element).to_f32()),

@@ -223,3 +223,28 @@ fn a_config_nests_only_so_deep() {
         assert!(Envelope::from_bytes(&nested(depth)).unwrap_err().to_string().contains("depth limit"));
     }
 }
+
+#[test]
+fn a_batch_norms_count_is_passed_over_and_other_integers_are_not() {
+    let file = |name| {
+        let count = TensorView::new(Dtype::I64, vec![], &[9, 0, 0, 0, 0, 0, 0, 0]).unwrap();
+        let weight = TensorView::new(Dtype::F32, vec![2], PAIRS[0].2).unwrap();
+        ::safetensors::serialize([(name, count), ("1.weight", weight)], None).unwrap()
+    };
+    let tensors = Tensors::from_bytes(&file("1.num_batches_tracked")).unwrap();
+    assert_eq!(tensors.arrange(&layout(&[("1.weight", &[2])])).unwrap(), [1.5, -2.0]);
+    assert!(matches!(Tensors::from_bytes(&file("1.count")), Err(WeightsError::ElementType { .. })));
+}
+
+#[test]
+fn a_last_layer_without_names_is_left_out_by_its_place() {
+    let head = layout(&[("1.weight", &[9])]);
+    let arranged = |arrays: usize| {
+        let mut tensors = Tensors::from_bytes(&params(&vec![mxnet_pair(); arrays], &[])).unwrap();
+        tensors.leave_out(1, &head);
+        tensors.arrange(&layout(&[("0.weight", &[2])]))
+    };
+    assert_eq!(arranged(1).unwrap(), [1.5, -2.0]);
+    assert_eq!(arranged(2).unwrap(), [1.5, -2.0]);
+    assert!(matches!(arranged(3), Err(WeightsError::Extra { .. })));
+}

@@ -7,7 +7,7 @@ mod literal;
 mod rust;
 
 use std::fmt::{self, Display};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use fedkern::backend::RuleKind;
@@ -15,7 +15,7 @@ use fedkern::link::{Client, Geometry};
 use fedkern::{Model, Quantizer, Training, Trunk};
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, Setup, program};
+use crate::experiment::{Experiment, START_FILE, Setup, program};
 use crate::folder::EXPERIMENT_FILE;
 use crate::model::{Network, SavedModel, onnx};
 use crate::run::plan::stored_parts;
@@ -59,12 +59,14 @@ pub struct Export {
     experiment: Experiment,
     notes: Vec<String>,
     is_head: bool,
+    /// The run's own copy of the model that it started from, if it has one.
+    kept_start: Option<PathBuf>,
 }
 
 impl Export {
     /// That model, with the experiment's seed, local settings and algorithm.
     pub fn new(model: SavedModel, experiment: Experiment) -> Self {
-        Self { notes: model.notes().into(), saved: model, experiment, is_head: false }
+        Self { notes: model.notes().into(), saved: model, experiment, is_head: false, kept_start: None }
     }
 
     /// The model that the run in that folder ended on. The run's data is not needed.
@@ -72,6 +74,8 @@ impl Export {
         let folder = folder.as_ref();
         let model = SavedModel::open(folder.join(SavedModel::FILE))?;
         let mut export = Self::new(model, Experiment::load(folder.join(EXPERIMENT_FILE), &[])?);
+        let has_start = |start: &PathBuf| export.experiment.model.from.is_some() && start.is_file();
+        export.kept_start = Some(folder.join(START_FILE)).filter(has_start);
         if !export.experiment.program_overrides.is_empty() {
             let ran = program::listed(&export.experiment.program_overrides);
             export.notes.push(format!("the source has the experiment's settings, but the run had {ran}"));
@@ -84,22 +88,24 @@ impl Export {
         &self.notes
     }
 
-    /// The same, with the weights that the experiment starts from. It reads the experiment's files.
-    pub fn at_start(self) -> Result<Self> {
-        let setup = Setup::new(self.experiment)?;
-        let start = setup.saved_model(setup.network().weights())?;
+    /// The same, with the weights that the experiment starts from. It reads the experiment's files, unless the run
+    /// has kept the model that it started from.
+    pub fn at_start(mut self) -> Result<Self> {
+        let start = match &self.kept_start {
+            Some(path) => SavedModel::open(path)?,
+            None => {
+                let setup = Setup::new(self.experiment)?;
+                self.experiment = setup.experiment().clone();
+                self.notes.extend_from_slice(&setup.start_notes);
+                setup.starting_model()?
+            }
+        };
         if start.fingerprint() != self.saved.fingerprint() {
             let reason =
                 "the experiment's files no longer give the run's layers, frozen weights, scaling and labels";
             return Err(Error::setting("start", reason));
         }
-        let experiment = setup.experiment().clone();
-        Ok(Self {
-            saved: start,
-            experiment,
-            notes: [self.notes, setup.init_notes].concat(),
-            is_head: self.is_head,
-        })
+        Ok(Self { saved: start, ..self })
     }
 
     /// The same with only the layers after the int8 trunk, for firmware that runs the trunk by itself. Without a

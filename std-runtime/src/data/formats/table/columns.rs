@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
 use super::layout::Layout;
-use crate::base::listed;
+use crate::base::{clipped, listed};
 use crate::data::formats::{DEFAULT_LABEL, Request};
 use crate::data::{Column, DataError, Result};
 
@@ -54,30 +54,92 @@ impl<'a> Columns<'a> {
         };
         let client = request.client.map(|column| self.find(column)).transpose()?;
         let ignored = find_all(request.ignore)?;
-        let mut taken: HashSet<usize> = labels.iter().chain(&client).chain(&ignored).copied().collect();
+        let unread = match request.labels {
+            Some(_) => Vec::new(),
+            None => self.unread_labels(request)?,
+        };
+        let taken: HashSet<usize> =
+            labels.iter().chain(&client).chain(&ignored).chain(&unread).copied().collect();
+        if request.is_training_file
+            && request.unread_labels.is_empty()
+            && !unread.iter().all(|index| ignored.contains(index))
+        {
+            notes.push(format!(
+                "{}: left out the column {DEFAULT_LABEL:?}, as each sample is its own target",
+                self.file
+            ));
+        }
 
         let unnamed = !self.has_header || request.features.iter().all(|name| position_in(name).is_some());
         let only_features = unnamed && labels.is_empty() && request.features.len() == self.names.len();
         let features = if only_features {
             (0..self.names.len()).collect()
         } else if request.features.is_empty() {
-            if request.labels.is_none() {
-                taken.extend(self.find_name(DEFAULT_LABEL));
-            }
             self.remaining(&taken, notes)?
         } else {
-            request.features.iter().map(|name| self.find_name(name)).collect::<Result<_>>()?
+            request.features.iter().map(|name| self.find_feature(name, request)).collect::<Result<_>>()?
         };
+        if request.is_training_file && !request.features.is_empty() {
+            self.check_chosen(&features, &taken, notes)?;
+        }
         Ok(Roles { features, labels, client })
+    }
+
+    fn find_feature(&self, name: &str, request: &Request) -> Result<usize> {
+        self.find_name(name).map_err(|error| match error {
+            DataError::NotFound { place, wanted, hint } if request.is_training_file => {
+                DataError::NotFound { place, wanted: format!("{wanted}, which the model takes"), hint }
+            }
+            other => other,
+        })
+    }
+
+    fn unread_labels(&self, request: &Request) -> Result<Vec<usize>> {
+        match request.unread_labels {
+            [] => Ok(Vec::from_iter(self.find_name(DEFAULT_LABEL))),
+            columns => columns.iter().map(|column| self.find(column)).collect(),
+        }
+    }
+
+    /// Where a model chose the features, refuses one that is `taken` for another use, and tells of columns with none.
+    fn check_chosen(
+        &self,
+        features: &[usize],
+        taken: &HashSet<usize>,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        if let Some(&index) = features.iter().find(|index| taken.contains(index)) {
+            let name = clipped(&self.names[index]);
+            let problem = format!(
+                "the model takes the column {name:?} as a feature, so it cannot be in data.label, data.client or data.ignore"
+            );
+            return Err(DataError::format(self.file, problem));
+        }
+        let used: HashSet<&usize> = features.iter().chain(taken).collect();
+        let spare =
+            (0..self.names.len()).filter(|index| !used.contains(index) && !self.is_row_number(*index));
+        let spare = Vec::from_iter(spare.map(|index| self.names[index].clone()));
+        if !spare.is_empty() {
+            notes.push(format!(
+                "{}: left out the columns that the model does not take: {}",
+                self.file,
+                listed(&spare)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a column is the unnamed one that pandas and R write.
+    fn is_row_number(&self, index: usize) -> bool {
+        let name = &self.names[index];
+        self.has_header && (name == "#0" || folded(name).starts_with("unnamed:0"))
     }
 
     /// The columns with no other use, but for pandas' row numbers.
     fn remaining(&self, taken: &HashSet<usize>, notes: &mut Vec<String>) -> Result<Vec<usize>> {
-        let is_index =
-            |name: &str| self.has_header && (name == "#0" || folded(name).starts_with("unnamed:0"));
         let (skipped, features): (Vec<usize>, Vec<usize>) = (0..self.names.len())
             .filter(|index| !taken.contains(index))
-            .partition(|&index| is_index(&self.names[index]));
+            .partition(|&index| self.is_row_number(index));
         notes.extend(
             skipped.iter().map(|index| format!("{}: left out column {index}, an unnamed index", self.file)),
         );
@@ -129,6 +191,11 @@ pub(super) fn folded(name: &str) -> String {
         .filter(|&letter| !letter.is_whitespace() && letter != '_')
         .flat_map(char::to_lowercase)
         .collect()
+}
+
+/// Whether the column that a table calls `found` is what a search for `wanted` can find.
+pub(in crate::data) fn is_same_column(found: &str, wanted: &str) -> bool {
+    folded(found) == folded(wanted) || position_in(wanted).is_some()
 }
 
 fn position_in(name: &str) -> Option<u32> {

@@ -17,6 +17,7 @@ use crate::data::categories::Categories;
 use crate::data::features::Stored;
 use crate::data::samples::{Labels, Origin, Samples};
 use crate::data::{Column, DataError, Features, Result, memory};
+pub(in crate::data) use columns::is_same_column;
 use columns::{Columns, Roles};
 use layout::Layout;
 pub use matrix::read_matrix;
@@ -105,11 +106,11 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
 
 /// The names that would mark a row as the header.
 fn expected_names<'a>(request: &Request<'a>) -> Vec<&'a str> {
-    let named =
-        request.labels.unwrap_or_default().iter().chain(request.client).filter_map(|column| match column {
-            Column::Name(name) => Some(name.as_str()),
-            Column::Position(_) => None,
-        });
+    let labels = request.labels.unwrap_or(request.unread_labels);
+    let named = labels.iter().chain(request.client).filter_map(|column| match column {
+        Column::Name(name) => Some(name.as_str()),
+        Column::Position(_) => None,
+    });
     let default = matches!(request.labels, Some([])).then_some(DEFAULT_LABEL);
     named.chain(default).chain(request.features.iter().map(String::as_str)).collect()
 }

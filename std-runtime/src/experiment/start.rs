@@ -1,0 +1,269 @@
+//! The network that a run starts from: `[model]`'s file or layers, and the keys that such a file settles.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fedkern::Model;
+use serde::{Deserialize, Serialize};
+
+use super::init::Init;
+use super::{Experiment, LayerSpec, LossName};
+use crate::base::{Error, Result, listed};
+use crate::data::{self, Data, DataError, Demands, Normalize, Scaling, Target, are_same_names};
+use crate::model::import::Imported;
+use crate::model::surgery::{self, NewHead};
+use crate::model::{Network, Pretrained, SavedModel};
+use crate::round::memory;
+
+/// The file in which a run with `model.from` keeps the model that it started from.
+pub(crate) const START_FILE: &str = "start_model.safetensors";
+
+/// An experiment whose `model.from` has been read, so that every key has its value.
+pub(crate) struct Start {
+    pub experiment: Experiment,
+    /// What the model of `model.from` asks of the data.
+    pub demands: Demands,
+    /// That model, ready to train.
+    network: Option<Network>,
+    /// Its file, unless the run's own copy stands in for that.
+    pub original: Option<Original>,
+    init: Option<Init>,
+    notes: Vec<String>,
+}
+
+/// The file of `model.from`, as it was read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub path: String,
+    pub checksum: u32,
+}
+
+impl Experiment {
+    /// For a [resume](crate::Run::resume) in that folder. If the file of `model.from` is gone, the starting model
+    /// that the run keeps there takes its place.
+    pub fn resumed_in(self, folder: impl AsRef<Path>) -> Self {
+        Self { kept_start: Some(folder.as_ref().join(START_FILE)), ..self }
+    }
+}
+
+impl Start {
+    pub fn open(experiment: Experiment) -> Result<Self> {
+        experiment.validate()?;
+        let from = experiment.model.from.as_deref().map(Pretrained::file);
+        let demands = Demands::default();
+        let mut start =
+            Self { experiment, demands, network: None, original: None, init: None, notes: Vec::new() };
+        if let Some(path) = from {
+            start.open_model(&path)?;
+        }
+        start.settle_loss(None);
+        start.experiment.is_settled = true;
+        start.experiment.validate()?;
+        start.demands.target = start.experiment.data.target;
+        Ok(start)
+    }
+
+    fn open_model(&mut self, path: &Path) -> Result<()> {
+        let network = match self.kept_start(path) {
+            Some(kept) => self.open_kept(&kept, path)?,
+            None => self.open_original(path)?,
+        };
+        let shape = network.model().input_shape();
+        let shape = shape.dims();
+        if let Some(given) =
+            self.experiment.data.shape.as_ref().filter(|given| !data::is_same_layout(given, shape))
+        {
+            let reason =
+                format!("is {given:?}, but the model of `model.from` takes {shape:?}; remove the key");
+            return Err(Error::setting("data.shape", reason));
+        }
+        self.demands.shape = Some(shape.into());
+        self.network = Some(network);
+        Ok(())
+    }
+
+    fn kept_start(&self, original: &Path) -> Option<PathBuf> {
+        self.experiment.kept_start.clone().filter(|kept| !original.exists() && kept.is_file())
+    }
+
+    /// It has its frozen layers and its new head already. The resume holds the keys to those that made them.
+    fn open_kept(&mut self, kept: &Path, original: &Path) -> Result<Network> {
+        let saved = SavedModel::open(kept)?;
+        self.inherit(&saved, true)?;
+        self.notes.push(format!("there is no {}, so {} takes its place", original.display(), kept.display()));
+        Ok(saved.network)
+    }
+
+    fn open_original(&mut self, path: &Path) -> Result<Network> {
+        let model = &self.experiment.model;
+        let keeps_head = model.outputs.is_none();
+        let pretrained = Pretrained::open(path, model.train_last).map_err(|error| match error {
+            Error::NotAModel { .. } => Error::setting(
+                "model.from",
+                format!("{error}; bare weights go in `model.init`, with `model.layers`"),
+            ),
+            other => Error::setting("model.from", other),
+        })?;
+        let mut layers = pretrained
+            .layers(model.train_last)
+            .map_err(|reason| Error::setting("model.train_last", reason))?;
+        let checksum = crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?);
+        self.original = Some(Original { path: path.display().to_string(), checksum });
+        self.notes.extend(pretrained.notes(path));
+        match &pretrained {
+            Pretrained::Saved(saved) => self.inherit(saved, keeps_head)?,
+            Pretrained::Foreign(imported) => self.adopt(imported, &mut layers),
+        }
+        let head = self.new_head(&mut layers)?;
+        let old = pretrained.network();
+        let mut network = old.with_layers(&layers, self.experiment.seed)?;
+        check_head(head.as_ref(), &network)?;
+        surgery::load(&mut network, old.to_tensors()?, head.as_ref())?;
+        Ok(network)
+    }
+
+    /// Takes over what a fedkern model knows of its data, and refuses keys that say otherwise.
+    fn inherit(&mut self, saved: &SavedModel, keeps_head: bool) -> Result<()> {
+        if keeps_head && saved.is_autoencoder && !self.experiment.gives("data.target") {
+            self.experiment.data.target = Target::Input;
+        }
+        self.settle_loss(Some(saved.loss));
+        if keeps_head {
+            self.inherit_classes(&saved.classes)?;
+        }
+        self.inherit_scaling(saved.network.scaling())?;
+        self.demands.columns = saved.columns.clone();
+        Ok(())
+    }
+
+    fn inherit_classes(&mut self, classes: &[String]) -> Result<()> {
+        let given = &self.experiment.data.classes;
+        if !given.is_empty() && !classes.is_empty() && !are_same_names(given, classes) {
+            let reason = format!(
+                "lists {}, but the model of `model.from` has the classes {}; remove the key, or set `model.outputs` for a \
+                 new last layer",
+                listed(given),
+                listed(classes)
+            );
+            return Err(Error::setting("data.classes", reason));
+        }
+        self.demands.classes = classes.into();
+        Ok(())
+    }
+
+    fn inherit_scaling(&mut self, scaling: &Scaling) -> Result<()> {
+        let source = &self.experiment.data;
+        let normalize = if scaling.mean.is_empty() { Normalize::None } else { Normalize::Standard };
+        let has = if scaling.mean.is_empty() { "no scaling" } else { "a scaling of its own" };
+        let conflict = |key, keys| {
+            let reason =
+                format!("the model of `model.from` was trained with {has}, which it keeps; remove {keys}");
+            Err(Error::setting(key, reason))
+        };
+        if !source.mean.is_empty() && !scaling.is_given_by(source) {
+            return conflict("data.mean", "`data.mean` and `data.std`");
+        }
+        if self.experiment.gives("data.normalize") && source.normalize != normalize {
+            return conflict("data.normalize", "the key");
+        }
+        self.experiment.data.normalize = normalize;
+        self.demands.scaling = Some(scaling.clone());
+        Ok(())
+    }
+
+    /// A foreign model takes its samples as they are, and its last operator tells what it was trained for.
+    fn adopt(&mut self, imported: &Imported, layers: &mut Vec<LayerSpec>) {
+        if !self.experiment.gives("data.normalize") && self.experiment.data.mean.is_empty() {
+            self.experiment.data.normalize = Normalize::None;
+            self.demands.scaling = Some(Scaling::default());
+        }
+        if !imported.dropped_sigmoid {
+            return;
+        }
+        if self.experiment.data.target == Target::Input {
+            layers.push(LayerSpec::sigmoid());
+            self.notes
+                .push("the sigmoid is put back, since an autoencoder gives the sample and not logits".into());
+        // A new head of several outputs is more likely to choose one class.
+        } else if !self.experiment.gives("model.loss")
+            && self.experiment.model.outputs.is_none_or(|width| width == 1)
+        {
+            self.settle_loss(Some(LossName::BceWithLogits));
+            self.notes.push("the loss is bce_with_logits, since the model ended on a sigmoid".into());
+        }
+    }
+
+    /// Sets the loss, unless the experiment gives one: to an autoencoder's, or else to that of the model's file.
+    fn settle_loss(&mut self, of_file: Option<LossName>) {
+        let of_target = (self.experiment.data.target == Target::Input).then_some(LossName::Mse);
+        if let Some(loss) = of_target.or(of_file).filter(|_| !self.experiment.gives("model.loss")) {
+            self.experiment.model.loss = loss;
+        }
+    }
+
+    fn new_head(&self, layers: &mut [LayerSpec]) -> Result<Option<NewHead>> {
+        let head = self.experiment.model.outputs.map(|width| NewHead::fit(layers, width));
+        head.transpose().map_err(|reason| Error::setting("model.outputs", reason))
+    }
+
+    /// The network for samples of that shape, unless `model.from` has its own, if `allow` accepts its model.
+    pub fn network(&mut self, shape: &[usize], allow: fn(&Model) -> Result<()>) -> Result<Network> {
+        let allow = |model: &Model| allow(model).and_then(|()| memory::check_model(model));
+        let network = match self.network.take() {
+            Some(network) => allow(&network.model()).map(|()| network)?,
+            None => self.build(shape, allow)?,
+        };
+        self.demands.has_channels_last = network.model().has_channels_last();
+        Ok(network)
+    }
+
+    fn build(&mut self, shape: &[usize], allow: impl FnOnce(&Model) -> Result<()>) -> Result<Network> {
+        if shape.len() >= fedkern::Shape::MAX_RANK {
+            let reason =
+                format!("a sample has one to three axes, not {shape:?}; give a shape that merges some");
+            return Err(Error::setting("data.shape", reason));
+        }
+        let model = &self.experiment.model;
+        let mut layers = model.layers.clone();
+        if let Some(count) = model.train_last {
+            surgery::freeze_all_but_last(&mut layers, count)
+                .map_err(|reason| Error::setting("model.train_last", reason))?;
+        }
+        let head = self.new_head(&mut layers)?;
+        let mut network = Network::if_allowed(&[shape], &layers, self.experiment.seed, allow)?;
+        check_head(head.as_ref(), &network)?;
+        if let Some(path) = &model.init {
+            self.init = Some(Init::load(path, &mut network, head.as_ref())?);
+        }
+        Ok(network)
+    }
+
+    /// What the user should know of the starting weights, now that the data is known.
+    pub fn notes(&self, data: &Data) -> Vec<String> {
+        let of_from = self.notes.iter().map(|note| format!("`model.from`: {note}"));
+        of_from.chain(self.init.iter().flat_map(|init| init.notes(data))).collect()
+    }
+
+    /// Where labels do not fit the model of `model.from`, points to the key that helps.
+    pub fn explain(&self, error: DataError) -> Error {
+        let model = &self.experiment.model;
+        let advice = "correct the labels, or set `model.outputs` for a new last layer";
+        let reason = match error {
+            DataError::UnknownLabel { place, label, names } if !self.demands.classes.is_empty() => {
+                format!("{place}: label {label:?} is not one of the model's classes ({names})")
+            }
+            DataError::TooManyClasses { place, label, classes, names, outputs } if model.from.is_some() => {
+                format!(
+                    "{place}: label {label:?} is out of range: there are {classes} classes ({names}), but the model tells \
+                 {outputs} apart"
+                )
+            }
+            other => return other.into(),
+        };
+        Error::setting("model.from", format!("{reason}; {advice}"))
+    }
+}
+
+fn check_head(head: Option<&NewHead>, network: &Network) -> Result<()> {
+    head.map_or(Ok(()), |head| head.check(network)).map_err(|reason| Error::setting("model.outputs", reason))
+}

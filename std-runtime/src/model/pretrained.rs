@@ -1,0 +1,76 @@
+//! A model that has its weights already, from any file that holds one whole.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::{Error, Result};
+use crate::model::import::{self, Imported};
+use crate::model::weights::WeightsError;
+use crate::model::{LayerSpec, Network, SavedModel, surgery};
+
+/// A whole model, with its layers and its weights.
+#[derive(Clone, Debug)]
+pub(crate) enum Pretrained {
+    /// From a TFLite or an ONNX file.
+    Foreign(Imported),
+    /// From a file that fedkern saved.
+    Saved(SavedModel),
+}
+
+impl Pretrained {
+    /// The file that `path` stands for: itself, or the model in a run's folder.
+    pub fn file(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(SavedModel::FILE) } else { path.into() }
+    }
+
+    /// Opens a file or a run's folder. `train_last` says where the trunk of an int8 TFLite model ends.
+    pub fn open(path: &Path, train_last: Option<usize>) -> Result<Self> {
+        let path = Self::file(path);
+        if let Some(imported) = import::open(&path, train_last)? {
+            return Ok(Self::Foreign(imported));
+        }
+        SavedModel::open(&path).map(Self::Saved).map_err(|error| match error {
+            Error::Weights(WeightsError::InFile { cause, .. }) if matches!(*cause, WeightsError::UnknownFormat) => {
+                let reason = "it is no TFLite, ONNX or fedkern model; from PyTorch, save one with `torch.onnx.export`, \
+                              and from Keras with `tf.lite.TFLiteConverter`";
+                Error::Import { path, reason: reason.into() }
+            }
+            other => other,
+        })
+    }
+
+    pub fn network(&self) -> &Network {
+        match self {
+            Self::Foreign(imported) => &imported.network,
+            Self::Saved(saved) => &saved.network,
+        }
+    }
+
+    /// What the user should know of the file at `path`, which it was opened from.
+    pub fn notes(&self, path: &Path) -> Vec<String> {
+        match self {
+            Self::Foreign(imported) => {
+                imported.notes.iter().map(|note| format!("{}: {note}", path.display())).collect()
+            }
+            Self::Saved(saved) => saved.notes().into(),
+        }
+    }
+
+    /// Its layers with all but the last `train_last` frozen, or why that cannot be. Without a number, a float model
+    /// trains all of them, and an int8 one its last.
+    pub fn layers(&self, train_last: Option<usize>) -> Result<Vec<LayerSpec>, String> {
+        let network = self.network();
+        let has_trunk = network.trunk().is_some();
+        let mut layers = network.layers().to_vec();
+        surgery::thaw(&mut layers);
+        let Some(count) = train_last.or(has_trunk.then_some(1)) else { return Ok(layers) };
+        let floats = surgery::weighted_count(&layers);
+        if has_trunk && count > floats {
+            return Err(format!(
+                "is {count}, but only the last {floats} of the model's layers with weights are float, and its int8 trunk \
+                 cannot train; to train more, start from the TFLite file"
+            ));
+        }
+        surgery::freeze_all_but_last(&mut layers, count)?;
+        Ok(layers)
+    }
+}
