@@ -26,6 +26,21 @@ fn a_missing_feature_is_named() {
     needs!("dropout", plan(&[Layer::dropout(0.5)]));
     needs!("parallel", plan(&[Layer::parallel(), Layer::branch(), Layer::join()]));
     needs!("sigmoid-tanh", plan(&[Layer::sigmoid()]), plan(&[Layer::tanh()]));
+    needs!("residual", plan(&[Layer::residual(), Layer::branch(), Layer::join()]));
+    needs!("batch-norm", plan(&[Layer::batch_norm(0.0)]));
+    needs!(
+        "mobile-activations",
+        plan(&[Layer::relu6()]),
+        plan(&[Layer::silu()]),
+        plan(&[Layer::hardswish()])
+    );
+    needs!(
+        "reshape",
+        plan(&[Layer::reshape(Shape::new([8]))]),
+        plan(&[Layer::channels_first()]),
+        plan(&[Layer::channels_last()])
+    );
+    needs!("recurrent", plan(&[Layer::gru(1)]), plan(&[Layer::lstm(1)]));
     needs!("mse-bce", train(Loss::Mse, sgd), train(Loss::BceWithLogits, sgd));
     needs!("momentum", train(Loss::CrossEntropy, sgd.momentum(0.9)));
     needs!(

@@ -203,3 +203,44 @@ impl Model<'_> {
         (self.span[0]..self.span[1]).contains(&index).then(|| &self.nodes[index].kind)
     }
 }
+
+#[cfg(all(test, vectors))]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::{Layer, Shape, model};
+
+    /// The nodes that turn their input or their output.
+    fn turning(model: Model) -> Vec<usize> {
+        let simd = Simd::best();
+        let turns = |index: usize| model.turns(simd, index).input || model.turns(simd, index).output;
+        let writers = model.steps().filter(|(_, node)| matches!(node.kind, Kind::Op(_) | Kind::Join));
+        writers.map(|(index, _)| index).filter(|&index| turns(index)).collect()
+    }
+
+    #[test]
+    fn a_mobile_network_turns_nothing_unless_a_branch_needs_its_channels_first() {
+        macro_rules! block_with {
+            ($norm:expr) => {
+                model![
+                    Layer::input(Shape::new([3, 8, 8])),
+                    Layer::conv2d(8, [3, 3]).padding_same(),
+                    Layer::batch_norm(1e-3),
+                    Layer::hardswish(),
+                    Layer::residual(),
+                    Layer::branch(),
+                    Layer::conv2d(8, [3, 3]).groups(8).padding_same(),
+                    $norm,
+                    Layer::relu6(),
+                    Layer::branch(),
+                    Layer::join(),
+                    Layer::global_avg_pool(),
+                ]
+            };
+        }
+        assert_eq!(turning(block_with!(Layer::batch_norm(1e-3))), []);
+        let expected: &[usize] = if Simd::best().has_vectors() { &[2, 6] } else { &[] };
+        assert_eq!(turning(block_with!(Layer::group_norm(2))), expected);
+    }
+}

@@ -1,6 +1,7 @@
 //! Seeded property tests of the kernel's public interface, on random models.
 
 mod backward;
+mod layers;
 mod models;
 mod no_heap;
 mod refusals;

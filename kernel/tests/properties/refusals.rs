@@ -37,6 +37,41 @@ fn layers_that_do_not_fit_are_named() {
 }
 
 #[test]
+fn imported_layers_that_do_not_fit_are_named() {
+    let (residual, branch, join) = (Layer::residual(), Layer::branch(), Layer::join());
+    let conv = Layer::conv1d(6, 3);
+    let cases: [(&[Layer], &str); 20] = [
+        (&[SIGNAL, residual, branch, conv, branch, join], "one shape, but axis 1 is 8 and 10"),
+        (&[SIGNAL, residual, branch, Layer::flatten(), branch, join], "as many axes as each other"),
+        (&[SIGNAL, residual, Layer::branch_slice(0, 6), join], "takes no slice"),
+        (&[SIGNAL, residual, join], "a residual layer needs at least one branch"),
+        (&[SIGNAL, residual, branch], "ends before a residual layer's join"),
+        (&[FLAT, FLAT, residual, branch, branch, join], "several inputs need a parallel layer"),
+        (&[SIGNAL, conv.dilation(5)], "a kernel of 11 is longer than the 10"),
+        (&[SIGNAL, conv.dilation(0)], "the dilation must be at least 1"),
+        (&[SIGNAL, conv.stride(0).padding_same()], "the stride must be at least 1"),
+        (&[SIGNAL, conv.padding_sides([[0, 0], [1, 2]])], "only 2-D convolutions and pools"),
+        (&[SIGNAL, Layer::max_pool1d(2).dilation(2)], "only convolutions take a dilation"),
+        (&[SIGNAL, Layer::max_pool1d(2).padding_ends([0, 2])], "less than its kernel"),
+        (&[SIGNAL, Layer::max_pool1d(2).count_padding(false)], "only average pools"),
+        (&[SIGNAL, Layer::batch_norm(-1e-5)], "eps must be finite and not negative"),
+        (&[SIGNAL, Layer::batch_norm(f32::NAN)], "eps must be finite and not negative"),
+        (&[SIGNAL, Layer::reshape(Shape::new([7, 9]))], "60 elements cannot be seen as 63"),
+        (&[SIGNAL, Layer::reshape(Shape::new([1, 2, 3, 10]))], "one to three axes"),
+        (
+            &[FLAT, Layer::gru(3)],
+            "layer 1 (gru) does not fit its input of shape [4]: it takes [features, steps]",
+        ),
+        (&[SIGNAL, Layer::lstm(1 << 14)], "would pass 1073741824 parameters"),
+        (&[FLAT, Layer::linear(3).all_steps()], "only recurrent layers"),
+    ];
+    for (layers, expected) in cases {
+        let message = plan(layers).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn a_label_out_of_range_is_named_and_changes_nothing() {
     const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(3)];
     const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1)).shuffle(false);
@@ -70,7 +105,7 @@ fn alpha_must_be_above_zero() {
 
 fn any_layer() -> impl Strategy<Value = Layer> {
     let size = || prop_oneof![6 => 0..5_usize, 1 => Just(1 << 29), 1 => Just(usize::MAX)];
-    (0..14_usize, size(), size(), size()).prop_map(|(kind, a, b, c)| match kind {
+    (0..25_usize, size(), size(), size()).prop_map(|(kind, a, b, c)| match kind {
         0 => Layer::input(Shape::new([a, b])),
         1 => Layer::linear(a),
         2 => Layer::conv1d(a, b).padding(c),
@@ -81,12 +116,21 @@ fn any_layer() -> impl Strategy<Value = Layer> {
         7 | 8 => Layer::parallel(),
         9 | 10 => Layer::branch(),
         11 => Layer::branch_slice(a, b),
+        12 | 13 => Layer::residual(),
+        14 => Layer::conv1d(6, a).dilation(b).stride(c).padding_same(),
+        15 => Layer::conv1d(2, 3).dilation(a).padding_ends([b, c]),
+        16 => Layer::avg_pool1d(a).padding_ends([b, c]),
+        17 => Layer::max_pool1d(a).stride(b).padding_same(),
+        18 => Layer::gru(a).all_steps(),
+        19 => Layer::lstm(a),
+        20 => Layer::reshape(Shape::new([a, b, c.saturating_mul(5)])),
+        21 => Layer::channels_first(),
         _ => Layer::join(),
     })
 }
 
 proptest! {
-    #![proptest_config(cases(20_000))]
+    #![proptest_config(cases(40_000))]
 
     #[test]
     fn any_list_of_layers_is_refused_or_runs(rest in prop::collection::vec(any_layer(), 0..6)) {

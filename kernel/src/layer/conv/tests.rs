@@ -213,6 +213,11 @@ fn layers() -> impl Strategy<Value = Geometry> {
         // A kernel, or a line of it, that is larger than a panel.
         1 => kind([1..2, 1..3, 60..66], axes(1..4, 1..4), axes(40..44, 35..110)),
         1 => kind([60..66, 1..2, 1..2], axes(1..4, 1..4), axes(40..44, 35..110)),
+        // Taps that lie far apart, even further than the input is long, and are padded to be causal.
+        1 => (1..9_usize, 1..20_usize, 1..70_usize, 2..4_usize, 4..130_usize).prop_map(|(channels, filters, width, taps, dilation)| {
+            let causal = axis(width, taps, 1, dilation, [(taps - 1) * dilation, 0]);
+            layer([1, channels, filters], axis(1, 1, 1, 1, [0, 0]), causal)
+        }),
         // More outputs than a table or a padded image holds.
         1 => kind([1..2, 1..10, 1..3], axes(20..40, 1..4), axes(20..40, 1..4)),
         1 => kind([1..2, 1..10, 1..3], axes(1..3, 1..3), axes(700..1300, 1..4)),

@@ -12,35 +12,53 @@ fn coarse(len: usize) -> Vec<f32> {
     noise(1, len).into_iter().map(|draw| values[(draw.abs() * 9.5) as usize]).collect()
 }
 
+/// Any window, with padding that is less than its kernel.
+fn windows() -> impl Strategy<Value = Window> {
+    let halving = (1..3_usize).prop_map(|down| Window { stride: [down, 2], ..Window::plane([down, 2]) });
+    let pair = |values: Range<usize>| [values.clone(), values];
+    let unpadded =
+        (pair(1..4), pair(1..4)).prop_map(|(kernel, stride)| Window { stride, ..Window::plane(kernel) });
+    let padded = (prop_oneof![halving.clone(), unpadded.clone()], pair(0..6), pair(0..6), any::<bool>())
+        .prop_map(|(window, before, after, count_padding)| {
+            let within = |padding: [usize; 2]| [0, 1].map(|axis| padding[axis] % window.kernel[axis]);
+            Window { padding: within(before), padding_after: within(after), count_padding, ..window }
+        });
+    // Some windows of this one are cut down at both ends.
+    let wide =
+        Window { padding: [5, 6], padding_after: [6, 3], count_padding: false, ..Window::plane([7, 8]) };
+    prop_oneof![5 => halving, 5 => unpadded, 10 => padded, 1 => Just(wide)]
+}
+
 proptest! {
-    #![proptest_config(cases(200))]
+    #![proptest_config(cases(400))]
 
     #[test]
     fn pools_equal_their_definition(
-        (kernel, stride) in prop_oneof![
-            (1..3_usize).prop_map(|down| ([down, 2], [down, 2])),
-            ([1..4_usize, 1..4_usize], [1..4_usize, 1..4_usize]),
-        ],
-        (channels, height, width) in (1..23_usize, 3..8_usize, 3..40_usize),
+        window in windows(),
+        (channels, height, width) in (1..23_usize, 3..8_usize, prop_oneof![3..8_usize, 3..40_usize]),
         max: bool,
     ) {
-        let pool = Pool { max, window: Window { stride, ..Window::plane(kernel) } };
+        let pool = Pool { max, window };
+        let Window { kernel, stride, padding, .. } = window;
         let input = Shape::new([channels, height, width]);
         let output = pool.footprint(&input).unwrap().output;
         let (x, dy, [rows, cols]) = (if max { coarse(input.len()) } else { noise(1, input.len()) }, noise(2, output.len()), pool.window.extent(&output));
 
         let (mut y, mut dx) = (vec![0.0; dy.len()], vec![0.0; x.len()]);
         for at in 0..y.len() {
-            let corner = (at / cols / rows * height + at / cols % rows * stride[0]) * width + at % cols * stride[1];
-            let taps = (0..pool.window.taps()).map(|tap| corner + tap / kernel[1] * width + tap % kernel[1]);
+            let taps = (0..window.taps()).filter_map(|tap| {
+                let row = (at / cols % rows * stride[0] + tap / kernel[1]).checked_sub(padding[0])?;
+                let col = (at % cols * stride[1] + tap % kernel[1]).checked_sub(padding[1])?;
+                (row < height && col < width).then_some((at / cols / rows * height + row) * width + col)
+            });
             if !max {
-                let size = pool.window.taps() as f32;
+                let size = if window.count_padding { window.taps() } else { taps.clone().count() } as f32;
                 y[at] = taps.clone().fold(0.0, |sum, tap| sum + x[tap]) / size;
                 taps.for_each(|tap| dx[tap] += dy[at] / size);
                 continue;
             }
             let beats = |tap: usize, best: usize| x[tap] > x[best] || x[tap].is_nan() && !x[best].is_nan();
-            let winner = taps.fold(corner, |best, tap| if beats(tap, best) { tap } else { best });
+            let winner = taps.reduce(|best, tap| if beats(tap, best) { tap } else { best }).unwrap();
             y[at] = x[winner];
             dx[winner] += dy[at];
         }
