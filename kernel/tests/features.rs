@@ -41,6 +41,18 @@ fn a_missing_feature_is_named() {
         plan(&[Layer::channels_last()])
     );
     needs!("recurrent", plan(&[Layer::gru(1)]), plan(&[Layer::lstm(1)]));
+    // An input of [2, 4], and then a layer's code and flags, and its fields.
+    let read = |layer: [u8; 2], fields: &[u32]| {
+        let fields = Vec::from_iter(fields.iter().flat_map(|field| field.to_le_bytes()));
+        let start = b"FKD\x01\x02\0\0\0\x01\0\x02\0\0\0\x02\0\0\0\x04\0\0\0";
+        Description::from_bytes(&[start, &layer[..], &fields].concat(), [Node::EMPTY; 2]).map(drop)
+    };
+    needs!("conv", read([21, 0], &[1, 1, 2, 1, 0, 0, 2]));
+    needs!("pool", read([23, 0], &[2, 2, 1, 0]));
+    needs!("batch-norm", read([27, 0], &[0]));
+    needs!("mobile-activations", read([28, 0], &[]), read([30, 0], &[]));
+    needs!("reshape", read([32, 0], &[1, 8]), read([34, 0], &[]));
+    needs!("recurrent", read([35, 0], &[1]), read([38, 0], &[1]));
     needs!("mse-bce", train(Loss::Mse, sgd), train(Loss::BceWithLogits, sgd));
     needs!("momentum", train(Loss::CrossEntropy, sgd.momentum(0.9)));
     needs!(

@@ -35,8 +35,15 @@ impl Layer {
         match self.kind {
             Kind::Input { shape, gradient } => entry(1, gradient, &[&[shape.rank()], shape.dims()]),
             Kind::Op(Op::Linear(Linear { out, bias })) => entry(2, bias, &[&[out]]),
+            // No planned model has these. Saying so keeps their code out of a firmware.
             Kind::Op(Op::Conv(_)) if !cfg!(feature = "conv") => {}
             Kind::Op(Op::Pool(_)) if !cfg!(feature = "pool") => {}
+            Kind::Op(Op::BatchNorm(_)) if !cfg!(feature = "batch-norm") => {}
+            Kind::Map(Map::Activation(Activation::Relu6 | Activation::Silu | Activation::Hardswish))
+                if !cfg!(feature = "mobile-activations") => {}
+            Kind::Residual if !cfg!(feature = "residual") => {}
+            Kind::Reshape(_) | Kind::Op(Op::Transpose(_)) if !cfg!(feature = "reshape") => {}
+            Kind::Recurrent(_) if !cfg!(feature = "recurrent") => {}
             Kind::Op(Op::Conv(Conv { out, groups, bias, ref window })) => {
                 let (code, settings) = if window.is_even() { (3, EVEN) } else { (21, DILATED) };
                 entry(code + u8::from(window.planar), bias, &[&[out, groups]]);
@@ -79,25 +86,19 @@ impl Layer {
         let start = *from;
         let [code, flags] = from.bytes()?;
         let option = flags & OPTION != 0;
+        if let Some(name) = missing_feature(code) {
+            return Err(Error::Feature { name });
+        }
         let has_option = matches!(code, 0..=4 | 21 | 22 | 25 | 26 | 35..=38);
         if flags & !(FROZEN | if has_option { OPTION } else { 0 }) != 0 {
             return Err(start.malformed("a layer has an unknown flag"));
         }
         let layer = match code {
-            1 | 32 => {
-                let mut dims = [0; Shape::MAX_RANK];
-                let too_many =
-                    if code == 1 { "an input has too many axes" } else { "a reshape has too many axes" };
-                let dims = dims.get_mut(..from.field()).ok_or(start.malformed(too_many))?;
-                dims.fill_with(|| from.field());
-                let shape = Shape::from_slice(dims)?;
-                Self::of(if code == 1 {
-                    Kind::Input { shape, gradient: option }
-                } else {
-                    Kind::Reshape(shape)
-                })
-            }
-            2 => Self::linear(from.field()).bias(option),
+            1 => Self::of(Kind::Input {
+                shape: from.shape(&start, "an input has too many axes")?,
+                gradient: option,
+            }),
+            2 => Self::op(Op::Linear(Linear { out: from.field(), bias: option })),
             3 | 4 | 21 | 22 => {
                 let [out, groups] = from.pair();
                 let window = from.window(code % 2 == 0, if code < 21 { EVEN } else { DILATED });
@@ -120,14 +121,17 @@ impl Layer {
             18 => Self::branch(),
             19 => Self::branch_slice(from.field(), from.field()),
             20 => Self::join(),
-            27 => Self::batch_norm(f32::from_bits(from.field() as u32)),
-            28 => Self::relu6(),
-            29 => Self::silu(),
-            30 => Self::hardswish(),
-            31 => Self::residual(),
-            33 => Self::channels_first(),
-            34 => Self::channels_last(),
-            35..=38 => {
+            27 if cfg!(feature = "batch-norm") => Self::batch_norm(f32::from_bits(from.field() as u32)),
+            28 if cfg!(feature = "mobile-activations") => Self::relu6(),
+            29 if cfg!(feature = "mobile-activations") => Self::silu(),
+            30 if cfg!(feature = "mobile-activations") => Self::hardswish(),
+            31 if cfg!(feature = "residual") => Self::residual(),
+            32 if cfg!(feature = "reshape") => {
+                Self::reshape(from.shape(&start, "a reshape has too many axes")?)
+            }
+            33 if cfg!(feature = "reshape") => Self::channels_first(),
+            34 if cfg!(feature = "reshape") => Self::channels_last(),
+            35..=38 if cfg!(feature = "recurrent") => {
                 let cell = if code < 37 { Cell::Gru } else { Cell::Lstm };
                 let all_steps = code % 2 == 0;
                 Self::of(Kind::Recurrent(Recurrent { cell, out: from.field(), bias: option, all_steps }))
@@ -136,6 +140,22 @@ impl Layer {
         };
         from.check_whole()?;
         Ok(if flags & FROZEN != 0 { layer.frozen() } else { layer })
+    }
+}
+
+/// The Cargo feature that a code needs, if that is off. Firmware then need not be able to read the layer's fields.
+/// For the lower codes it is planning that refuses.
+#[inline(always)]
+fn missing_feature(code: u8) -> Option<&'static str> {
+    match code {
+        21 | 22 if !cfg!(feature = "conv") => Some("conv"),
+        23..=26 if !cfg!(feature = "pool") => Some("pool"),
+        27 if !cfg!(feature = "batch-norm") => Some("batch-norm"),
+        28..=30 if !cfg!(feature = "mobile-activations") => Some("mobile-activations"),
+        31 if !cfg!(feature = "residual") => Some("residual"),
+        32..=34 if !cfg!(feature = "reshape") => Some("reshape"),
+        35..=38 if !cfg!(feature = "recurrent") => Some("recurrent"),
+        _ => None,
     }
 }
 
@@ -202,6 +222,14 @@ impl<'a> Reader<'a> {
 
     fn pair(&mut self) -> [usize; 2] {
         [self.field(), self.field()]
+    }
+
+    /// `too_many` is the fault, at `start`, if the rank is past the limit.
+    fn shape(&mut self, start: &Self, too_many: &'static str) -> Result<Shape> {
+        let mut dims = [0; Shape::MAX_RANK];
+        let dims = dims.get_mut(..self.field()).ok_or(start.malformed(too_many))?;
+        dims.fill_with(|| self.field());
+        Shape::from_slice(dims)
     }
 
     /// Reads so many of [`Window::settings`].

@@ -113,13 +113,9 @@ impl Kind {
         cfg!(feature = "batch-norm") && matches!(self, Self::Op(Op::BatchNorm(_)))
     }
 
-    pub const fn is_residual(&self) -> bool {
-        cfg!(feature = "residual") && matches!(self, Self::Residual)
-    }
-
     /// Whether branches and a join follow it.
     pub const fn has_branches(&self) -> bool {
-        matches!(self, Self::Parallel) || self.is_residual()
+        matches!(self, Self::Parallel) || cfg!(feature = "residual") && matches!(self, Self::Residual)
     }
 
     /// The layer, if it is a recurrent one.

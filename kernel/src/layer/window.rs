@@ -54,7 +54,7 @@ impl Window {
     }
 
     pub(crate) const fn taps(&self) -> usize {
-        self.kernel[0] * self.kernel[1]
+        self.kernel[0].saturating_mul(self.kernel[1])
     }
 
     /// Whether any side has padding.

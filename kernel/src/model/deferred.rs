@@ -160,15 +160,20 @@ impl<'a> WeightGradStore<'a> {
             matrix
         };
         for (index, node) in self.model.steps().rev().filter(|(_, node)| node.trained_len() > 0) {
-            let cx = &mut self.model.context(index, node, simd, scratch);
-            let sink = Sink::Accumulate(&mut gradient[self.model.parameter_range(node)]);
+            let mut sink = Sink::Accumulate(&mut gradient[self.model.parameter_range(node)]);
             if let Some(layer) = node.kind.recurrent() {
                 let width = node.memory_len(Mode::Train);
-                layer.weight_gradient(cx, rows, &next(width).data()[..rows * width], sink);
+                let memory = &next(width).data()[..rows * width];
+                layer.batch(simd, &node.input.shape, rows, true).weight_gradient(memory, &mut sink, scratch);
             } else if let Kind::Op(op) = &node.kind {
                 let x = next(node.input.len());
                 let dy = next(node.output.len());
-                op.compute().weight_gradient(cx, x, dy, sink);
+                op.compute().weight_gradient(
+                    &mut self.model.context(index, node, simd, scratch),
+                    x,
+                    dy,
+                    sink,
+                );
             }
         }
     }

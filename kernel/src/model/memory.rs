@@ -3,7 +3,7 @@
 //!
 //! With n nodes, node i runs forward at step i, the loss at step n, and node i backward at step 2n − i.
 
-use super::node::{Branches, Buffer, Mode, Node, Slot};
+use super::node::{Branches, Buffer, Mode, Node, Slot, is_residual};
 use crate::layer::{Kind, Map};
 
 const VALUE: usize = 0;
@@ -77,11 +77,11 @@ const fn trace_values(nodes: &mut [Node], inputs: usize, mode: Mode, shares: boo
                 let with_memory =
                     open(nodes, index, VALUE, width.saturating_add(node.memory_len(mode)), index);
                 (current, writable) = (Slot { stride: width, ..with_memory }, true);
-                if training && node.output.flows {
+                if node.runs_backward(mode) {
                     keep(nodes, current, backward);
                 }
             }
-            Kind::Map(map) if training && node.output.flows && map.backward_reads_input() => {
+            Kind::Map(map) if map.backward_reads_input() && node.runs_backward(mode) => {
                 keep(nodes, current, backward);
                 (current, writable) = (open(nodes, index, VALUE, width, index), true);
             }
@@ -138,7 +138,7 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
         }
         match node.kind {
             Kind::Branch { .. } => {}
-            Kind::Join if nodes[node.parent()].kind.is_residual() => {
+            Kind::Join if is_residual(nodes, node.parent()) => {
                 nodes[node.parent()].output.gradient = gradient;
                 share_out_gradient(nodes, index, step);
             }

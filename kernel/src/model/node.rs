@@ -77,12 +77,14 @@ impl Node {
             && matches!(self.kind, Kind::Op(Op::Transpose(layer)) if layer.moves_nothing(&self.input.shape))
     }
 
+    pub(super) const fn runs_backward(&self, mode: Mode) -> bool {
+        matches!(mode, Mode::Train) && self.output.flows
+    }
+
     /// The memory that a recurrent layer has for each row, or 0.
     pub(super) const fn memory_len(&self, mode: Mode) -> usize {
         match self.kind.recurrent() {
-            Some(layer) => {
-                layer.memory_len(&self.input.shape, matches!(mode, Mode::Train) && self.output.flows)
-            }
+            Some(layer) => layer.memory_len(&self.input.shape, self.runs_backward(mode)),
             None => 0,
         }
     }
@@ -99,6 +101,12 @@ impl Node {
             _ => None,
         }
     }
+}
+
+/// Whether the node at that place opens a residual layer. Without the feature it reads nothing.
+#[inline(always)]
+pub(super) const fn is_residual(nodes: &[Node], index: usize) -> bool {
+    cfg!(feature = "residual") && matches!(nodes[index].kind, Kind::Residual)
 }
 
 /// The two memory plans. Prediction keeps nothing for a backward pass.

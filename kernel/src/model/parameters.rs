@@ -114,7 +114,9 @@ impl<'a> Model<'a> {
                     }
                 });
             }
-            digest.update(&self.frozen[node.statistics()]);
+            if node.kind.is_batch_norm() {
+                digest.update(&self.frozen[node.statistics()]);
+            }
         }
         Ok(digest.finish())
     }

@@ -1,10 +1,8 @@
 //! The walk over a model's layers, forwards and backwards, for one batch in one workspace.
 
-use core::ops::Range;
-
 use super::Model;
 use super::arrangement::Channels;
-use super::node::{Branches, Mode, Node, Port, Slot};
+use super::node::{Branches, Mode, Node, Port, Slot, is_residual};
 use crate::layer::{Activation, Context, DropoutKey, Kind, Map, Op, Recurrent};
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::copy;
@@ -80,10 +78,10 @@ impl<'a> Pass<'a> {
                 Kind::Op(_) if node.is_idle_transpose() => {}
                 Kind::Op(op) => self.op_forward(index, node, op, weights),
                 Kind::Recurrent(layer) if cfg!(feature = "recurrent") => {
-                    self.recurrent_forward(index, node, layer, weights)
+                    self.recurrent_forward(node, layer, weights)
                 }
                 Kind::Map(map) => self.map_forward(index, node, map, dropout),
-                Kind::Join if self.model.ends_residual(node) => self.add_branches(index, node),
+                Kind::Join if is_residual(self.model.nodes, node.parent()) => self.add_branches(index, node),
                 Kind::Join if cfg!(feature = "parallel") => self.join_forward(index, node),
                 // The others only see the same values in another way.
                 _ => {}
@@ -111,21 +109,17 @@ impl<'a> Pass<'a> {
                     self.turn_after_backward(index, node);
                 }
                 Kind::Recurrent(layer) if cfg!(feature = "recurrent") => {
-                    self.recurrent_backward(index, node, layer, work.weights());
+                    self.recurrent_backward(node, layer, work.weights());
+                    if node.input.flows {
+                        self.recurrent_input_gradient(node, layer, work.weights());
+                    }
                     if node.trained_len() > 0 {
-                        self.recurrent_weight_gradient(index, node, layer, &mut work);
+                        self.recurrent_weight_gradient(node, layer, &mut work);
                     }
                 }
                 Kind::Map(map) => self.map_backward(index, node, map, dropout),
                 _ if !cfg!(feature = "parallel") => {}
-                Kind::Join => {
-                    if self.model.ends_residual(node) {
-                        self.share_out_gradient(index, node);
-                    }
-                    if node.input.flows {
-                        self.activations.split(node.input.gradient).0.fill(0.0);
-                    }
-                }
+                Kind::Join => self.join_backward(index, node),
                 Kind::Branch { .. } => self.branch_backward(node),
                 _ => {}
             }
@@ -220,7 +214,12 @@ impl Pass<'_> {
 
     #[inline(never)]
     fn weight_gradient(&mut self, index: usize, node: &Node, op: &Op, work: &mut WeightWork) {
-        let Some(sink) = work.sink(self.model.parameter_range(node)) else { return };
+        let range = self.model.parameter_range(node);
+        let sink = match work {
+            WeightWork::Accumulate { gradient, .. } => Sink::Accumulate(&mut gradient[range]),
+            WeightWork::Step(step, parameters) => Sink::Step(step, parameters.part(range)),
+            WeightWork::Defer { .. } => return,
+        };
         let all = self.activations.all();
         op.compute().weight_gradient(
             &mut self.model.context(index, node, self.simd, self.scratch),
@@ -239,49 +238,47 @@ impl Pass<'_> {
     }
 
     #[inline(never)]
-    fn recurrent_forward(&mut self, index: usize, node: &Node, layer: &Recurrent, weights: &[f32]) {
+    fn recurrent_forward(&mut self, node: &Node, layer: &Recurrent, weights: &[f32]) {
         let rows = self.activations.rows;
+        let batch = layer.batch(self.simd, &node.input.shape, rows, node.runs_backward(self.mode));
         let y_slot = node.output.value[self.mode as usize];
         let with_memory = Slot { stride: y_slot.stride + node.memory_len(self.mode), ..y_slot };
         let (buffer, others) = self.activations.split(with_memory);
         let (y, memory) = buffer.split_at_mut(rows * node.output.len());
-        layer.forward(
-            &mut self.model.context(index, node, self.simd, self.scratch),
+        let x = others.read(node.input.value[self.mode as usize], node.input.len());
+        batch.forward(self.model.parameters_of(node, weights), &x, y, memory, self.scratch);
+    }
+
+    #[inline(never)]
+    fn recurrent_backward(&mut self, node: &Node, layer: &Recurrent, weights: &[f32]) {
+        let batch = layer.batch(self.simd, &node.input.shape, self.activations.rows, true);
+        let (memory, others) = self.activations.split(node.memory(Mode::Train));
+        let dy = others.read(node.output.gradient, node.output.len());
+        batch.backward(self.model.parameters_of(node, weights), &dy, memory);
+    }
+
+    #[inline(never)]
+    fn recurrent_input_gradient(&mut self, node: &Node, layer: &Recurrent, weights: &[f32]) {
+        let batch = layer.batch(self.simd, &node.input.shape, self.activations.rows, true);
+        let (mut dx, others) = self.activations.write(node.input.gradient, node.input.len());
+        batch.input_gradient(
             self.model.parameters_of(node, weights),
-            others.read(node.input.value[self.mode as usize], node.input.len()),
-            MatrixMut::dense(y, rows, node.output.len()),
-            memory,
+            others.whole(node.memory(Mode::Train)),
+            &mut dx,
         );
     }
 
-    /// All that reads the weights.
     #[inline(never)]
-    fn recurrent_backward(&mut self, index: usize, node: &Node, layer: &Recurrent, weights: &[f32]) {
-        let cx = &self.model.context(index, node, self.simd, self.scratch);
-        let parameters = self.model.parameters_of(node, weights);
-        let (memory, others) = self.activations.split(node.memory(Mode::Train));
-        layer.backward(cx, parameters, others.read(node.output.gradient, node.output.len()), memory);
-        if node.input.flows {
-            let (dx, others) = self.activations.write(node.input.gradient, node.input.len());
-            layer.input_gradient(cx, parameters, others.whole(node.memory(Mode::Train)), dx);
-        }
-    }
-
-    #[inline(never)]
-    fn recurrent_weight_gradient(
-        &mut self,
-        index: usize,
-        node: &Node,
-        layer: &Recurrent,
-        work: &mut WeightWork,
-    ) {
+    fn recurrent_weight_gradient(&mut self, node: &Node, layer: &Recurrent, work: &mut WeightWork) {
         let memory = self.activations.all().whole(node.memory(Mode::Train));
-        if let WeightWork::Defer { record, .. } = work {
-            append(self.simd, record, Matrix::dense(memory, 1, memory.len()));
-        } else if let Some(sink) = work.sink(self.model.parameter_range(node)) {
-            let cx = &mut self.model.context(index, node, self.simd, self.scratch);
-            layer.weight_gradient(cx, self.activations.rows, memory, sink);
-        }
+        let range = self.model.parameter_range(node);
+        let mut sink = match work {
+            WeightWork::Accumulate { gradient, .. } => Sink::Accumulate(&mut gradient[range]),
+            WeightWork::Step(step, parameters) => Sink::Step(step, parameters.part(range)),
+            WeightWork::Defer { record, .. } => return take(record, memory.len()).copy_from_slice(memory),
+        };
+        let batch = layer.batch(self.simd, &node.input.shape, self.activations.rows, true);
+        batch.weight_gradient(memory, &mut sink, self.scratch);
     }
 
     #[inline(never)]
@@ -372,8 +369,17 @@ impl Pass<'_> {
         }
     }
 
-    /// Copies the gradient of a residual layer's output to the branches that need one of their own.
     #[inline(never)]
+    fn join_backward(&mut self, index: usize, node: &Node) {
+        if is_residual(self.model.nodes, node.parent()) {
+            self.share_out_gradient(index, node);
+        }
+        if node.input.flows {
+            self.activations.split(node.input.gradient).0.fill(0.0);
+        }
+    }
+
+    /// Copies the gradient of a residual layer's output to the branches that need one of their own.
     fn share_out_gradient(&mut self, index: usize, node: &Node) {
         self.turn_for_backward(index, node);
         let nodes = self.model.nodes;
@@ -403,9 +409,12 @@ fn add(simd: Simd, total: &mut MatrixMut, terms: Matrix) {
 }
 
 fn append(simd: Simd, record: &mut &mut [f32], matrix: Matrix) {
-    let (room, rest) = core::mem::take(record).split_at_mut(matrix.rows() * matrix.cols());
+    let room = take(record, matrix.rows() * matrix.cols());
     copy(simd, MatrixMut::dense(room, matrix.rows(), matrix.cols()), matrix);
-    *record = rest;
+}
+
+fn take<'r>(record: &mut &'r mut [f32], len: usize) -> &'r mut [f32] {
+    record.split_off_mut(..len).expect("the store has made room for the record")
 }
 
 impl WeightWork<'_> {
@@ -415,24 +424,9 @@ impl WeightWork<'_> {
             Self::Step(_, parameters) => parameters.weights,
         }
     }
-
-    /// Where the gradient of those parameters goes, unless it is deferred.
-    #[inline(always)]
-    fn sink(&mut self, range: Range<usize>) -> Option<Sink<'_>> {
-        match self {
-            Self::Accumulate { gradient, .. } => Some(Sink::Accumulate(&mut gradient[range])),
-            Self::Step(step, parameters) => Some(Sink::Step(step, parameters.part(range))),
-            Self::Defer { .. } => None,
-        }
-    }
 }
 
 impl Model<'_> {
-    #[inline(always)]
-    fn ends_residual(&self, join: &Node) -> bool {
-        cfg!(feature = "residual") && self.nodes[join.parent()].kind.is_residual()
-    }
-
     #[inline(always)]
     pub(super) fn context<'c>(
         &'c self,

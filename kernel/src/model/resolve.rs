@@ -1,7 +1,7 @@
 //! The first half of planning: checks a list of layers, and finds their shapes and parameters.
 
 use super::arrangement;
-use super::node::{Branches, Node, Port};
+use super::node::{Branches, Node, Port, is_residual};
 use crate::error::{Error, Misfit, Result, check};
 use crate::layer::{Footprint, Kind, Layer};
 use crate::tensor::cut::split_part;
@@ -98,17 +98,27 @@ impl Resolver<'_> {
         {
             Err(Misfit::TooLarge)
         } else if is_last && (self.branch.is_some() || layer.kind.has_branches()) {
-            let open = if let Some(branch) = self.branch { self.nodes[branch].parent() } else { index };
-            Err(Misfit::Rule(if self.nodes[open].kind.is_residual() {
-                "the model ends before a residual layer's join"
-            } else {
-                "the model ends before a parallel layer's join"
-            }))
+            Err(Misfit::Rule(
+                if cfg!(feature = "residual") && is_residual(self.nodes, self.innermost_open(index)) {
+                    "the model ends before a residual layer's join"
+                } else {
+                    "the model ends before a parallel layer's join"
+                },
+            ))
         } else {
             Ok(())
         }
     }
 
+    /// The parallel or residual layer that the node at `index` stands in, or else is.
+    const fn innermost_open(&self, index: usize) -> usize {
+        match self.branch {
+            Some(branch) if !self.nodes[index].kind.has_branches() => self.nodes[branch].parent(),
+            _ => index,
+        }
+    }
+
+    #[inline(always)]
     const fn make_room(&mut self, index: usize, footprint: &Footprint) {
         let node = &mut self.nodes[index];
         node.parameters = footprint.parameters();
@@ -141,7 +151,7 @@ impl Resolver<'_> {
             Kind::Input { .. } => return Ok(()),
             _ if inputs == 0 => "a model starts with its input",
             Kind::Branch { .. } if self.awaits_first_branch(index) => return Ok(()),
-            _ if self.nodes[index - 1].kind.is_residual() => "a residual layer needs at least one branch",
+            _ if is_residual(self.nodes, index - 1) => "a residual layer needs at least one branch",
             _ if self.awaits_first_branch(index) => "a parallel layer needs at least one branch",
             Kind::Parallel => return Ok(()),
             _ if index == inputs && inputs > 1 => "several inputs need a parallel layer next",
@@ -219,7 +229,7 @@ impl Resolver<'_> {
             }
             (port, column) = (self.nodes[number].output, self.nodes[number].column);
         } else if let Some([from, to]) = slice {
-            if self.nodes[parallel].kind.is_residual() {
+            if is_residual(self.nodes, parallel) {
                 return Err(Misfit::Rule("a branch of a residual layer takes no slice"));
             }
             if from < taken || from >= to || to > port.shape.dim(0) {
@@ -245,7 +255,7 @@ impl Resolver<'_> {
             flows |= self.nodes[end].output.flows;
         }
         let mut shape = Shape::new([width]);
-        if self.nodes[parallel].kind.is_residual() {
+        if is_residual(self.nodes, parallel) {
             shape = check!(self.common_shape(index));
             let inside = self.nodes.split_at(index).0.split_at(parallel).1;
             self.nodes[parallel].passes_channels_last = arrangement::pass_channels_last(inside);

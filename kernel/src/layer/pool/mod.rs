@@ -17,7 +17,7 @@ use super::{Compute, Context, Footprint};
 use crate::error::check;
 use crate::math::COMPACT;
 use crate::math::matrix::{Matrix, MatrixMut};
-use crate::{Misfit, Shape};
+use crate::{MAX_LEN, Misfit, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Pool {
@@ -53,6 +53,10 @@ impl Pool {
         if top >= height || bottom >= height || left >= width || right >= width {
             return Err(Misfit::Rule("a pool's padding must be less than its kernel"));
         }
+        // Most of a window may be padding, so it can be larger than any input.
+        if self.window.taps() > MAX_LEN {
+            return Err(Misfit::TooLarge);
+        }
         Ok(Footprint::without_parameters(output))
     }
 
@@ -68,8 +72,7 @@ impl Pool {
     #[inline(always)]
     fn divisor(&self, inside: [usize; 2]) -> f32 {
         let [height, width] = if self.window.count_padding { self.window.kernel } else { inside };
-        // Most of a window may be padding, so this product can be past what 32 bits hold.
-        height as f32 * width as f32
+        (height * width) as f32
     }
 
     /// Calls `visit` with one run of a sample's windows after another.

@@ -34,44 +34,42 @@ impl Cell {
             Self::Lstm => 2,
         }
     }
+}
 
-    /// Each row of `step` is the state before it, and then its sums. They become the gates, and `state` the next one.
-    #[inline(never)]
-    pub(super) fn forward(self, simd: Simd, step: MatrixMut, state: MatrixMut) {
+#[expect(
+    clippy::redundant_closure,
+    reason = "a function that is passed by name may be built for the baseline"
+)]
+impl Cell {
+    /// Turns the sums into the gates. The running state goes into the records, and the next one takes its place.
+    #[inline(always)]
+    pub(super) fn forward(self, simd: Simd, step: &mut Step) {
         match self {
-            Self::Gru => each_unit(
+            Self::Gru => step.each_unit(
                 simd,
-                step,
-                state,
                 #[inline(always)]
                 |fpu, unit| gru(fpu, unit),
             ),
-            Self::Lstm => each_unit(
+            Self::Lstm => step.each_unit(
                 simd,
-                step,
-                state,
                 #[inline(always)]
                 |fpu, unit| lstm(fpu, unit),
             ),
         }
     }
 
-    /// The gates become the gradients of their sums. The state's `gradient` goes one step back, but for what passes
-    /// through the weights.
-    #[inline(never)]
-    pub(super) fn backward(self, simd: Simd, step: MatrixMut, gradient: MatrixMut) {
+    /// Turns the gates into the gradients of their sums. The state's gradient goes one step back, but for what passes
+    /// through the weight.
+    #[inline(always)]
+    pub(super) fn backward(self, simd: Simd, step: &mut Step) {
         match self {
-            Self::Gru => each_unit(
+            Self::Gru => step.each_unit(
                 simd,
-                step,
-                gradient,
                 #[inline(always)]
                 |fpu, unit| gru_gradient(fpu, unit),
             ),
-            Self::Lstm => each_unit(
+            Self::Lstm => step.each_unit(
                 simd,
-                step,
-                gradient,
                 #[inline(always)]
                 |fpu, unit| lstm_gradient(fpu, unit),
             ),
@@ -83,35 +81,37 @@ impl Cell {
 struct Unit<const STATES: usize> {
     before: [f32; STATES],
     gates: [f32; SUMS],
-    /// The state after the step, or its gradient.
-    carried: [f32; STATES],
+    /// The state, or its gradient.
+    running: [f32; STATES],
 }
 
 #[inline(always)]
 fn gru(fpu: Fpu, unit: &mut Unit<1>) {
+    unit.before = unit.running;
     let [hidden] = unit.before;
     let [reset, update, from_input, from_hidden] = unit.gates;
     let reset = sigmoid(fpu, reset);
     let update = sigmoid(fpu, update);
     let new = tanh(fpu, fpu.fma(reset, from_hidden, from_input));
     unit.gates = [reset, update, new, from_hidden];
-    unit.carried = [fpu.fma(update, hidden - new, new)];
+    unit.running = [fpu.fma(update, hidden - new, new)];
 }
 
 #[inline(always)]
 fn gru_gradient(fpu: Fpu, unit: &mut Unit<1>) {
     let [hidden] = unit.before;
     let [reset, update, new, from_hidden] = unit.gates;
-    let [d_hidden] = unit.carried;
+    let [d_hidden] = unit.running;
     let d_new = d_hidden * (1.0 - update) * tanh_slope(fpu, new);
     let d_reset = d_new * from_hidden * sigmoid_slope(reset);
     let d_update = d_hidden * (hidden - new) * sigmoid_slope(update);
     unit.gates = [d_reset, d_update, d_new, d_new * reset];
-    unit.carried = [d_hidden * update];
+    unit.running = [d_hidden * update];
 }
 
 #[inline(always)]
 fn lstm(fpu: Fpu, unit: &mut Unit<2>) {
+    unit.before = unit.running;
     let [_, cell_before] = unit.before;
     let [input, forget, new, output] = unit.gates;
     let input = sigmoid(fpu, input);
@@ -120,14 +120,14 @@ fn lstm(fpu: Fpu, unit: &mut Unit<2>) {
     let output = sigmoid(fpu, output);
     let cell = fpu.fma(forget, cell_before, input * new);
     unit.gates = [input, forget, new, output];
-    unit.carried = [output * tanh(fpu, cell), cell];
+    unit.running = [output * tanh(fpu, cell), cell];
 }
 
 #[inline(always)]
 fn lstm_gradient(fpu: Fpu, unit: &mut Unit<2>) {
     let [_, cell_before] = unit.before;
     let [input, forget, new, output] = unit.gates;
-    let [d_hidden, d_cell] = unit.carried;
+    let [d_hidden, d_cell] = unit.running;
     // Computing it again saves a sixth of what the steps keep.
     let squashed = tanh(fpu, fpu.fma(forget, cell_before, input * new));
     let d_cell = fpu.fma(d_hidden * output, tanh_slope(fpu, squashed), d_cell);
@@ -137,41 +137,44 @@ fn lstm_gradient(fpu: Fpu, unit: &mut Unit<2>) {
         d_cell * input * tanh_slope(fpu, new),
         d_hidden * squashed * sigmoid_slope(output),
     ];
-    unit.carried = [0.0, d_cell * forget];
+    unit.running = [0.0, d_cell * forget];
 }
 
-#[inline(always)]
-fn each_unit<const STATES: usize>(
-    simd: Simd,
-    mut step: MatrixMut,
-    mut carried: MatrixMut,
-    change: impl Fn(Fpu, &mut Unit<STATES>),
-) {
-    let units = carried.cols() / STATES;
-    let in_vectors = if COMPACT { 0 } else { units - units % LANES };
-    simd.vectorize(
-        #[inline(always)]
-        |fpu| {
-            for row in 0..step.rows() {
-                let (before, gates) = step.row_mut(row).split_at_mut(STATES * units);
-                let mut sample = Sample { units, before, gates, carried: carried.row_mut(row) };
-                for first in (0..in_vectors).step_by(LANES) {
-                    sample.change::<STATES, LANES>(fpu, first, &change);
-                }
-                for unit in in_vectors..units {
-                    sample.change::<STATES, 1>(fpu, unit, &change);
-                }
-            }
-        },
-    );
+/// One step of a batch. Each sample has a run of all its units for each value of a [`Unit`].
+pub(super) struct Step<'a> {
+    pub records: MatrixMut<'a>,
+    pub running: &'a mut [f32],
 }
 
-/// All units of one sample. Each slice has a run of `units` for each value of a [`Unit`].
+impl Step<'_> {
+    #[inline(always)]
+    fn each_unit<const STATES: usize>(&mut self, simd: Simd, change: impl Fn(Fpu, &mut Unit<STATES>)) {
+        let units = self.records.cols() / (STATES + SUMS);
+        simd.vectorize(
+            #[inline(always)]
+            |fpu| {
+                for (row, running) in self.running.chunks_mut(STATES * units).enumerate() {
+                    let (before, gates) = self.records.row_mut(row).split_at_mut(STATES * units);
+                    let mut sample = Sample { units, before, gates, running };
+                    let mut first = 0;
+                    while !COMPACT && first + LANES <= units {
+                        sample.change::<STATES, LANES>(fpu, first, &change);
+                        first += LANES;
+                    }
+                    for unit in first..units {
+                        sample.change::<STATES, 1>(fpu, unit, &change);
+                    }
+                }
+            },
+        );
+    }
+}
+
 struct Sample<'a> {
     units: usize,
-    before: &'a [f32],
+    before: &'a mut [f32],
     gates: &'a mut [f32],
-    carried: &'a mut [f32],
+    running: &'a mut [f32],
 }
 
 impl Sample<'_> {
@@ -183,50 +186,57 @@ impl Sample<'_> {
         first: usize,
         change: &impl Fn(Fpu, &mut Unit<STATES>),
     ) {
-        let before = Runs::<STATES, N>::load(&self.before[first..], self.units);
-        let mut gates = Runs::<SUMS, N>::load(&self.gates[first..], self.units);
-        let mut carried = Runs::<STATES, N>::load(&self.carried[first..], self.units);
+        let mut before = Runs::<STATES, N>::load(self.before, first, self.units);
+        let mut gates = Runs::<SUMS, N>::load(self.gates, first, self.units);
+        let mut running = Runs::<STATES, N>::load(self.running, first, self.units);
         for lane in 0..N {
             let mut unit =
-                Unit { before: before.lane(lane), gates: gates.lane(lane), carried: carried.lane(lane) };
+                Unit { before: before.lane(lane), gates: gates.lane(lane), running: running.lane(lane) };
             change(fpu, &mut unit);
+            before.set_lane(lane, unit.before);
             gates.set_lane(lane, unit.gates);
-            carried.set_lane(lane, unit.carried);
+            running.set_lane(lane, unit.running);
         }
-        gates.store(&mut self.gates[first..], self.units);
-        carried.store(&mut self.carried[first..], self.units);
+        before.store(self.before, first, self.units);
+        gates.store(self.gates, first, self.units);
+        running.store(self.running, first, self.units);
     }
 }
 
 /// `N` neighbouring units from each of several runs.
 struct Runs<const RUNS: usize, const N: usize>([[f32; N]; RUNS]);
 
+#[expect(clippy::needless_range_loop, reason = "constant index loops unroll into registers")]
 impl<const RUNS: usize, const N: usize> Runs<RUNS, N> {
     #[inline(always)]
-    fn load(values: &[f32], stride: usize) -> Self {
+    fn load(values: &[f32], first: usize, stride: usize) -> Self {
         let mut runs = [[0.0; N]; RUNS];
-        for (nth, run) in runs.iter_mut().enumerate() {
-            run.copy_from_slice(&values[nth * stride..][..N]);
+        for nth in 0..RUNS {
+            runs[nth].copy_from_slice(&values[nth * stride + first..][..N]);
         }
         Self(runs)
     }
 
     #[inline(always)]
-    fn store(&self, values: &mut [f32], stride: usize) {
-        for (nth, run) in self.0.iter().enumerate() {
-            values[nth * stride..][..N].copy_from_slice(run);
+    fn store(&self, values: &mut [f32], first: usize, stride: usize) {
+        for nth in 0..RUNS {
+            values[nth * stride + first..][..N].copy_from_slice(&self.0[nth]);
         }
     }
 
     #[inline(always)]
     fn lane(&self, lane: usize) -> [f32; RUNS] {
-        core::array::from_fn(|nth| self.0[nth][lane])
+        let mut values = [0.0; RUNS];
+        for nth in 0..RUNS {
+            values[nth] = self.0[nth][lane];
+        }
+        values
     }
 
     #[inline(always)]
     fn set_lane(&mut self, lane: usize, values: [f32; RUNS]) {
-        for (run, value) in self.0.iter_mut().zip(values) {
-            run[lane] = value;
+        for nth in 0..RUNS {
+            self.0[nth][lane] = values[nth];
         }
     }
 }

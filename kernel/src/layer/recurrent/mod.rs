@@ -1,18 +1,18 @@
 //! A GRU or an LSTM over `[features, steps]`, from a zero state.
 //!
 //! Each gate of each step starts as a *sum*: one chain over the step's input and then over the state. The layer keeps
-//! them in [memory](layout) of its own, where the backward pass turns them into their gradients.
+//! them in [memory](batch) of its own, where the backward pass turns them into their gradients.
 
+mod batch;
 mod cell;
-mod layout;
 
 use core::ops::Range;
 
+use batch::{Batch, Parts};
 pub(crate) use cell::Cell;
 use cell::SUMS;
-use layout::Layout;
 
-use super::{Context, Footprint};
+use super::Footprint;
 use crate::math::blocks;
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::{Start, copy, product};
@@ -80,76 +80,81 @@ impl Recurrent {
 
     /// The rows of the state's weight, in blocks, each with the sums that it adds to. A GRU's last gate has a sum apart
     /// for them, since the reset gate scales it.
-    fn state_blocks(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> + use<> {
+    fn state_block(&self, nth: usize) -> Option<(Range<usize>, Range<usize>)> {
         let out = self.out;
-        let (joint, apart) = match self.cell {
-            Cell::Gru => (2 * out, Some((2 * out..3 * out, 3 * out..4 * out))),
-            Cell::Lstm => (4 * out, None),
-        };
-        core::iter::once((0..joint, 0..joint)).chain(apart)
-    }
-}
-
-/// The passes. Each gets the layer's memory for the whole batch.
-impl Recurrent {
-    pub fn forward(
-        &self,
-        cx: &mut Context,
-        parameters: &[f32],
-        x: Matrix,
-        mut y: MatrixMut,
-        memory: &mut [f32],
-    ) {
-        let simd = cx.simd;
-        let layout = &Layout::new(self, cx.input, x.rows(), memory);
-        let [state, inputs, records] = layout.split_mut(memory);
-        let mut scratch = &mut *cx.scratch;
-        let state_weight =
-            for_many_products(simd, layout.state_weight(parameters).transposed(), &mut scratch);
-        let input_weight =
-            for_many_products(simd, layout.input_weight(parameters).transposed(), &mut scratch);
-        state.fill(0.0);
-        for steps in blocks(layout.steps, layout.kept_steps) {
-            // The inputs do not wait for the state, so they take as many steps at once as are kept.
-            for (sample, kept) in inputs.chunks_mut(steps.len() * layout.features).enumerate() {
-                let by_step = Matrix::dense(x.row(sample), layout.features, layout.steps).transposed();
-                let kept = MatrixMut::dense(kept, steps.len(), layout.features);
-                copy(simd, kept, by_step.block(steps.clone(), 0..layout.features));
-            }
-            self.start_sums(simd, layout, parameters, [&layout.inputs(inputs), &input_weight], records);
-            for (kept_step, step) in steps.enumerate() {
-                self.take_step(simd, layout, kept_step, &state_weight, state, records);
-                let Some(column) = layout.output_column(step) else { continue };
-                for (sample, state) in state.chunks(self.state_len()).enumerate() {
-                    let outputs = y.row_mut(sample)[column..].iter_mut().step_by(layout.output_steps);
-                    outputs.zip(state).for_each(|(y, hidden)| *y = *hidden);
-                }
-            }
+        match (self.cell, nth) {
+            (Cell::Lstm, 0) => Some((0..4 * out, 0..4 * out)),
+            (Cell::Gru, 0) => Some((0..2 * out, 0..2 * out)),
+            (Cell::Gru, 1) => Some((2 * out..3 * out, 3 * out..4 * out)),
+            _ => None,
         }
     }
 
-    /// Takes the sums of all kept steps as far as they go without the state.
-    #[inline(never)]
-    fn start_sums(
+    fn state_blocks(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        (0..).map_while(|nth| self.state_block(nth))
+    }
+}
+
+/// The forward pass. A pass is cut into functions that are not inlined, so the stack holds the locals of one at a time.
+impl Batch<'_> {
+    /// `y` has no gaps between its samples.
+    #[inline(always)]
+    pub fn forward<'a>(
         &self,
-        simd: Simd,
-        layout: &Layout,
-        parameters: &[f32],
-        [inputs, weight]: [&Matrix; 2],
-        records: &mut [f32],
+        parameters: &'a [f32],
+        x: &Matrix,
+        y: &mut [f32],
+        memory: &mut [f32],
+        mut scratch: &'a mut [f32],
     ) {
-        let gates = 0..self.gate_rows();
-        let start = if self.bias {
-            Start::Bias(&parameters[layout.input_bias_start()..][gates.clone()])
-        } else {
-            Start::Zero
-        };
-        layout.of_all(&mut *records, layout.sums(gates.end..SUMS * self.out)).map(|_| 0.0);
-        product(simd, layout.of_all(&mut *records, layout.sums(gates)), *inputs, *weight, start);
-        for (rows, sums) in self.state_blocks().filter(|_| self.bias) {
-            let mut sums = layout.of_all(&mut *records, layout.sums(sums));
-            let bias = Matrix::new(&parameters[layout.state_bias_start()..][rows], sums.size(), [0, 1]);
-            simd.vectorize(
+        let state_weight =
+            for_many_products(self.simd, self.state_weight(parameters).transposed(), &mut scratch);
+        let input_weight =
+            for_many_products(self.simd, self.input_weight(parameters).transposed(), &mut scratch);
+        self.split_mut(memory).running.fill(0.0);
+        for step in 0..self.steps {
+            let kept_step = step % self.kept_steps;
+            // The inputs do not wait for the state, so they take as many steps at once as are kept.
+            if kept_step == 0 {
+                self.keep_inputs(x, step, memory);
+                self.start_sums(parameters, &input_weight, memory);
+                self.add_state_bias(parameters, memory);
+            }
+            self.finish_sums(kept_step, &state_weight, memory);
+            self.advance(kept_step, memory);
+            self.give_output(step, memory, y);
+        }
+    }
+
+    #[inline(never)]
+    fn keep_inputs(&self, x: &Matrix, first_step: usize, memory: &mut [f32]) {
+        let size = [self.kept_steps, self.features];
+        for (sample, kept) in self.split_mut(memory).inputs.chunks_mut(size[0] * size[1]).enumerate() {
+            let by_step = Matrix::new(&x.row(sample)[first_step..], size, [1, self.steps]);
+            copy(self.simd, MatrixMut::dense(kept, size[0], size[1]), by_step);
+        }
+    }
+
+    #[inline(never)]
+    fn start_sums(&self, parameters: &[f32], weight: &Matrix, memory: &mut [f32]) {
+        let Parts { inputs, records, .. } = self.split_mut(memory);
+        let bias = parameters.get(self.input_bias_start()..self.state_bias_start());
+        let gate_rows = self.layer.gate_rows();
+        self.of_all(&mut *records, self.sums(gate_rows..SUMS * self.layer.out)).map(|_| 0.0);
+        let sums = self.of_all(records, self.sums(0..gate_rows));
+        product(self.simd, sums, self.inputs(inputs), *weight, bias.map_or(Start::Zero, Start::Bias));
+    }
+
+    #[inline(never)]
+    fn add_state_bias(&self, parameters: &[f32], memory: &mut [f32]) {
+        if !self.layer.bias {
+            return;
+        }
+        let records = self.split_mut(memory).records;
+        for (rows, sums) in self.layer.state_blocks() {
+            let mut sums = self.of_all(&mut *records, self.sums(sums));
+            let bias = Matrix::new(&parameters[self.state_bias_start()..][rows], sums.size(), [0, 1]);
+            self.simd.vectorize(
                 #[inline(always)]
                 |_| sums.map_with(bias, |sum, bias| sum + bias),
             );
@@ -157,93 +162,129 @@ impl Recurrent {
     }
 
     #[inline(never)]
-    fn take_step(
-        &self,
-        simd: Simd,
-        layout: &Layout,
-        kept_step: usize,
-        weight: &Matrix,
-        state: &mut [f32],
-        records: &mut [f32],
-    ) {
-        let before = layout.running(&*state, self.state_len());
-        copy(simd, layout.of_step(&mut *records, kept_step, 0..self.state_len()), before);
-        for (rows, sums) in self.state_blocks() {
-            let sums = layout.of_step(&mut *records, kept_step, layout.sums(sums));
+    fn finish_sums(&self, kept_step: usize, weight: &Matrix, memory: &mut [f32]) {
+        let Parts { running, records, .. } = self.split_mut(memory);
+        let out = self.layer.out;
+        for (rows, sums) in self.layer.state_blocks() {
+            let sums = self.of_step(&mut *records, kept_step, self.sums(sums));
             product(
-                simd,
+                self.simd,
                 sums,
-                layout.running(&*state, self.out),
-                weight.block(0..self.out, rows),
+                self.running(&*running, out),
+                weight.block(0..out, rows),
                 Start::Continue,
             );
         }
-        let step = layout.of_step(records, kept_step, 0..self.record_len());
-        self.cell.forward(simd, step, layout.running(state, self.state_len()));
     }
 
+    /// Turns a step's sums into its gates, and the state into the next one.
+    #[inline(never)]
+    fn advance(&self, kept_step: usize, memory: &mut [f32]) {
+        self.layer.cell.forward(self.simd, &mut self.step(kept_step, memory));
+    }
+
+    #[inline(never)]
+    fn give_output(&self, step: usize, memory: &[f32], y: &mut [f32]) {
+        let Some(column) = self.output_column(step) else { return };
+        let states = self.split(memory).running.chunks(self.layer.state_len());
+        for (y, state) in y.chunks_mut(self.layer.out * self.output_steps()).zip(states) {
+            y[column..]
+                .iter_mut()
+                .step_by(self.output_steps())
+                .zip(state)
+                .for_each(|(y, hidden)| *y = *hidden);
+        }
+    }
+}
+
+/// The backward pass.
+impl Batch<'_> {
     /// Goes back through the steps, and turns their gates into the gradients of their sums.
-    pub fn backward(&self, cx: &Context, parameters: &[f32], dy: Matrix, memory: &mut [f32]) {
-        let layout = &Layout::new(self, cx.input, dy.rows(), memory);
-        let [d_state, _, records] = layout.split_mut(memory);
-        let weight = layout.state_weight(parameters);
-        d_state.fill(0.0);
-        for step in (0..layout.steps).rev() {
-            if let Some(column) = layout.output_column(step) {
-                for (sample, d_state) in d_state.chunks_mut(self.state_len()).enumerate() {
-                    let dy = dy.row(sample)[column..].iter().step_by(layout.output_steps);
-                    d_state.iter_mut().zip(dy).for_each(|(d_hidden, dy)| *d_hidden += dy);
-                }
-            }
-            let whole_step = layout.of_step(&mut *records, step, 0..self.record_len());
-            self.cell.backward(cx.simd, whole_step, layout.running(&mut *d_state, self.state_len()));
+    #[inline(always)]
+    pub fn backward(&self, parameters: &[f32], dy: &Matrix, memory: &mut [f32]) {
+        self.split_mut(memory).running.fill(0.0);
+        for step in (0..self.steps).rev() {
+            self.add_output_gradient(step, dy, memory);
+            self.retreat(step, memory);
             // Nothing wants the gradient of the zeros before the first step.
-            for (rows, sums) in self.state_blocks().filter(|_| step > 0) {
-                let d_hidden = layout.running(&mut *d_state, self.out);
-                let d_sums = layout.of_step(&*records, step, layout.sums(sums));
-                product(cx.simd, d_hidden, d_sums, weight.block(rows, 0..self.out), Start::Continue);
+            if step > 0 {
+                self.add_gradient_through_weight(step, parameters, memory);
             }
+        }
+    }
+
+    #[inline(never)]
+    fn add_output_gradient(&self, step: usize, dy: &Matrix, memory: &mut [f32]) {
+        let Some(column) = self.output_column(step) else { return };
+        for (sample, d_state) in self.split_mut(memory).running.chunks_mut(self.layer.state_len()).enumerate()
+        {
+            let dy = dy.row(sample)[column..].iter().step_by(self.output_steps());
+            d_state.iter_mut().zip(dy).for_each(|(d_hidden, dy)| *d_hidden += dy);
+        }
+    }
+
+    #[inline(never)]
+    fn retreat(&self, step: usize, memory: &mut [f32]) {
+        self.layer.cell.backward(self.simd, &mut self.step(step, memory));
+    }
+
+    #[inline(never)]
+    fn add_gradient_through_weight(&self, step: usize, parameters: &[f32], memory: &mut [f32]) {
+        let Parts { running, records, .. } = self.split_mut(memory);
+        let out = self.layer.out;
+        for (rows, sums) in self.layer.state_blocks() {
+            let d_sums = self.of_step(&*records, step, self.sums(sums));
+            let weight = self.state_weight(parameters).block(rows, 0..out);
+            product(self.simd, self.running(&mut *running, out), d_sums, weight, Start::Continue);
         }
     }
 
     /// It comes after [`Self::backward`].
-    pub fn input_gradient(&self, cx: &Context, parameters: &[f32], memory: &[f32], mut dx: MatrixMut) {
-        let layout = &Layout::new(self, cx.input, dx.rows(), memory);
-        let [_, _, records] = layout.split(memory);
-        let weight = layout.input_weight(parameters).transposed();
-        let d_sums = layout.of_all(records, layout.sums(0..self.gate_rows()));
-        for (sample, steps) in blocks(d_sums.rows(), layout.steps).enumerate() {
-            let dx = MatrixMut::dense(dx.row_mut(sample), layout.features, layout.steps);
-            product(cx.simd, dx, weight, d_sums.block(steps, 0..self.gate_rows()).transposed(), Start::Zero);
+    pub fn input_gradient(&self, parameters: &[f32], memory: &[f32], dx: &mut MatrixMut) {
+        let gates = 0..self.layer.gate_rows();
+        let weight = self.input_weight(parameters).transposed();
+        let d_sums = self.of_all(self.split(memory).records, self.sums(gates.clone()));
+        for (sample, steps) in blocks(d_sums.rows(), self.steps).enumerate() {
+            let dx = MatrixMut::dense(dx.row_mut(sample), self.features, self.steps);
+            product(self.simd, dx, weight, d_sums.block(steps, gates.clone()).transposed(), Start::Zero);
         }
     }
 
     /// It comes after [`Self::backward`]. It does not read the parameters, so it may step them, or run long after.
-    pub fn weight_gradient(&self, cx: &mut Context, samples: usize, memory: &[f32], mut sink: Sink) {
-        let layout = &Layout::new(self, cx.input, samples, memory);
-        let [_, inputs, records] = layout.split(memory);
-        let mut send = |sums: Range<usize>, operands: Matrix, weight_start: usize, bias_start: usize| {
-            let d_sums = layout.of_all(records, layout.sums(sums));
-            sink.product(cx.simd, weight_start, &d_sums.transposed(), &operands, cx.scratch);
-            if self.bias {
-                sink.product(cx.simd, bias_start, &Matrix::ones(d_sums.rows()), &d_sums, cx.scratch);
-            }
-        };
-        send(0..self.gate_rows(), layout.inputs(inputs), 0, layout.input_bias_start());
-        for (rows, sums) in self.state_blocks() {
-            let weight_start = layout.state_weight_start() + rows.start * self.out;
-            send(
-                sums,
-                layout.of_all(records, 0..self.out),
-                weight_start,
-                layout.state_bias_start() + rows.start,
-            );
+    #[inline(always)]
+    pub fn weight_gradient(&self, memory: &[f32], sink: &mut Sink, scratch: &mut [f32]) {
+        let mut nth = 0;
+        while let Some((first, left, right)) = &self.gradient_product(nth, memory) {
+            sink.product(self.simd, *first, left, right, scratch);
+            nth += 1;
         }
+    }
+
+    /// The first parameter whose gradient a product gives, and its factors. The input's weight has one, and then each
+    /// block of the state's weight. Each is followed by that of its bias, if there is one.
+    #[inline(never)]
+    fn gradient_product<'m>(&self, nth: usize, memory: &'m [f32]) -> Option<(usize, Matrix<'m>, Matrix<'m>)> {
+        let Parts { inputs, records, .. } = self.split(memory);
+        let (weight, is_bias) = if self.layer.bias { (nth / 2, nth % 2 == 1) } else { (nth, false) };
+        let (sums, operands, weight_start, bias_start) = if weight == 0 {
+            (0..self.layer.gate_rows(), self.inputs(inputs), 0, self.input_bias_start())
+        } else {
+            let (rows, sums) = self.layer.state_block(weight - 1)?;
+            let hidden = self.of_all(records, 0..self.layer.out);
+            let weight_start = self.state_weight_start() + rows.start * self.layer.out;
+            (sums, hidden, weight_start, self.state_bias_start() + rows.start)
+        };
+        let d_sums = self.of_all(records, self.sums(sums));
+        Some(match is_bias {
+            true => (bias_start, Matrix::ones(d_sums.rows()), d_sums),
+            false => (weight_start, d_sums.transposed(), operands),
+        })
     }
 }
 
 /// The same matrix, with dense rows if vectors want them and `scratch` has room. Else each step's product would lay it
 /// out anew.
+#[inline(always)]
 fn for_many_products<'a>(simd: Simd, weight: Matrix<'a>, scratch: &mut &'a mut [f32]) -> Matrix<'a> {
     let [rows, cols] = weight.size();
     let room = if simd.has_vectors() { scratch.split_off_mut(..rows * cols) } else { None };

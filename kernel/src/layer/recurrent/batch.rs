@@ -14,105 +14,119 @@
 use core::ops::{Deref, Range};
 
 use super::Recurrent;
-use crate::Shape;
+use super::cell::Step;
 use crate::math::matrix::{Matrix, Strided};
+use crate::{Shape, Simd};
 
-pub(super) struct Layout<'a> {
-    layer: &'a Recurrent,
+/// A layer at work on one batch.
+pub(crate) struct Batch<'a> {
+    pub(super) layer: &'a Recurrent,
+    pub(super) simd: Simd,
     samples: usize,
-    pub features: usize,
-    pub steps: usize,
+    pub(super) features: usize,
+    pub(super) steps: usize,
     /// All steps, or one.
-    pub kept_steps: usize,
-    /// All steps, or the last.
-    pub output_steps: usize,
+    pub(super) kept_steps: usize,
 }
 
-impl<'a> Layout<'a> {
-    /// The length of the memory tells whether all steps are kept.
-    pub fn new(layer: &'a Recurrent, input: &Shape, samples: usize, memory: &[f32]) -> Self {
+pub(super) struct Parts<D> {
+    pub running: D,
+    pub inputs: D,
+    pub records: D,
+}
+
+impl Recurrent {
+    /// Its passes take [`Self::memory_len`] for each of the samples.
+    pub fn batch(&self, simd: Simd, input: &Shape, samples: usize, for_backward: bool) -> Batch<'_> {
         let steps = input.dim(1);
-        let keeps_one = memory.len() == samples * layer.memory_len(input, false);
-        Self {
-            layer,
-            samples,
-            features: input.dim(0),
-            steps,
-            kept_steps: if keeps_one { 1 } else { steps },
-            output_steps: if layer.all_steps { steps } else { 1 },
-        }
+        let kept_steps = if for_backward { steps } else { 1 };
+        Batch { layer: self, simd, samples, features: input.dim(0), steps, kept_steps }
+    }
+}
+
+/// The output.
+impl Batch<'_> {
+    pub(super) fn output_steps(&self) -> usize {
+        if self.layer.all_steps { self.steps } else { 1 }
     }
 
     /// Where a step's state lies in each channel of the output, if it does.
-    pub fn output_column(&self, step: usize) -> Option<usize> {
-        (step + self.output_steps).checked_sub(self.steps)
+    pub(super) fn output_column(&self, step: usize) -> Option<usize> {
+        (step + self.output_steps()).checked_sub(self.steps)
     }
 }
 
 /// The parameters.
-impl Layout<'_> {
-    pub fn input_weight<'p>(&self, parameters: &'p [f32]) -> Matrix<'p> {
+impl Batch<'_> {
+    pub(super) fn input_weight<'p>(&self, parameters: &'p [f32]) -> Matrix<'p> {
         Matrix::dense(parameters, self.layer.gate_rows(), self.features)
     }
 
-    pub fn state_weight<'p>(&self, parameters: &'p [f32]) -> Matrix<'p> {
+    pub(super) fn state_weight<'p>(&self, parameters: &'p [f32]) -> Matrix<'p> {
         Matrix::dense(&parameters[self.state_weight_start()..], self.layer.gate_rows(), self.layer.out)
     }
 
-    pub fn state_weight_start(&self) -> usize {
+    pub(super) fn state_weight_start(&self) -> usize {
         self.layer.gate_rows() * self.features
     }
 
-    pub fn input_bias_start(&self) -> usize {
+    pub(super) fn input_bias_start(&self) -> usize {
         self.state_weight_start() + self.layer.gate_rows() * self.layer.out
     }
 
-    pub fn state_bias_start(&self) -> usize {
+    pub(super) fn state_bias_start(&self) -> usize {
         self.input_bias_start() + self.layer.gate_rows()
     }
 }
 
 /// The memory.
-impl Layout<'_> {
-    pub fn split<'m>(&self, memory: &'m [f32]) -> [&'m [f32]; 3] {
+impl Batch<'_> {
+    pub(super) fn split<'m>(&self, memory: &'m [f32]) -> Parts<&'m [f32]> {
         let (running, kept) = memory.split_at(self.samples * self.layer.state_len());
         let (inputs, records) = kept.split_at(self.kept_rows() * self.features);
-        [running, inputs, records]
+        Parts { running, inputs, records }
     }
 
-    pub fn split_mut<'m>(&self, memory: &'m mut [f32]) -> [&'m mut [f32]; 3] {
+    pub(super) fn split_mut<'m>(&self, memory: &'m mut [f32]) -> Parts<&'m mut [f32]> {
         let (running, kept) = memory.split_at_mut(self.samples * self.layer.state_len());
         let (inputs, records) = kept.split_at_mut(self.kept_rows() * self.features);
-        [running, inputs, records]
+        Parts { running, inputs, records }
     }
 
     /// The first columns of each sample's running state.
-    pub fn running<D: Deref<Target = [f32]>>(&self, running: D, cols: usize) -> Strided<D> {
+    pub(super) fn running<D: Deref<Target = [f32]>>(&self, running: D, cols: usize) -> Strided<D> {
         Strided::new(running, [self.samples, cols], [self.layer.state_len(), 1])
     }
 
-    pub fn inputs<'m>(&self, inputs: &'m [f32]) -> Matrix<'m> {
+    pub(super) fn inputs<'m>(&self, inputs: &'m [f32]) -> Matrix<'m> {
         Matrix::dense(inputs, self.kept_rows(), self.features)
     }
 
     /// The columns of a record that hold those sums.
-    pub fn sums(&self, sums: Range<usize>) -> Range<usize> {
+    pub(super) fn sums(&self, sums: Range<usize>) -> Range<usize> {
         self.layer.state_len() + sums.start..self.layer.state_len() + sums.end
     }
 
     /// Some columns of all records.
-    pub fn of_all<D: Floats>(&self, records: D, cols: Range<usize>) -> Strided<D> {
+    pub(super) fn of_all<D: Floats>(&self, records: D, cols: Range<usize>) -> Strided<D> {
         Strided::new(records.skip(cols.start), [self.kept_rows(), cols.len()], [self.layer.record_len(), 1])
     }
 
     /// Some columns of each sample's record of one step.
-    pub fn of_step<D: Floats>(&self, records: D, kept_step: usize, cols: Range<usize>) -> Strided<D> {
+    pub(super) fn of_step<D: Floats>(&self, records: D, kept_step: usize, cols: Range<usize>) -> Strided<D> {
         let len = self.layer.record_len();
         Strided::new(
             records.skip(kept_step * len + cols.start),
             [self.samples, cols.len()],
             [self.kept_steps * len, 1],
         )
+    }
+
+    /// All that a cell needs of one step.
+    pub(super) fn step<'m>(&self, kept_step: usize, memory: &'m mut [f32]) -> Step<'m> {
+        let Parts { running, records, .. } = self.split_mut(memory);
+        let records = self.of_step(records, kept_step, 0..self.layer.record_len());
+        Step { records, running }
     }
 
     fn kept_rows(&self) -> usize {
