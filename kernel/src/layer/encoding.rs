@@ -82,13 +82,12 @@ impl Layer {
         }
     }
 
+    /// Inlined, it would have its caller move each field of every kind of layer by itself, which takes more flash.
+    #[inline(never)]
     pub(crate) fn decode(from: &mut Reader) -> Result<Self> {
         let start = *from;
         let [code, flags] = from.bytes()?;
         let option = flags & OPTION != 0;
-        if let Some(name) = missing_feature(code) {
-            return Err(Error::Feature { name });
-        }
         let has_option = matches!(code, 0..=4 | 21 | 22 | 25 | 26 | 35..=38);
         if flags & !(FROZEN | if has_option { OPTION } else { 0 }) != 0 {
             return Err(start.malformed("a layer has an unknown flag"));
@@ -121,17 +120,15 @@ impl Layer {
             18 => Self::branch(),
             19 => Self::branch_slice(from.field(), from.field()),
             20 => Self::join(),
-            27 if cfg!(feature = "batch-norm") => Self::batch_norm(f32::from_bits(from.field() as u32)),
-            28 if cfg!(feature = "mobile-activations") => Self::relu6(),
-            29 if cfg!(feature = "mobile-activations") => Self::silu(),
-            30 if cfg!(feature = "mobile-activations") => Self::hardswish(),
-            31 if cfg!(feature = "residual") => Self::residual(),
-            32 if cfg!(feature = "reshape") => {
-                Self::reshape(from.shape(&start, "a reshape has too many axes")?)
-            }
-            33 if cfg!(feature = "reshape") => Self::channels_first(),
-            34 if cfg!(feature = "reshape") => Self::channels_last(),
-            35..=38 if cfg!(feature = "recurrent") => {
+            27 => Self::batch_norm(f32::from_bits(from.field() as u32)),
+            28 => Self::relu6(),
+            29 => Self::silu(),
+            30 => Self::hardswish(),
+            31 => Self::residual(),
+            32 => Self::reshape(from.shape(&start, "a reshape has too many axes")?),
+            33 => Self::channels_first(),
+            34 => Self::channels_last(),
+            35..=38 => {
                 let cell = if code < 37 { Cell::Gru } else { Cell::Lstm };
                 let all_steps = code % 2 == 0;
                 Self::of(Kind::Recurrent(Recurrent { cell, out: from.field(), bias: option, all_steps }))
@@ -140,22 +137,6 @@ impl Layer {
         };
         from.check_whole()?;
         Ok(if flags & FROZEN != 0 { layer.frozen() } else { layer })
-    }
-}
-
-/// The Cargo feature that a code needs, if that is off. Firmware then need not be able to read the layer's fields.
-/// For the lower codes it is planning that refuses.
-#[inline(always)]
-fn missing_feature(code: u8) -> Option<&'static str> {
-    match code {
-        21 | 22 if !cfg!(feature = "conv") => Some("conv"),
-        23..=26 if !cfg!(feature = "pool") => Some("pool"),
-        27 if !cfg!(feature = "batch-norm") => Some("batch-norm"),
-        28..=30 if !cfg!(feature = "mobile-activations") => Some("mobile-activations"),
-        31 if !cfg!(feature = "residual") => Some("residual"),
-        32..=34 if !cfg!(feature = "reshape") => Some("reshape"),
-        35..=38 if !cfg!(feature = "recurrent") => Some("recurrent"),
-        _ => None,
     }
 }
 

@@ -36,14 +36,14 @@ const fn plan_with(nodes: &mut [Node], inputs: usize, mode: Mode, shares: bool) 
 
     let mut index = 0;
     while index < nodes.len() {
-        let Node { mut input, mut output, .. } = nodes[index];
-        input.value[mode as usize] = placed(nodes, input.value[mode as usize]);
-        output.value[mode as usize] = placed(nodes, output.value[mode as usize]);
+        nodes[index].input.value[mode as usize].buffer =
+            offset(nodes, nodes[index].input.value[mode as usize]);
+        nodes[index].output.value[mode as usize].buffer =
+            offset(nodes, nodes[index].output.value[mode as usize]);
         if training {
-            (input.gradient, output.gradient) =
-                (placed(nodes, input.gradient), placed(nodes, output.gradient));
+            nodes[index].input.gradient.buffer = offset(nodes, nodes[index].input.gradient);
+            nodes[index].output.gradient.buffer = offset(nodes, nodes[index].output.gradient);
         }
-        (nodes[index].input, nodes[index].output) = (input, output);
         index += 1;
     }
     width
@@ -51,13 +51,13 @@ const fn plan_with(nodes: &mut [Node], inputs: usize, mode: Mode, shares: bool) 
 
 const fn trace_values(nodes: &mut [Node], inputs: usize, mode: Mode, shares: bool) {
     let (training, end) = (matches!(mode, Mode::Train), nodes.len());
-    let mut current = open(nodes, 0, VALUE, nodes[inputs].input.shape.len(), 0);
+    let mut current = open(nodes, 0, VALUE, nodes[inputs].input.len(), 0);
     // Whether nothing else will read the current value, so that a layer may work in place.
     let mut writable = true;
     let mut index = 0;
     while index < end {
         let (node, backward) = (nodes[index], 2 * end - index);
-        let width = node.output.shape.len();
+        let width = node.output.len();
         if let Kind::Branch { .. } = node.kind {
             current = nodes[node.parent()].input.value[mode as usize].shifted(node.column);
         }
@@ -117,7 +117,7 @@ const fn trace_values(nodes: &mut [Node], inputs: usize, mode: Mode, shares: boo
 /// No two layers share a gradient, so activations and dropout always turn theirs over in place.
 const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
     let end = nodes.len();
-    nodes[end - 1].output.gradient = open(nodes, 0, GRADIENT, nodes[end - 1].output.shape.len(), end);
+    nodes[end - 1].output.gradient = open(nodes, 0, GRADIENT, nodes[end - 1].output.len(), end);
     let mut index = end;
     while index > inputs {
         index -= 1;
@@ -126,7 +126,7 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
             Kind::Op(_) | Kind::Recurrent(_) | Kind::Join
                 if node.input.flows && !node.is_idle_transpose() =>
             {
-                open(nodes, index, GRADIENT, node.input.shape.len(), step)
+                open(nodes, index, GRADIENT, node.input.len(), step)
             }
             Kind::Branch { .. } => nodes[node.parent()].output.gradient.shifted(node.column),
             _ => node.output.gradient,
@@ -147,7 +147,7 @@ const fn trace_gradients(nodes: &mut [Node], inputs: usize) {
                 let (mut branches, mut part) = (Branches::of_join(nodes, index), node.output.gradient);
                 while let Some(last) = branches.next_end(nodes) {
                     nodes[last].output.gradient = part;
-                    part = part.shifted(nodes[last].output.shape.len());
+                    part = part.shifted(nodes[last].output.len());
                 }
             }
             _ => nodes[index - 1].output.gradient = gradient,
@@ -166,7 +166,7 @@ const fn share_out_gradient(nodes: &mut [Node], join: usize, step: usize) {
     let mut branches = Branches::of_join(nodes, join);
     while let Some((marker, last)) = branches.next_span(nodes) {
         nodes[last].output.gradient = if marker != first && marker != last && nodes[last].output.flows {
-            open(nodes, marker, GRADIENT, nodes[last].output.shape.len(), step)
+            open(nodes, marker, GRADIENT, nodes[last].output.len(), step)
         } else {
             nodes[join].output.gradient
         };
@@ -189,8 +189,8 @@ const fn keep(nodes: &mut [Node], slot: Slot, until: usize) {
     }
 }
 
-const fn placed(nodes: &mut [Node], slot: Slot) -> Slot {
-    Slot { buffer: buffer(nodes, slot.buffer).offset, ..slot }
+const fn offset(nodes: &mut [Node], slot: Slot) -> usize {
+    buffer(nodes, slot.buffer).offset
 }
 
 /// Puts each buffer, in the order of its first use, at the lowest offset that is free for its whole life.

@@ -3,7 +3,7 @@
 use super::arrangement;
 use super::node::{Branches, Node, Port, is_residual};
 use crate::error::{Error, Misfit, Result, check};
-use crate::layer::{Footprint, Kind, Layer};
+use crate::layer::{Footprint, Kind};
 use crate::tensor::cut::split_part;
 use crate::{MAX_LEN, Shape};
 
@@ -33,34 +33,32 @@ pub(super) const fn resolve(nodes: &mut [Node]) -> Result<Totals> {
     let mut resolver = Resolver { nodes, totals, current: Node::EMPTY.input, branch: None };
     while resolver.totals.nodes < count {
         let (index, input) = (resolver.totals.nodes, resolver.current.shape);
-        let Node { kind, frozen, .. } = resolver.nodes[index];
-        if let Err(misfit) = resolver.add(Layer { kind, frozen }, index + 1 == count) {
+        if let Err(misfit) = resolver.add(index + 1 == count) {
             let input = if resolver.nodes[index].input.shape.rank() > 0 {
                 resolver.nodes[index].input.shape
             } else {
                 input
             };
-            return Err(Error::Layer { index, kind: kind.name(), input, misfit });
+            return Err(Error::Layer { index, kind: resolver.nodes[index].kind.name(), input, misfit });
         }
     }
     if count == 0 { Err(Error::NoParts { operation: "a model" }) } else { Ok(resolver.totals) }
 }
 
 impl Resolver<'_> {
-    const fn add(&mut self, layer: Layer, is_last: bool) -> Result<(), Misfit> {
+    const fn add(&mut self, is_last: bool) -> Result<(), Misfit> {
         let index = self.totals.nodes;
-        self.nodes[index] = Node {
-            kind: layer.kind,
-            frozen: layer.frozen || matches!(self.branch, Some(branch) if self.nodes[branch].frozen),
-            input: self.current,
-            output: self.current,
-            trained_start: self.totals.trained,
-            frozen_start: self.totals.frozen,
-            ..Node::EMPTY
-        };
-        check!(layer.kind.check_feature());
+        let is_marked_frozen = self.nodes[index].frozen;
+        let is_in_frozen_branch = matches!(self.branch, Some(branch) if self.nodes[branch].frozen);
+        let node = &mut self.nodes[index];
+        node.frozen |= is_in_frozen_branch;
+        node.input = self.current;
+        node.output = self.current;
+        node.trained_start = self.totals.trained;
+        node.frozen_start = self.totals.frozen;
+        check!(node.kind.check_feature());
         check!(self.check_place(index, is_last));
-        match layer.kind {
+        match self.nodes[index].kind {
             Kind::Input { shape, gradient } => check!(self.input(index, Port::new(shape, gradient))),
             Kind::Op(_) | Kind::Recurrent(_) => {
                 let kind = &mut self.nodes[index].kind;
@@ -74,7 +72,7 @@ impl Resolver<'_> {
                 }
             }
             Kind::Map(map) => check!(map.check()),
-            Kind::Flatten => self.nodes[index].output.shape = Shape::new([self.current.shape.len()]),
+            Kind::Flatten => self.nodes[index].output.shape = Shape::new([self.current.len()]),
             // They were refused above. Saying so keeps their code out of a firmware that plans at start-up.
             Kind::Reshape(_) if !cfg!(feature = "reshape") => {}
             Kind::Parallel | Kind::Residual | Kind::Branch { .. } | Kind::Join
@@ -83,11 +81,11 @@ impl Resolver<'_> {
             Kind::Parallel | Kind::Residual => {
                 self.nodes[index].parent = if let Some(branch) = self.branch { branch as u16 } else { 0 };
             }
-            Kind::Branch { slice } => check!(self.branch(index, slice, layer.frozen)),
+            Kind::Branch { slice } => check!(self.branch(index, slice, is_marked_frozen)),
             Kind::Join => check!(self.join(index)),
             Kind::Misbuilt(rule) => return Err(Misfit::Rule(rule)),
         }
-        if !matches!(layer.kind, Kind::Input { .. }) {
+        if !matches!(self.nodes[index].kind, Kind::Input { .. }) {
             self.current = self.nodes[index].output;
         }
         self.totals.nodes += 1;
@@ -97,7 +95,7 @@ impl Resolver<'_> {
             || self.totals.trained.saturating_add(self.totals.frozen) > MAX_LEN
         {
             Err(Misfit::TooLarge)
-        } else if is_last && (self.branch.is_some() || layer.kind.has_branches()) {
+        } else if is_last && (self.branch.is_some() || self.nodes[index].kind.has_branches()) {
             Err(Misfit::Rule(
                 if cfg!(feature = "residual") && is_residual(self.nodes, self.innermost_open(index)) {
                     "the model ends before a residual layer's join"
@@ -174,7 +172,7 @@ impl Resolver<'_> {
         self.current = if index == 0 {
             port
         } else {
-            node.column = self.current.shape.len();
+            node.column = self.current.len();
             Port::new(
                 Shape::new([node.column.saturating_add(port.shape.len())]),
                 self.current.flows || port.flows,
@@ -238,7 +236,11 @@ impl Resolver<'_> {
             (column, port.shape) = split_part(port.shape, 0, port.shape.len() / port.shape.dim(0), from..to);
         }
         let frozen = frozen || self.nodes[parallel].frozen;
-        self.nodes[index] = Node { frozen, input: port, output: port, column, ..self.nodes[index] };
+        let node = &mut self.nodes[index];
+        node.frozen = frozen;
+        node.input = port;
+        node.output = port;
+        node.column = column;
         self.branch = Some(index);
         Ok(())
     }
