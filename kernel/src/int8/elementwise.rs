@@ -2,6 +2,7 @@
 
 use super::arithmetic::Clamp;
 use super::format::{BODY_LEN, Operand, Product, Record, Sum, Term, Verdict, require};
+use crate::Simd;
 use crate::error::check;
 
 /// The bits that a sum's operands gain before they are brought to one scale.
@@ -47,16 +48,18 @@ impl Sum {
         self.factor.check()
     }
 
-    #[inline(always)]
-    pub(super) fn run(self, record: &Record, values: &mut [i8], others: &[i8]) {
+    #[inline(never)]
+    pub(super) fn run(&self, simd: Simd, record: &Record, others: &[i8], values: &mut [i8]) {
+        let factor = self.factor;
         let [first, second] = self.terms;
         combine(
+            simd,
             record,
             &self.other,
-            values,
             others,
+            values,
             #[inline(always)]
-            |value, other| self.factor.times(first.of(value).wrapping_add(second.of(other))),
+            |value, other| factor.times(first.of(value).wrapping_add(second.of(other))),
         );
     }
 }
@@ -67,32 +70,41 @@ impl Product {
         self.factor.check()
     }
 
-    #[inline(always)]
-    pub(super) fn run(self, record: &Record, values: &mut [i8], others: &[i8]) {
-        combine(record, &self.other, values, others, |value, other| self.factor.times(value * other));
+    #[inline(never)]
+    pub(super) fn run(&self, simd: Simd, record: &Record, others: &[i8], values: &mut [i8]) {
+        let factor = self.factor;
+        combine(simd, record, &self.other, others, values, |value, other| factor.times(value * other));
     }
 }
 
 /// `operation` takes and gives steps from the zero points.
 #[inline(always)]
 fn combine(
+    simd: Simd,
     record: &Record,
     operand: &Operand,
-    values: &mut [i8],
     others: &[i8],
+    values: &mut [i8],
     operation: impl Fn(i32, i32) -> i32,
 ) {
     let clamp = Clamp::of(record);
     let zero_point = i32::from(record.input.zero_point);
     let other_zero_point = i32::from(operand.tensor.zero_point);
-    for values in values.chunks_exact_mut(others.len()) {
-        for (value, other) in values.iter_mut().zip(others) {
-            let steps = operation(i32::from(*value) - zero_point, i32::from(*other) - other_zero_point);
-            *value = clamp.byte(steps);
-        }
-    }
+    simd.vectorize(
+        #[inline(always)]
+        |_| {
+            for values in values.chunks_exact_mut(others.len()) {
+                for (value, other) in values.iter_mut().zip(others) {
+                    let steps =
+                        operation(i32::from(*value) - zero_point, i32::from(*other) - other_zero_point);
+                    *value = clamp.byte(steps);
+                }
+            }
+        },
+    );
 }
 
+#[inline(never)]
 pub(super) fn look_up(table: &[i8; 256], values: &mut [i8]) {
     for value in values {
         *value = table[(i32::from(*value) + 128) as usize];

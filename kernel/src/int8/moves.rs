@@ -14,6 +14,7 @@ pub(super) const fn check_pad(record: &Record, before: &[Word; 3]) -> Verdict {
 }
 
 /// Surrounds the input with the output's zero point.
+#[inline(never)]
 pub(super) fn pad(record: &Record, before: &[Word; 3], input: &[i8], output: &mut [i8]) {
     output.fill(record.output.zero_point);
     for (position, pixel) in input.chunks_exact(record.input.channels()).enumerate() {
@@ -39,6 +40,7 @@ pub(super) const fn check_transpose(record: &Record, order: [u8; 3]) -> Verdict 
     Ok(())
 }
 
+#[inline(never)]
 pub(super) fn transpose(record: &Record, order: [u8; 3], input: &[i8], output: &mut [i8]) {
     let strides = [record.input.width() * record.input.channels(), record.input.channels(), 1];
     let stride = |axis: usize| strides[usize::from(order[axis])];
@@ -66,6 +68,7 @@ impl Concatenation {
     }
 
     /// Copies each row of `part` into the output's row. The parts before it hold `earlier` values.
+    #[inline(never)]
     pub(super) fn place(&self, part: &[i8], earlier: usize, output: &mut [i8]) {
         let rows = self.rows.count();
         let output_rows = output.chunks_exact_mut(output.len() / rows);

@@ -119,70 +119,46 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// Runs a checked operator.
+    /// Runs a checked operator. Each has a frame of its own, so that a microcontroller's stack holds one at a time.
     #[inline(always)]
     pub fn run(&self, simd: Simd, tensors: &mut [i8], patches: &mut [u32]) {
-        if let Operation::Conv(conv) = &self.operation {
-            let (input, output) = self.borrow(tensors, &self.record.input);
-            conv.run(simd, input, output, patches);
-        } else {
-            self.run_without_weights(simd, tensors);
-        }
-    }
-
-    /// These are built for each level from the same loops. Their frame is kept off a convolution's stack.
-    #[inline(never)]
-    fn run_without_weights(&self, simd: Simd, tensors: &mut [i8]) {
         let record = self.record;
-        simd.vectorize(
-            #[inline(always)]
-            |_| match self.operation {
-                Operation::Conv(_) => {}
-                Operation::AveragePool(window) => {
-                    let (input, output) = self.borrow(tensors, &record.input);
-                    pool::average(record, window, input, output);
-                }
-                Operation::MaxPool(window) => {
-                    let (input, output) = self.borrow(tensors, &record.input);
-                    pool::max(record, window, input, output);
-                }
-                Operation::Mean(factor) => {
-                    let (input, output) = self.borrow(tensors, &record.input);
-                    pool::mean(record, *factor, input, output);
-                }
-                Operation::Add(sum, constant) => {
-                    let (others, values) = self.operands(tensors, &sum.other, constant);
-                    sum.run(record, values, others);
-                }
-                Operation::Mul(product, constant) => {
-                    let (others, values) = self.operands(tensors, &product.other, constant);
-                    product.run(record, values, others);
-                }
-                Operation::Table(table) => elementwise::look_up(table, self.move_input(tensors)),
-                Operation::Transpose(order) => {
-                    let (input, output) = self.borrow(tensors, &record.input);
-                    moves::transpose(record, *order, input, output);
-                }
-                Operation::Pad(before) => {
-                    let (input, output) = self.borrow(tensors, &record.input);
-                    moves::pad(record, before, input, output);
-                }
-                Operation::Concatenate(concatenation) => {
-                    let (first, output) = self.borrow(tensors, &record.input);
-                    concatenation.place(first, 0, output);
-                    let (second, output) = self.borrow(tensors, &concatenation.other);
-                    concatenation.place(second, record.input.len(), output);
-                }
-            },
-        );
+        // An elementwise operator finds its first operand in the output's place, and reads only its second.
+        let (input, output) = match self.operation {
+            Operation::Add(Sum { other, .. }, constant) | Operation::Mul(Product { other, .. }, constant) => {
+                self.operands(tensors, other, constant)
+            }
+            Operation::Table(_) => (&[][..], self.move_input(tensors)),
+            _ => self.borrow(tensors, &record.input),
+        };
+        match self.operation {
+            Operation::Conv(ref conv) => conv.run(simd, input, output, patches),
+            Operation::AveragePool(window) => pool::average(simd, record, window, input, output),
+            Operation::MaxPool(window) => pool::max(simd, record, window, input, output),
+            Operation::Mean(factor) => pool::mean(simd, record, *factor, input, output),
+            Operation::Add(sum, _) => sum.run(simd, record, input, output),
+            Operation::Mul(product, _) => product.run(simd, record, input, output),
+            Operation::Table(table) => elementwise::look_up(table, output),
+            Operation::Transpose(order) => moves::transpose(record, *order, input, output),
+            Operation::Pad(before) => moves::pad(record, before, input, output),
+            Operation::Concatenate(concatenation) => {
+                concatenation.place(input, 0, output);
+                let (second, output) = self.borrow(tensors, &concatenation.other);
+                concatenation.place(second, record.input.len(), output);
+            }
+        }
     }
 
     /// A tensor that lies apart from the output, and the output.
     fn borrow<'t>(&self, tensors: &'t mut [i8], tensor: &Tensor) -> (&'t [i8], &'t mut [i8]) {
-        match tensors.get_disjoint_mut([tensor.range(), self.record.output.range()]) {
-            Ok([input, output]) => (input, output),
-            Err(_) => unreachable!(),
-        }
+        let place = self.record.output.range();
+        let (before, rest) = tensors.split_at_mut(place.start);
+        let (output, after) = rest.split_at_mut(place.len());
+        let input = match tensor.at.count().checked_sub(place.end) {
+            Some(at) => &after[at..],
+            None => &before[tensor.at.count()..],
+        };
+        (&input[..tensor.len()], output)
     }
 
     /// Brings the input to the output's place, where it already is unless a later operator needs it.

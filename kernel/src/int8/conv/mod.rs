@@ -2,13 +2,12 @@
 
 #[cfg(cortex_m_dsp)]
 mod cortex_m;
-#[cfg(any(vectors, cortex_m_dsp))]
-mod patches;
 mod plain;
-#[cfg(any(vectors, cortex_m_dsp))]
-mod taps;
+#[cfg(not(any(vectors, cortex_m_dsp)))]
+mod portable;
 #[cfg(vectors)]
 mod vector;
+mod walk;
 
 use super::format::{
     BODY_LEN, Convolution, Factor, Kind, Record, Verdict, Window, Word, require, take, take_many,
@@ -36,6 +35,17 @@ pub(super) struct Conv<'a> {
     weights: &'a [i8],
 }
 
+/// The scalar level has none, unless it is all that the target has. Then the plain loops stay out of the image.
+#[inline(always)]
+fn fast_path(simd: Simd) -> Option<impl walk::Path> {
+    #[cfg(vectors)]
+    return vector::Vectors::of(simd);
+    #[cfg(cortex_m_dsp)]
+    return (simd == Simd::best()).then_some(cortex_m::Dsp);
+    #[cfg(not(any(vectors, cortex_m_dsp)))]
+    (simd == Simd::best()).then_some(portable::Portable)
+}
+
 impl Convolution {
     /// The weights of one filter.
     #[inline(always)]
@@ -48,12 +58,17 @@ impl Convolution {
         record.kind == Kind::Dense as u8 && record.input.width() < TILE
     }
 
-    /// The bytes that the fast paths need beside the tensors: a tile of 16-bit patches, and one patch of bytes.
+    /// The bytes that the fast paths need beside the tensors.
     pub const fn patches_len(&self, record: &Record) -> usize {
-        if record.kind == Kind::Depthwise as u8 || self.has_few_rows(record) {
-            return 0;
+        if record.kind == Kind::Depthwise as u8 {
+            // Two words for each tap.
+            self.window.area().saturating_mul(8)
+        } else if self.has_few_rows(record) {
+            0
+        } else {
+            // A tile of 16-bit patches, and one patch of bytes.
+            (2 * TILE + 1).saturating_mul(self.terms(record).div_ceil(STEP).saturating_mul(STEP))
         }
-        (2 * TILE + 1).saturating_mul(self.terms(record).div_ceil(STEP).saturating_mul(STEP))
     }
 }
 
@@ -106,41 +121,15 @@ impl<'a> Conv<'a> {
         is_pointwise && !is_padded && has_same_rows
     }
 
-    /// Chooses the path.
     #[inline(always)]
-    #[cfg_attr(vectors, expect(unsafe_code))]
-    #[cfg_attr(not(any(vectors, cortex_m_dsp)), expect(unused_variables))]
-    pub fn run(&self, simd: Simd, input: &[i8], output: &mut [i8], patches: &mut [u32]) {
-        if self.record.kind == Kind::Depthwise as u8 {
-            #[cfg(vectors)]
-            if simd.has_vectors() && self.has_channel_lanes(vector::LANES) {
-                // SAFETY: each level with vectors includes AVX2, or is NEON.
-                return unsafe { vector::depthwise(self, input, output) };
-            }
-            #[cfg(cortex_m_dsp)]
-            if simd == Simd::best() && self.has_channel_lanes(cortex_m::LANES) {
-                return cortex_m::depthwise(self, input, output);
-            }
-            plain::depthwise(self, input, output);
-        } else {
-            #[cfg(vectors)]
-            if simd.has_vectors() {
-                // SAFETY: as above.
-                return unsafe { vector::convolve(self, input, output, patches) };
-            }
-            // Without an FPU the best level is the scalar one.
-            #[cfg(cortex_m_dsp)]
-            if simd == Simd::best() {
-                return cortex_m::convolve(self, input, output, patches);
-            }
-            plain::convolve(self, input, output);
+    pub fn run(&self, simd: Simd, input: &[i8], output: &mut [i8], room: &mut [u32]) {
+        let is_depthwise = self.record.kind == Kind::Depthwise as u8;
+        match fast_path(simd) {
+            Some(path) if is_depthwise => walk::depthwise(path, self, input, output, room),
+            Some(path) => walk::convolve(path, self, input, output, room),
+            None if is_depthwise => plain::depthwise(self, input, output),
+            None => plain::convolve(self, input, output),
         }
-    }
-
-    /// Whether a depthwise convolution's channels fill that many lanes, with one filter for each.
-    #[cfg(any(vectors, cortex_m_dsp))]
-    fn has_channel_lanes(&self, lanes: usize) -> bool {
-        self.filters() == self.groups() && self.filters() >= lanes
     }
 
     pub fn name(&self) -> &'static str {

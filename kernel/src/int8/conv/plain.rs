@@ -22,9 +22,7 @@ pub(super) fn convolve(conv: &Conv, input: &[i8], output: &mut [i8]) {
                 for (column, x) in columns.meetings() {
                     let values = &input[(y * image.width() + x) * image.channels()..][..depth];
                     let weights = &weights[(row * kernel_width + column) * depth..][..depth];
-                    for (value, weight) in values.iter().zip(weights) {
-                        sum = multiply_add(sum, *value, image.zero_point, *weight);
-                    }
+                    sum = sum.wrapping_add(dot(values, image.zero_point, weights));
                 }
             }
             *output = clamp.byte(conv.factor(filter).times(sum));
@@ -54,6 +52,12 @@ pub(super) fn depthwise(conv: &Conv, input: &[i8], output: &mut [i8]) {
             *output = clamp.byte(conv.factor(filter).times(sum));
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn dot(values: &[i8], zero_point: i8, weights: &[i8]) -> i32 {
+    let terms = values.iter().zip(weights);
+    terms.fold(0, |sum, (value, weight)| multiply_add(sum, *value, zero_point, *weight))
 }
 
 #[inline(always)]

@@ -17,13 +17,15 @@ use avx2 as arch;
 #[cfg(neon)]
 use neon as arch;
 
-use super::taps::Taps;
-use super::{Conv, STEP, TILE, patches, plain};
+use super::walk::{Path, Tap};
+
+use super::{Conv, STEP, TILE, plain};
+use crate::Simd;
 use crate::int8::format::Word;
 use crate::math::blocks;
 
 /// The outputs that are rescaled together.
-pub(super) const LANES: usize = 8;
+const LANES: usize = 8;
 
 /// The vectors of channels that a depthwise convolution takes at a time, where it has so many.
 const WIDE: usize = 4;
@@ -56,28 +58,54 @@ fn lanes<T: Copy>(values: &[T], filler: T) -> [T; LANES] {
     values.try_into().unwrap_or_else(|_| core::array::from_fn(|lane| *values.get(lane).unwrap_or(&filler)))
 }
 
+/// Proof that the processor has AVX2, or NEON.
+#[derive(Clone, Copy)]
+pub(super) struct Vectors(());
+
+impl Vectors {
+    /// Each level with vectors includes one of the two.
+    pub fn of(simd: Simd) -> Option<Self> {
+        simd.has_vectors().then_some(Self(()))
+    }
+}
+
+impl Path for Vectors {
+    const LANES: usize = LANES;
+
+    fn widen(self, patch: &[i8], zero_point: i8, slot: usize, tile: &mut [u32]) {
+        // SAFETY: `self` exists, so the processor has the instructions.
+        unsafe { widen(patch, zero_point, slot, bytemuck::cast_slice_mut(tile)) }
+    }
+
+    fn filter_tile(self, conv: &Conv, tile: &[u32], filters: Range<usize>, output: &mut [i8]) {
+        // SAFETY: as above.
+        unsafe { filter_tile(conv, bytemuck::cast_slice(tile), filters, output) }
+    }
+
+    fn dot(self, patch: &[i8], zero_point: i8, weights: &[i8]) -> i32 {
+        // SAFETY: as above.
+        unsafe { dot(patch, zero_point, weights) }
+    }
+
+    fn depthwise_pixel(self, conv: &Conv, input: &[i8], taps: &[Tap], output: &mut [i8]) {
+        // SAFETY: as above.
+        unsafe { depthwise_pixel(conv, input, taps, output) }
+    }
+}
+
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 #[cfg_attr(neon, target_feature(enable = "neon"))]
-pub(super) fn convolve(conv: &Conv, input: &[i8], output: &mut [i8], room: &mut [u32]) {
-    let zero_point = conv.record.input.zero_point;
-    patches::convolve(
-        conv,
-        input,
-        output,
-        room,
-        |patch, slot, tile| {
-            let steps: &mut [Step] = bytemuck::cast_slice_mut(tile);
-            for (step, values) in steps.iter_mut().zip(patch.as_chunks().0) {
-                step[slot] = arch::widen(values, zero_point);
-            }
-        },
-        |tile, filters, output| filter_tile(conv, bytemuck::cast_slice(tile), filters, output),
-        // The compiler vectorises this one.
-        |patch, weights| {
-            let terms = patch.iter().zip(weights);
-            terms.fold(0, |sum, (value, weight)| plain::multiply_add(sum, *value, zero_point, *weight))
-        },
-    );
+fn widen(patch: &[i8], zero_point: i8, slot: usize, tile: &mut [Step]) {
+    for (step, values) in tile.iter_mut().zip(patch.as_chunks().0) {
+        step[slot] = arch::widen(values, zero_point);
+    }
+}
+
+/// The compiler vectorises this one.
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
+#[cfg_attr(neon, target_feature(enable = "neon"))]
+fn dot(patch: &[i8], zero_point: i8, weights: &[i8]) -> i32 {
+    plain::dot(patch, zero_point, weights)
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
@@ -105,21 +133,17 @@ fn filter_tile(conv: &Conv, tile: &[Step], filters: Range<usize>, output: &mut [
     }
 }
 
-/// For one filter to a channel, and at least [`LANES`] of them.
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 #[cfg_attr(neon, target_feature(enable = "neon"))]
-pub(super) fn depthwise(conv: &Conv, input: &[i8], output: &mut [i8]) {
-    let channels = conv.filters();
+fn depthwise_pixel(conv: &Conv, input: &[i8], taps: &[Tap], output: &mut [i8]) {
+    let channels = output.len();
     let in_wide_blocks = channels - channels % (WIDE * LANES);
-    for (position, output) in output.chunks_exact_mut(channels).enumerate() {
-        let taps = Taps::new(conv, input, position);
-        for first in (0..in_wide_blocks).step_by(WIDE * LANES) {
-            depthwise_block::<WIDE>(conv, input, &taps, first, output);
-        }
-        for first in (in_wide_blocks..channels).step_by(LANES) {
-            // The last block may do some channels again.
-            depthwise_block::<1>(conv, input, &taps, first.min(channels - LANES), output);
-        }
+    for first in (0..in_wide_blocks).step_by(WIDE * LANES) {
+        depthwise_block::<WIDE>(conv, input, taps, first, output);
+    }
+    for first in (in_wide_blocks..channels).step_by(LANES) {
+        // The last block may do some channels again.
+        depthwise_block::<1>(conv, input, taps, first.min(channels - LANES), output);
     }
 }
 
@@ -129,19 +153,20 @@ pub(super) fn depthwise(conv: &Conv, input: &[i8], output: &mut [i8]) {
 fn depthwise_block<const VECTORS: usize>(
     conv: &Conv,
     input: &[i8],
-    taps: &Taps,
+    taps: &[Tap],
     first: usize,
     output: &mut [i8],
 ) {
     let zero_point = conv.record.input.zero_point;
     let mut sums = [arch::no_sums(); VECTORS];
-    taps.for_each(first, |values, weights| {
+    for tap in taps {
+        let [values, weights] = tap.map(|at| at as usize + first);
         let values = input[values..values + VECTORS * LANES].as_chunks().0;
         let weights = conv.weights[weights..weights + VECTORS * LANES].as_chunks().0;
         for (vector, sums) in sums.iter_mut().enumerate() {
             *sums = arch::multiply_add(*sums, &values[vector], zero_point, &weights[vector]);
         }
-    });
+    }
     for (vector, sums) in sums.into_iter().enumerate() {
         let channels = first + vector * LANES..first + (vector + 1) * LANES;
         let constants = Filters::new(conv, channels.clone());
