@@ -7,9 +7,11 @@ It needs tensorflow, ai-edge-litert, tflite-micro and safetensors. The weights a
 NAME.safetensors holds the inputs `x`. A float model has `outputs`, from LiteRT. An int8 model has two tensors for each
 `train_last` N that is tried: `features.N`, which TensorFlow Lite Micro computes at the cut, and `outputs.N`, which
 LiteRT computes from them with the rest of the model dequantised. Outputs are taken before a final softmax or sigmoid.
+tables.safetensors holds what TensorFlow Lite Micro's activations give for every byte.
 """
 
 import contextlib
+import copy
 import io
 import sys
 import zlib
@@ -22,12 +24,13 @@ import tensorflow as tf
 from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 from keras import layers
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from tflite_micro.python.tflite_micro import runtime as micro
 
 Op = schema.BuiltinOperator
 Type = schema.TensorType
 WEIGHTED = (Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED)
+DROPPED = (Op.SOFTMAX, Op.LOG_SOFTMAX, Op.LOGISTIC)
 DTYPES = {Type.FLOAT32: np.float32, Type.INT8: np.int8, Type.UINT8: np.uint8, Type.INT32: np.int32}
 
 
@@ -149,6 +152,23 @@ def autoencoder(x):
     return chain(x, layers.Dense(48), norm_relu, layers.Dense(4, activation="relu"), layers.Dense(24))
 
 
+def excited(x):
+    """A squeeze-and-excite block, which only a trunk can hold."""
+    x = layers.Conv2D(4, 3, activation="relu")(x)
+    gate = chain(x, layers.GlobalAveragePooling2D(keepdims=True), layers.Conv2D(4, 1, activation="sigmoid"))
+    return chain(layers.Multiply()([x, gate]), layers.Flatten(), layers.Dense(2))
+
+
+def cropped(x):
+    """Slices, which only float layers can hold."""
+    x = chain(x, layers.Conv1D(3, 2), layers.Cropping1D((1, 2)), layers.Conv1D(4, 2, activation="relu"))
+    return layers.Dense(2)(x[:, -1, :])
+
+
+def repeated(x):
+    return chain(x, *[layers.Dense(64, use_bias=False, activation="relu")] * 24)
+
+
 def unsupported(x):
     return chain(
         x,
@@ -159,8 +179,12 @@ def unsupported(x):
     )
 
 
+def perceptron(x):
+    return chain(x, layers.Dense(2, activation="relu"), layers.Dense(2))
+
+
 def two_outputs(x):
-    return [layers.Dense(2)(x), layers.Dense(3)(x)]
+    return [layers.Dense(2)(x), layers.Dense(3, activation="elu")(x)]
 
 
 def build(architecture, shape, batch, random):
@@ -201,6 +225,8 @@ def convert(model, form, calibration):
         ]
     if form in ("int8", "uint8"):
         converter.inference_input_type = converter.inference_output_type = getattr(tf, form)
+    # Older converters gave a dense layer's weights one scale.
+    converter._experimental_disable_per_channel_quantization_for_dense_layers = form == "int8_old"
     with contextlib.redirect_stdout(io.StringIO()):
         return converter.convert()
 
@@ -213,6 +239,16 @@ def pack(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+def store(model, tensor, values):
+    model.buffers.append(schema.BufferT(data=np.frombuffer(values.tobytes(), np.uint8)))
+    tensor.buffer = len(model.buffers) - 1
+
+
+def new_code(model, builtin, custom=None):
+    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=builtin, customCode=custom))
+    return len(model.operatorCodes) - 1
 
 
 def code(model, operator):
@@ -241,6 +277,60 @@ def quantise(tensor, values):
     return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero, limits.min, limits.max).astype(limits.dtype)
 
 
+def with_fixed_shapes(data):
+    """The model for one row, without its arithmetic on shapes.
+
+    Under a dynamic batch a file's shapes may be placeholders, which LiteRT corrects and TensorFlow Lite Micro does not.
+    """
+    model = unpack(data)
+    graph = model.subgraphs[0]
+    interpreter = reference(data, experimental_preserve_all_tensors=True)
+    interpreter.invoke()
+    kept = []
+    for operator in graph.operators:
+        values = interpreter.get_tensor(int(operator.outputs[0]))
+        tensor = graph.tensors[operator.outputs[0]]
+        tensor.shape, tensor.shapeSignature = list(values.shape), None
+        if tensor.type == Type.INT32:
+            store(model, tensor, values)
+        else:
+            kept.append(operator)
+    graph.operators = kept
+    return pack(model)
+
+
+def with_plain_padding(data):
+    """A PAD ahead of each SPACE_TO_BATCH_ND, which in TensorFlow Lite Micro pads with a byte that it never sets."""
+    model = unpack(data)
+    graph = model.subgraphs[0]
+    for index, operator in reversed(list(enumerate(graph.operators))):
+        if code(model, operator) == Op.SPACE_TO_BATCH_ND:
+            graph.operators.insert(index, take_padding(model, operator))
+    return pack(model)
+
+
+def take_padding(model, operator):
+    graph = model.subgraphs[0]
+
+    def added(tensor):
+        graph.tensors.append(tensor)
+        return len(graph.tensors) - 1
+
+    def constant(values):
+        tensor = schema.TensorT(shape=values.shape, type=Type.INT32)
+        store(model, tensor, values)
+        return added(tensor)
+
+    source, blocks, paddings = operator.inputs
+    zeros = np.frombuffer(model.buffers[graph.tensors[paddings].buffer].data, np.int32).reshape(-1, 2)
+    of_every_axis = np.pad(zeros, ((1, 1), (0, 0)))
+    padded = copy.copy(graph.tensors[source])
+    padded.shape = (padded.shape + of_every_axis.sum(axis=1)).tolist()
+    operator.inputs = [added(padded), blocks, constant(0 * zeros)]
+    inputs = [source, constant(of_every_axis)]
+    return schema.OperatorT(opcodeIndex=new_code(model, Op.PAD), inputs=inputs, outputs=operator.inputs[:1])
+
+
 def float_tail(data, start):
     """The model from tensor `start` on, all in float, up to a final softmax or sigmoid."""
     model = unpack(data)
@@ -248,7 +338,7 @@ def float_tail(data, start):
     model.signatureDefs = None
     makers = {int(operator.outputs[0]): operator for operator in graph.operators}
     end = int(graph.outputs[0])
-    while code(model, makers[end]) in (Op.QUANTIZE, Op.DEQUANTIZE, Op.SOFTMAX, Op.LOGISTIC):
+    while code(model, makers[end]) in (*DROPPED, Op.QUANTIZE, Op.DEQUANTIZE, Op.RESHAPE):
         end = int(makers[end].inputs[0])
     needed = {end}
     kept = []
@@ -260,9 +350,7 @@ def float_tail(data, start):
         source = graph.tensors[operator.inputs[0]]
         if code(model, operator) in (Op.QUANTIZE, Op.DEQUANTIZE) and source.type != Type.FLOAT16:
             # Between floats it only copies.
-            model.operatorCodes.append(schema.OperatorCodeT())
-            model.operatorCodes[-1].builtinCode = model.operatorCodes[-1].deprecatedBuiltinCode = Op.CAST
-            operator.opcodeIndex = len(model.operatorCodes) - 1
+            operator.opcodeIndex = new_code(model, Op.CAST)
             operator.builtinOptionsType, operator.builtinOptions = 0, None
     for tensor in graph.tensors:
         if tensor.quantization is None or tensor.quantization.scale is None:
@@ -270,18 +358,21 @@ def float_tail(data, start):
         stored = model.buffers[tensor.buffer].data
         if stored is not None:
             values = np.frombuffer(stored.tobytes(), DTYPES[tensor.type]).reshape(tensor.shape)
-            model.buffers.append(schema.BufferT())
-            model.buffers[-1].data = np.frombuffer(dequantise(tensor, values).tobytes(), np.uint8)
-            tensor.buffer = len(model.buffers) - 1
+            store(model, tensor, dequantise(tensor, values))
         tensor.type, tensor.quantization = Type.FLOAT32, None
     graph.operators, graph.inputs, graph.outputs = kept, [start], [end]
     return pack(model)
 
 
-def run_litert(data, rows):
+def reference(data, **options):
     resolver = litert.OpResolverType.BUILTIN_REF
-    interpreter = litert.Interpreter(model_content=data, experimental_op_resolver_type=resolver)
+    interpreter = litert.Interpreter(model_content=data, experimental_op_resolver_type=resolver, **options)
     interpreter.allocate_tensors()
+    return interpreter
+
+
+def run_litert(data, rows):
+    interpreter = reference(data)
     source = interpreter.get_input_details()[0]
     outputs = []
     for row in rows:
@@ -292,6 +383,7 @@ def run_litert(data, rows):
 
 
 def run_micro(data, rows, wanted):
+    data = with_plain_padding(data)
     graph = unpack(data).subgraphs[0]
     config = micro.InterpreterConfig.kPreserveAllTensors
     interpreter = micro.Interpreter.from_bytes(data, arena_size=1 << 25, intrepreter_config=config)
@@ -314,7 +406,7 @@ def cut(data, train_last):
     def upstream(tensor, barrier=None):
         found = {tensor}
         for operator in reversed(graph.operators):
-            if operator.outputs[0] in found - {barrier} and code(model, operator) != Op.SHAPE:
+            if operator.outputs[0] in found - {barrier}:
                 found.update(map(int, operator.inputs))
         return found
 
@@ -328,6 +420,7 @@ def cut(data, train_last):
 
 
 def expected(data, x, cuts):
+    data = with_fixed_shapes(data)
     source = int(unpack(data).subgraphs[0].inputs[0])
     tensors = {"x": x}
     if not cuts:
@@ -343,18 +436,109 @@ def expected(data, x, cuts):
     return tensors
 
 
-def make(folder, name, architecture, shape, form, batch=None, cuts=(), rows=3):
+def bare(data):
+    """The model without names or metadata."""
+    model = unpack(data)
+    for entry in model.metadata:
+        model.buffers[entry.buffer].data = None
+    model.description = model.metadata = model.signatureDefs = None
+    for tensor in model.subgraphs[0].tensors:
+        tensor.name = tensor.shapeSignature = None
+        if tensor.quantization.scale is None:
+            tensor.quantization = None
+    return pack(model)
+
+
+def as_of_old(data):
+    """Operators' codes only in their one-byte field, and a reshape's shape only in its options."""
+    model = unpack(data)
+    graph = model.subgraphs[0]
+    for operator in graph.operators:
+        if code(model, operator) == Op.RESHAPE:
+            operator.builtinOptionsType = schema.BuiltinOptions.ReshapeOptions
+            operator.builtinOptions = schema.ReshapeOptionsT(newShape=graph.tensors[operator.outputs[0]].shape)
+            operator.inputs = operator.inputs[:1]
+    for entry in model.operatorCodes:
+        entry.builtinCode = 0
+    return pack(model)
+
+
+def with_buffers_behind(data):
+    """The buffers after the flatbuffer, where large models have them."""
+    model = unpack(data)
+    behind = b""
+    for buffer in model.buffers:
+        if buffer.data is not None:
+            buffer.offset, buffer.size = len(data) + len(behind), len(buffer.data)
+            behind += buffer.data.tobytes()
+            buffer.data = None
+    flatbuffer = pack(model)
+    assert len(flatbuffer) <= len(data)
+    return flatbuffer.ljust(len(data), b"\0") + behind
+
+
+def with_oddities(data):
+    """Sparse weights in the first dense layer, and a custom operator in place of the last."""
+    model = unpack(data)
+    graph = model.subgraphs[0]
+    graph.tensors[graph.operators[0].inputs[1]].sparsity = schema.SparsityParametersT()
+    graph.operators[-1].opcodeIndex = new_code(model, Op.CUSTOM, "ethos-u")
+    return bare(pack(model))
+
+
+def make(folder, name, architecture, shape, form, batch=None, cuts=(), rows=3, edit=bytes):
     """With no rows, it makes a model that is to be refused, and no expected values."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
     keras.backend.clear_session()
     model = build(architecture, shape, batch, random)
     data = convert(model, form, samples(shape, 16, random))
-    (folder / f"{name}.tflite").write_bytes(data)
+    (folder / f"{name}.tflite").write_bytes(edit(data))
     if rows:
-        save_file(expected(data, samples(shape, rows, random), cuts), folder / f"{name}.safetensors")
+        tensors = expected(data, samples(shape, rows, random), cuts)
+        (folder / f"{name}.safetensors").write_bytes(save(tensors))
 
 
-# `int8_inside` has a float input and output. A batch of None is dynamic.
+def micro_table(operator, scale, zero, output_scale, output_zero, slope):
+    """What TensorFlow Lite Micro's operator gives for each byte."""
+
+    def tensor(scale, zero):
+        quantisation = schema.QuantizationParametersT(scale=[scale], zeroPoint=[int(zero)])
+        return schema.TensorT(shape=[1, 256], type=Type.INT8, quantization=quantisation)
+
+    node = schema.OperatorT(inputs=[0], outputs=[1])
+    if operator == Op.LEAKY_RELU:
+        node.builtinOptionsType = schema.BuiltinOptions.LeakyReluOptions
+        node.builtinOptions = schema.LeakyReluOptionsT(alpha=slope)
+    tensors = [tensor(scale, zero), tensor(output_scale, output_zero)]
+    model = schema.ModelT(
+        version=3,
+        operatorCodes=[schema.OperatorCodeT(deprecatedBuiltinCode=operator)],
+        subgraphs=[schema.SubGraphT(tensors=tensors, inputs=[0], outputs=[1], operators=[node])],
+        buffers=[schema.BufferT()],
+    )
+    interpreter = micro.Interpreter.from_bytes(pack(model), arena_size=1 << 14)
+    interpreter.set_input(np.arange(-128, 128, dtype=np.int8)[None], 0)
+    interpreter.invoke()
+    return interpreter.get_output(0)[0].astype(np.float16)
+
+
+def make_tables(folder, rows=6):
+    """For each operator on one byte, its tables, and for each table the other arguments of `micro_table`."""
+    random = np.random.default_rng(0)
+    tensors = {}
+    for name in ("QUANTIZE", "RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH"):
+        settings = []
+        for scale in np.geomspace(0.002, 0.5, rows):
+            output = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
+            any_output = scale * random.uniform(0.3, 1.5), random.integers(-128, 0)
+            slope = random.uniform(-0.2, 0.5)
+            settings.append([scale, random.integers(-100, 100), *output.get(name, any_output), slope])
+        tensors[f"{name}.settings"] = np.array(settings, np.float32)
+        tensors[name] = np.stack([micro_table(getattr(Op, name), *row) for row in tensors[f"{name}.settings"]])
+    (folder / "tables.safetensors").write_bytes(save(tensors))
+
+
+# `int8_inside` and `int8_old` have a float input and output. A batch of None is dynamic.
 CASES = {
     "ds_cnn_int8": dict(architecture=ds_cnn, shape=(49, 10, 1), form="int8", batch=1, cuts=(1,), rows=2),
     "resnet8_int8": dict(architecture=resnet, shape=(32, 32, 3), form="int8", batch=1, cuts=(1,), rows=1),
@@ -372,13 +556,20 @@ CASES = {
     "branches_int8": dict(architecture=branches, shape=(9, 2), form="int8", batch=1, cuts=(1, 2)),
     "sequence_float": dict(architecture=sequence, shape=(24,), form="float"),
     "sequence_int8": dict(architecture=sequence, shape=(24,), form="int8", cuts=(1, 2, 3)),
-    "autoencoder_hybrid": dict(architecture=autoencoder, shape=(24,), form="hybrid"),
-    "autoencoder_int8": dict(architecture=autoencoder, shape=(24,), form="int8_inside", cuts=(1, 2, 3)),
+    "excited_int8": dict(architecture=excited, shape=(5, 5, 1), form="int8", batch=1, cuts=(1,), edit=bare),
+    "cropped_float": dict(architecture=cropped, shape=(8, 2), form="float", batch=1, edit=as_of_old),
+    "cropped_int8": dict(architecture=cropped, shape=(8, 2), form="int8", batch=1, cuts=(3,), edit=bare),
+    "autoencoder_hybrid": dict(architecture=autoencoder, shape=(24,), form="hybrid", edit=with_buffers_behind),
+    "autoencoder_int8": dict(architecture=autoencoder, shape=(24,), form="int8_old", cuts=(1, 2, 3)),
+    "refused_oddities": dict(architecture=perceptron, shape=(3,), form="float", rows=0, edit=with_oddities),
+    "refused_shared": dict(architecture=repeated, shape=(64,), form="hybrid", rows=0, edit=bare),
     "refused_operators": dict(architecture=unsupported, shape=(5, 5, 1), form="float", batch=1, rows=0),
     "refused_int16": dict(architecture=sequence, shape=(24,), form="int16", batch=1, rows=0),
     "refused_outputs": dict(architecture=two_outputs, shape=(3,), form="float", rows=0),
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or CASES:
-        make(Path(__file__).parent / "tflite", name, **CASES[name])
+    models = Path(__file__).parent / "tflite"
+    for case in sys.argv[1:] or CASES:
+        make(models, case, **CASES[case])
+    make_tables(models)

@@ -13,6 +13,7 @@ mod pretrained;
 pub mod shim;
 pub(crate) mod surgery;
 pub mod tensor;
+mod tflite;
 pub mod trainers;
 pub mod weights;
 

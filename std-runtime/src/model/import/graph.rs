@@ -307,7 +307,7 @@ impl Graph {
 }
 
 /// The elements of a shape, or `usize::MAX` if there are more.
-pub(super) fn elements(dims: &[usize]) -> usize {
+pub(crate) fn elements(dims: &[usize]) -> usize {
     dims.iter().fold(1, |len, &dim| len.saturating_mul(dim))
 }
 

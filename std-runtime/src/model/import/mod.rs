@@ -12,13 +12,13 @@ mod windows;
 
 use std::path::Path;
 
-pub(crate) use graph::{Graph, Tensor};
+pub(crate) use graph::{Graph, Tensor, elements};
 pub(crate) use operators::{Cell, Reduction};
 pub(crate) use refusal::{Refusal, Unsupported};
 pub(crate) use windows::{Pooling, Slide};
 
 use crate::base::{Error, Result, bounded};
-use crate::model::{Network, onnx};
+use crate::model::{Network, onnx, tflite};
 
 /// The longest file.
 pub(crate) const MAX_BYTES: u64 = 256 << 20;
@@ -41,9 +41,12 @@ pub(crate) struct Imported {
 }
 
 /// Reads a TFLite or an ONNX file, and gives `None` for any other. `train_last` says where an int8 trunk ends.
-pub(crate) fn open(path: &Path, _train_last: Option<usize>) -> Result<Option<Imported>> {
-    let bytes = bounded::read_if(path, MAX_BYTES, onnx::recognises).map_err(Error::file("read", path))?;
-    let imported = if onnx::recognises(&bytes) {
+pub(crate) fn open(path: &Path, train_last: Option<usize>) -> Result<Option<Imported>> {
+    let is_foreign = |start: &[u8]| tflite::recognises(start) || onnx::recognises(start);
+    let bytes = bounded::read_if(path, MAX_BYTES, is_foreign).map_err(Error::file("read", path))?;
+    let imported = if tflite::recognises(&bytes) {
+        tflite::read(&bytes, train_last)
+    } else if onnx::recognises(&bytes) {
         onnx::read(&bytes, path.parent())
     } else {
         return Ok(None);

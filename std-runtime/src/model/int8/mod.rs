@@ -2,8 +2,6 @@
 //!
 //! Shapes have their channels last, and no batch. Weights come in TensorFlow Lite's order.
 
-#![allow(dead_code)]
-
 mod plan;
 #[cfg(test)]
 mod tests;
