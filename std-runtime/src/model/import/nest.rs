@@ -9,7 +9,7 @@ use super::Refusal;
 use super::fold::readers;
 use super::graph::{Graph, Node, Step};
 use crate::model::layer::{MAX_NESTING, too_deep};
-use crate::model::{LayerSpec, Network};
+use crate::model::{LayerKind, LayerSpec, Network};
 
 /// The network that computes that node from the graph's input.
 pub(super) fn network(graph: &Graph, output: usize) -> Result<Network, Refusal> {
@@ -95,7 +95,10 @@ impl Nester<'_> {
                     self.place(index, parameters)?;
                     layers.push(spec.clone());
                 }
-                Step::Reshape => layers.push(reshape(&node.shape)),
+                Step::Reshape => {
+                    layers.pop_if(|last| matches!(last.kind, LayerKind::Reshape { .. }));
+                    layers.push(reshape(&node.shape));
+                }
                 Step::Affine { scale, shift } => layers.push(self.affine(scale, shift)),
                 Step::Slice(range) => {
                     layers.push(LayerSpec::parallel([[]]).splits([range.start, range.end]));

@@ -266,7 +266,9 @@ impl Graph {
         // A next layer is most likely to want the file's own shape.
         let shape = match (self.sample_of(x), view.sample_len() / channels) {
             (_, 1) => vec![channels],
-            (Ok(sample), _) if axis == 1 && sample.len() <= 3 => sample.into(),
+            (Ok(sample), _) if axis == 1 && sample.len() <= 3 && view == View::dense(self.batch, sample) => {
+                sample.into()
+            }
             (_, positions) => vec![channels, positions],
         };
         Ok(Tensor { node: self.shaped(node, &shape)?, view })

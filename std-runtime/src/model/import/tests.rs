@@ -206,6 +206,17 @@ fn towers_on_slices_are_one_parallel_layer() {
 }
 
 #[test]
+fn a_middle_axis_can_be_sliced_and_averaged() {
+    let found = layers(&[2, 3, 6, 5], |graph, input| {
+        let x = graph.slice(&input, 2, 1..5)?;
+        let x = conv(graph, &x, 4, &[THREE, THREE])?;
+        let x = graph.reduce(&x, &[2], Reduction::Mean)?;
+        conv(graph, &x.reshape(&[2, 4, 3])?, 2, &[THREE])
+    });
+    assert!(found.contains(&LayerSpec::global_avg_pool()));
+}
+
+#[test]
 fn a_scaling_of_the_input_stays_fixed_and_a_later_one_trains() {
     let found = layers(&[1, 4], |graph, input| {
         let x = graph.shift(&input, numbers(&[4], 0).view())?;

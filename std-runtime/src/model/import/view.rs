@@ -61,24 +61,24 @@ impl View {
         self.axes().is_none_or(|axes| axes[axis].iter().any(|run| run.stride.is_none()))
     }
 
-    /// The same tensor with that axis outermost in memory. The others keep their order.
+    /// The same tensor with that axis outermost in memory. What lay outside it goes to the end, as in a turn.
     pub fn led_by(&self, lead: usize) -> Option<Self> {
-        self.reordered(|axis, stride| (axis != lead).then_some(Reverse(stride)))
+        let innermost = self.innermost(|axis| axis == lead)?;
+        self.reordered(|axis, stride| (axis != lead).then_some((stride > innermost, Reverse(stride))))
     }
 
     /// The same, but the axis may lie in any order within itself, so one turn is enough more often.
     pub fn led_in_any_order_by(&self, lead: usize) -> Option<Self> {
-        let axes = self.axes()?;
-        let others = axes.iter().enumerate().filter(|&(axis, _)| axis != lead);
-        let innermost_other = others.flat_map(|(_, runs)| runs).filter_map(|run| run.stride).min();
+        let innermost_other = self.innermost(|axis| axis != lead)?;
         // A turn brings what lies inside the other axes to the very front.
-        let is_outside = |axis, stride| axis == lead && Some(stride) > innermost_other;
+        let is_outside = |axis, stride| axis == lead && stride > innermost_other;
         self.reordered(|axis, stride| (axis != lead, is_outside(axis, stride), Reverse(stride)))
     }
 
-    /// The same tensor with those axes innermost in memory.
+    /// The same tensor with those axes innermost in memory. What lay inside them goes to the front, as in a turn.
     pub fn ended_by(&self, last: &[usize]) -> Option<Self> {
-        self.reordered(|axis, stride| (last.contains(&axis), Reverse(stride)))
+        let innermost = self.innermost(|axis| last.contains(&axis))?;
+        self.reordered(|axis, stride| (last.contains(&axis), stride >= innermost, Reverse(stride)))
     }
 
     /// The result of a layer that gives the outermost axis in memory another length.
@@ -135,6 +135,13 @@ impl View {
 
     pub fn sample_len(&self) -> usize {
         self.walk.iter().filter(|run| run.stride.is_some()).map(|run| run.len).product()
+    }
+
+    /// The least stride of those axes, or `usize::MAX` if each has length 1.
+    fn innermost(&self, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
+        let axes = self.axes()?;
+        let runs = (0..axes.len()).filter(|&axis| is_wanted(axis)).flat_map(|axis| &axes[axis]);
+        Some(runs.filter_map(|run| run.stride).min().unwrap_or(usize::MAX))
     }
 
     /// The same tensor, if its runs lay in memory in the order of a key of their axis and their stride.
