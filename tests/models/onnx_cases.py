@@ -24,6 +24,7 @@ EXPORTS = {
     "dynamo": Export(dynamo=True, batch=None),
     "dynamo_1": Export(dynamo=True, batch=1),
     "dynamo_3": Export(dynamo=True, batch=3, opset=23, external_data=True),
+    "dynamo_raw": Export(dynamo=True, batch=2, fold=False),
     "script": Export(dynamo=False, batch=None),
     "script_1": Export(dynamo=False, batch=1, opset=13),
     "script_3": Export(dynamo=False, batch=3, opset=11, fold=False),
@@ -119,12 +120,22 @@ def images():
 def towers():
     def forward(m, x):
         left, right = x.split([1, 3], dim=1)
-        x = torch.cat([m.left(left).relu(), m.right(right).tanh()], 1)
+        x = torch.cat([m.left(left).clamp(min=0), m.right(right).tanh()], 1)
         x = torch.cat([m.mean(x[:, :2]).mean(-1), m.most(x[:, 2:]).amax(2)], 1)
         return m.fc(x)
 
     convs = {"left": nn.Conv1d(1, 2, 3), "right": nn.Conv1d(3, 3, 3), "mean": nn.Conv1d(2, 2, 1)}
-    return Case([4, 8], Module(forward, **convs, most=nn.Conv1d(3, 2, 2), fc=nn.Linear(4, 2)))
+    module = Module(forward, **convs, most=nn.Conv1d(3, 2, 2), fc=nn.Linear(4, 2))
+    return Case([4, 8], module, ("dynamo", "dynamo_raw", "script", "script_3"))
+
+
+def halves():
+    def forward(m, x):
+        first, second = x.chunk(2, dim=-1)
+        return torch.cat([m.first(first), m.second(second)], -1)
+
+    module = Module(forward, first=nn.Linear(4, 2), second=nn.Linear(3, 1))
+    return Case([7], module, ("dynamo", "dynamo_raw", "script"))
 
 
 def causal():
@@ -193,6 +204,7 @@ CASES = [
     signals,
     images,
     towers,
+    halves,
     causal,
     lstm,
     gru,

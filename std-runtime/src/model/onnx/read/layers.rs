@@ -69,6 +69,16 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The newer exporter writes `clamp(min=0)` as a maximum.
+    pub(super) fn max(&mut self, op: &Operator) -> Taken<Value> {
+        let is_relu = op.node.input.len() == 2 && op.constant(1)?.scalar() == Ok(0.0);
+        if is_relu {
+            self.activation(op, LayerSpec::relu())
+        } else {
+            Err("it is taken only as a ReLU".into())
+        }
+    }
+
     pub(super) fn hard_sigmoid(&mut self, op: &Operator) -> Taken<Value> {
         let slope = op.float("alpha", 0.2)?;
         let offset = op.float("beta", 0.5)?;

@@ -7,7 +7,11 @@ use ndarray::{ArrayViewD, Axis, Slice};
 use super::Reader;
 use super::constant::{Constant, span};
 use super::operator::{Fault, Operator, Taken, Value, distinct_axes, length, lengths, position};
+use crate::model::import::MAX_OPERATORS;
 use crate::model::onnx::proto::AttributeType;
+
+/// The memory that a part of a sequence takes even if it is empty, in a constant's elements.
+const ELEMENTS_PER_PART: usize = 32;
 
 impl Reader<'_> {
     pub(super) fn shape(&mut self, op: &Operator) -> Taken<Value> {
@@ -84,7 +88,7 @@ impl Reader<'_> {
         };
         match x {
             Value::Constant(constant) => self.copied(constant, constant.values.view().permuted_axes(order)),
-            _ => Ok(op.computed(0)?.transpose(&order)?.into()),
+            _ => Ok(x.computed()?.transpose(&order)?.into()),
         }
     }
 
@@ -152,25 +156,42 @@ impl Reader<'_> {
         let x = op.value(0)?;
         let axis = position(op.int("axis", 0)?, x.dims()?.len())?;
         let len = x.dims()?[axis];
-        let sizes = match (op.optional_constant(1)?, op.attribute("split", AttributeType::Ints)?) {
-            (Some(sizes), _) => lengths(&sizes.integers()?)?,
-            (None, Some(sizes)) => lengths(&sizes.ints)?,
-            (None, None) => {
-                let size = len.div_ceil(count);
-                (0..count).map(|index| size.min(len.saturating_sub(index * size))).collect()
-            }
+        let ranges = match (op.optional_constant(1)?, op.attribute("split", AttributeType::Ints)?) {
+            (Some(sizes), _) => parts_of_sizes(len, &sizes.integers()?)?,
+            (None, Some(sizes)) => parts_of_sizes(len, &sizes.ints)?,
+            (None, None) => parts_of_size(len, len.div_ceil(count))?,
         };
-        if sizes.len() != count || sizes.iter().copied().fold(0, usize::saturating_add) != len {
-            return Err(format!("its sizes do not cut a length of {len} into {count} parts").into());
-        }
         let mut parts = Vec::new();
-        let mut start = 0;
-        for (index, size) in sizes.into_iter().enumerate() {
-            parts
-                .push(self.wants(op, index).then(|| self.part(x, axis, start..start + size, 1)).transpose()?);
-            start += size;
+        for (index, range) in ranges.into_iter().enumerate() {
+            parts.push(self.wants(op, index).then(|| self.part(x, axis, range, 1)).transpose()?);
         }
         Ok(parts)
+    }
+
+    /// The newer exporter writes this and `SequenceAt` for a split, unless it optimises the graph.
+    pub(super) fn split_to_sequence(&mut self, op: &Operator) -> Taken<Value> {
+        // It has no effect where sizes are given.
+        op.ignore("keepdims");
+        let sizes = op.constant(1)?;
+        let x = op.value(0)?;
+        let axis = position(op.int("axis", 0)?, x.dims()?.len())?;
+        let len = x.dims()?[axis];
+        let ranges = match sizes.integers()?[..] {
+            [size] if sizes.values.ndim() == 0 => parts_of_size(len, length(size)?)?,
+            ref sizes => parts_of_sizes(len, sizes)?,
+        };
+        self.allowance.spend(ranges.len() * ELEMENTS_PER_PART)?;
+        let parts = ranges.into_iter().map(|range| self.part(x, axis, range, 1));
+        Ok(Value::Sequence(parts.collect::<Taken<_>>()?))
+    }
+
+    pub(super) fn sequence_at(&mut self, op: &Operator) -> Taken<Value> {
+        let index = op.constant(1)?.scalar()? as i64;
+        match op.value(0)? {
+            Value::Sequence(parts) => Ok(parts[position(index, parts.len())?].clone()),
+            Value::Unknown { .. } => Err(Fault::UnknownInput),
+            _ => Err("its input is no sequence".into()),
+        }
     }
 
     pub(super) fn gather(&mut self, op: &Operator) -> Taken<Value> {
@@ -207,8 +228,7 @@ impl Reader<'_> {
                 Ok(self.allowance.fold(dims, constant.is_integer, constant.values.iter().copied())?.into())
             }
             Value::Constant(_) => Err(format!("the shape {:?} cannot become {dims:?}", x.dims()?).into()),
-            Value::Computed(tensor) => Ok(tensor.reshape(dims)?.into()),
-            Value::Unknown { .. } => Err(Fault::UnknownInput),
+            _ => Ok(x.computed()?.reshape(dims)?.into()),
         }
     }
 
@@ -217,8 +237,7 @@ impl Reader<'_> {
         match x {
             Value::Constant(constant) => self
                 .copied(constant, constant.values.slice_axis(Axis(axis), Slice::from(range).step_by(step))),
-            Value::Computed(tensor) => Ok(self.graph.slice(tensor, axis, range)?.into()),
-            Value::Unknown { .. } => Err(Fault::UnknownInput),
+            _ => Ok(self.graph.slice(x.computed()?, axis, range)?.into()),
         }
     }
 
@@ -233,6 +252,27 @@ fn clamped(start: i64, end: i64, len: usize) -> Range<usize> {
     let len = len as i64;
     let within = |index: i64| if index < 0 { index + len } else { index }.clamp(0, len) as usize;
     within(start)..within(end).max(within(start))
+}
+
+/// Cuts a length into parts of one size, but for a shorter last one.
+fn parts_of_size(len: usize, size: usize) -> Result<Vec<Range<usize>>, String> {
+    if size == 0 || len.div_ceil(size) > MAX_OPERATORS {
+        return Err(format!("a length of {len} is cut into 1 to {MAX_OPERATORS} parts, so not by {size}"));
+    }
+    Ok((0..len).step_by(size).map(|start| start..len.min(start + size)).collect())
+}
+
+fn parts_of_sizes(len: usize, sizes: &[i64]) -> Result<Vec<Range<usize>>, String> {
+    let sizes = lengths(sizes)?;
+    if sizes.iter().copied().fold(0, usize::saturating_add) != len {
+        return Err(format!("its sizes do not add up to the length of {len}"));
+    }
+    let mut end = 0;
+    let next_part = |size: usize| {
+        end += size;
+        end - size..end
+    };
+    Ok(sizes.into_iter().map(next_part).collect())
 }
 
 fn elements(dims: &[usize]) -> Result<usize, String> {

@@ -212,6 +212,7 @@ impl<'a> Reader<'a> {
             "HardSwish" => self.activation(op, LayerSpec::hardswish()),
             "Swish" => self.swish(op),
             "Clip" => self.clip(op),
+            "Max" if op.has_computed_input() => self.max(op),
             "HardSigmoid" => self.hard_sigmoid(op),
             "Softmax" | "LogSoftmax" => self.softmax(op),
             "Dropout" => self.dropout(op),
@@ -232,6 +233,8 @@ impl<'a> Reader<'a> {
             "Concat" => self.concat(op),
             "Slice" => self.slice(op),
             "Gather" => self.gather(op),
+            "SplitToSequence" => self.split_to_sequence(op),
+            "SequenceAt" => self.sequence_at(op),
 
             // The rest only ever give constants.
             "Constant" => self.literal(op),
@@ -252,6 +255,10 @@ impl<'a> Reader<'a> {
             "Sqrt" => self.fold_each(op, f64::sqrt),
             "Reciprocal" => self.fold_each(op, f64::recip),
             "ReduceL2" => self.reduce_l2(op),
+
+            "QuantizeLinear" | "DequantizeLinear" | "DynamicQuantizeLinear" => {
+                Err("int8 models come in only as TFLite; export the float model".into())
+            }
             _ => Err(Fault::NoSuchOperator),
         }
     }

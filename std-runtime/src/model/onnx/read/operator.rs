@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use derive_more::From;
 use ndarray::ArrayD;
@@ -36,6 +37,8 @@ pub(super) enum Value {
     /// It depends on the samples' values.
     #[from]
     Computed(Tensor),
+    /// The parts of a split.
+    Sequence(Rc<[Value]>),
     /// It comes after a refused node.
     Unknown { is_computed: bool },
 }
@@ -44,13 +47,26 @@ impl Value {
     pub fn dims(&self) -> Taken<&[usize]> {
         match self {
             Self::Constant(constant) => Ok(constant.values.shape()),
-            Self::Computed(tensor) => Ok(tensor.dims()),
+            _ => Ok(self.computed()?.dims()),
+        }
+    }
+
+    pub fn computed(&self) -> Taken<&Tensor> {
+        match self {
+            Self::Computed(tensor) => Ok(tensor),
+            Self::Constant(_) => Err("it has a constant in place of a computed tensor".into()),
+            Self::Sequence(_) => Err("it has a sequence in place of a tensor".into()),
             Self::Unknown { .. } => Err(Fault::UnknownInput),
         }
     }
 
     pub fn is_computed(&self) -> bool {
-        matches!(self, Self::Computed(_) | Self::Unknown { is_computed: true })
+        match self {
+            Self::Constant(_) => false,
+            Self::Computed(_) => true,
+            Self::Sequence(parts) => parts.first().is_some_and(Self::is_computed),
+            Self::Unknown { is_computed } => *is_computed,
+        }
     }
 }
 
@@ -106,11 +122,7 @@ impl<'a> Operator<'a> {
     }
 
     pub fn computed(&self, index: usize) -> Taken<&Tensor> {
-        match self.value(index)? {
-            Value::Computed(tensor) => Ok(tensor),
-            Value::Constant(_) => Err(format!("its input {index} must not be a constant").into()),
-            Value::Unknown { .. } => Err(Fault::UnknownInput),
-        }
+        self.value(index)?.computed()
     }
 
     pub fn constant(&self, index: usize) -> Taken<&Constant> {

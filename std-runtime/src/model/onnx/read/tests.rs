@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ndarray::ArrayD;
+use ndarray::{Array2, ArrayD};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 use serde::Deserialize;
 
 use super::*;
@@ -13,6 +15,15 @@ use crate::model::onnx::proto::{AttributeProto, AttributeType, DataType, Dimensi
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/models/onnx")
+}
+
+fn names() -> Vec<String> {
+    let files =
+        fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names = Vec::from_iter(files.filter_map(|file| file.strip_suffix(".onnx").map(String::from)));
+    assert!(names.len() > 40);
+    names.sort();
+    names
 }
 
 fn open(name: &str) -> Imported {
@@ -75,11 +86,7 @@ struct Recorded {
 
 #[test]
 fn every_file_gives_its_recorded_outputs() {
-    let files =
-        fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names = Vec::from_iter(files.filter_map(|file| file.strip_suffix(".onnx").map(String::from)));
-    assert!(names.len() > 40);
-    for name in names.iter().filter(|name| !name.starts_with("unsupported")) {
+    for name in names().iter().filter(|name| !name.starts_with("unsupported")) {
         let (case, _) = name.split_once('.').unwrap();
         let recorded = fs::read(folder().join(format!("{case}.json"))).unwrap();
         let Recorded { shape, input, output } = serde_json::from_slice(&recorded).unwrap();
@@ -95,7 +102,7 @@ fn every_file_gives_its_recorded_outputs() {
 #[test]
 fn stacked_cells_are_the_layers_that_one_would_type() {
     let typed = [LayerSpec::gru(4).all_steps(), LayerSpec::gru(4), LayerSpec::linear(2)];
-    for export in ["dynamo", "dynamo_1", "dynamo_3", "script", "script_1", "script_3"] {
+    for export in ["dynamo", "dynamo_1", "dynamo_3", "dynamo_raw", "script", "script_1", "script_3"] {
         assert_eq!(open(&format!("gru.{export}")).network.layers(), typed, "{export}");
     }
 }
@@ -276,4 +283,59 @@ fn a_file_that_is_cut_short_is_damaged() {
 fn safetensors_that_starts_alike_is_not_recognised() {
     assert!(recognises(&bytes("mlp.script")[..16]));
     assert!(!recognises(b"\x08\x01\x12\0\0\0\0\0{\"a\":{\"d"));
+}
+
+fn pick<T>(items: &mut [T], index: usize) -> Option<&mut T> {
+    items.get_mut(index % items.len().max(1))
+}
+
+/// Changes one thing in a graph and leaves its protobuf whole, which a fuzzer of bytes seldom does.
+fn mutate(graph: &mut GraphProto, [kind, a, b, c]: [usize; 4]) -> Option<()> {
+    let number = *pick(&mut [0, 1, 2, 3, 4, 7, -1, -2, -5, 1 << 16, 1 << 40, i64::MAX, i64::MIN], c)?;
+    let other = pick(&mut graph.node, b)?.clone();
+    let node = pick(&mut graph.node, a)?;
+    match kind % 10 {
+        0 => node.op_type = other.op_type,
+        1 => (node.op_type, node.attribute) = (other.op_type, other.attribute),
+        2 => node.input.truncate(c % 4),
+        3 => pick(&mut node.input, c)?.clone_from(other.input.last()?),
+        4 => pick(&mut node.attribute, b)?.i = Some(number),
+        5 => *pick(&mut pick(&mut node.attribute, b)?.ints, a)? = number,
+        6 => pick(input_axes(graph), a)?.dim_value = Some(number),
+        _ => {
+            let attributes = graph.node.iter_mut().flat_map(|node| &mut node.attribute);
+            let literals = attributes.filter_map(|attribute| attribute.t.as_deref_mut());
+            let mut tensors = Vec::from_iter(literals.chain(&mut graph.initializer));
+            let tensor = pick(&mut tensors, a)?;
+            match c % 8 {
+                0 => tensor.dims.push(1),
+                1 => tensor.dims = vec![tensor.dims.iter().product()],
+                2 => (tensor.dims, tensor.raw_data) = (vec![0; b % 4], Vec::new()),
+                _ if tensor.raw_data.is_empty() => *pick(&mut tensor.int64_data, b)? = number,
+                _ => *pick(tensor.raw_data.as_chunks_mut().0, b)? = number.to_le_bytes(),
+            }
+        }
+    }
+    Some(())
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_changed_graph_is_refused_or_predicts(
+        name in proptest::sample::select(names()),
+        changes in proptest::collection::vec([0..1000_usize, 0..1000, 0..1000, 0..1000], 1..4),
+    ) {
+        let changed = read_changed(&name, |graph| {
+            for change in changes {
+                mutate(graph, change);
+            }
+        });
+        if let Ok(Imported { network, .. }) = changed
+            && network.model().predict_len(1) < 10_000
+        {
+            network.predict(&Array2::ones((2, network.model().input_shape().len()))).unwrap();
+        }
+    }
 }
