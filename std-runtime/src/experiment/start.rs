@@ -68,16 +68,16 @@ impl Start {
             Some(kept) => self.open_kept(&kept, path)?,
             None => self.open_original(path)?,
         };
-        let shape = network.model().input_shape();
-        let shape = shape.dims();
-        if let Some(given) =
-            self.experiment.data.shape.as_ref().filter(|given| !data::is_same_layout(given, shape))
+        let shape = network.model().input_shape().dims().to_vec();
+        if let Some(given) = &self.experiment.data.shape
+            && !data::is_same_layout(given, &shape)
         {
             let reason =
                 format!("is {given:?}, but the model of `model.from` takes {shape:?}; remove the key");
             return Err(Error::setting("data.shape", reason));
         }
-        self.demands.shape = Some(shape.into());
+        self.demands.shape = Some(shape);
+        self.demands.has_channels_last = network.model().has_channels_last();
         self.network = Some(network);
         Ok(())
     }
@@ -97,16 +97,8 @@ impl Start {
     fn open_original(&mut self, path: &Path) -> Result<Network> {
         let model = &self.experiment.model;
         let keeps_head = model.outputs.is_none();
-        let pretrained = Pretrained::open(path, model.train_last).map_err(|error| match error {
-            Error::NotAModel { .. } => Error::setting(
-                "model.from",
-                format!("{error}; bare weights go in `model.init`, with `model.layers`"),
-            ),
-            other => Error::setting("model.from", other),
-        })?;
-        let mut layers = pretrained
-            .layers(model.train_last)
-            .map_err(|reason| Error::setting("model.train_last", reason))?;
+        let pretrained = Pretrained::open(path, model.train_last).map_err(bad_file)?;
+        let mut layers = pretrained.layers(model.train_last).map_err(bad_train_last)?;
         let checksum = crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?);
         self.original = Some(Original { path: path.display().to_string(), checksum });
         self.notes.extend(pretrained.notes(path));
@@ -116,7 +108,7 @@ impl Start {
         }
         let head = self.new_head(&mut layers)?;
         let old = pretrained.network();
-        let mut network = old.with_layers(&layers, self.experiment.seed)?;
+        let mut network = old.with_layers(&layers, self.experiment.seed, memory::check_model)?;
         check_head(head.as_ref(), &network)?;
         surgery::load(&mut network, old.to_tensors()?, head.as_ref())?;
         Ok(network)
@@ -180,15 +172,13 @@ impl Start {
         if !imported.dropped_sigmoid {
             return;
         }
+        // A new head of several outputs more likely chooses one class among them.
+        let is_binary = self.experiment.model.outputs.is_none_or(|width| width == 1);
         if self.experiment.data.target == Target::Input {
             layers.push(LayerSpec::sigmoid());
-            self.notes
-                .push("the sigmoid is put back, since an autoencoder gives the sample and not logits".into());
-        // A new head of several outputs is more likely to choose one class.
-        } else if !self.experiment.gives("model.loss")
-            && self.experiment.model.outputs.is_none_or(|width| width == 1)
-        {
-            self.settle_loss(Some(LossName::BceWithLogits));
+            self.notes.push("the sigmoid is put back, since an autoencoder gives no logits".into());
+        } else if is_binary && !self.experiment.gives("model.loss") {
+            self.experiment.model.loss = LossName::BceWithLogits;
             self.notes.push("the loss is bce_with_logits, since the model ended on a sigmoid".into());
         }
     }
@@ -203,18 +193,15 @@ impl Start {
 
     fn new_head(&self, layers: &mut [LayerSpec]) -> Result<Option<NewHead>> {
         let head = self.experiment.model.outputs.map(|width| NewHead::fit(layers, width));
-        head.transpose().map_err(|reason| Error::setting("model.outputs", reason))
+        head.transpose().map_err(bad_outputs)
     }
 
     /// The network for samples of that shape, unless `model.from` has its own, if `allow` accepts its model.
     pub fn network(&mut self, shape: &[usize], allow: fn(&Model) -> Result<()>) -> Result<Network> {
-        let allow = |model: &Model| allow(model).and_then(|()| memory::check_model(model));
-        let network = match self.network.take() {
-            Some(network) => allow(&network.model()).map(|()| network)?,
-            None => self.build(shape, allow)?,
-        };
-        self.demands.has_channels_last = network.model().has_channels_last();
-        Ok(network)
+        match self.network.take() {
+            Some(network) => allow(&network.model()).map(|()| network),
+            None => self.build(shape, |model| allow(model).and_then(|()| memory::check_model(model))),
+        }
     }
 
     fn build(&mut self, shape: &[usize], allow: impl FnOnce(&Model) -> Result<()>) -> Result<Network> {
@@ -226,8 +213,7 @@ impl Start {
         let model = &self.experiment.model;
         let mut layers = model.layers.clone();
         if let Some(count) = model.train_last {
-            surgery::freeze_all_but_last(&mut layers, count)
-                .map_err(|reason| Error::setting("model.train_last", reason))?;
+            surgery::freeze_all_but_last(&mut layers, count).map_err(bad_train_last)?;
         }
         let head = self.new_head(&mut layers)?;
         let mut network = Network::if_allowed(&[shape], &layers, self.experiment.seed, allow)?;
@@ -235,6 +221,7 @@ impl Start {
         if let Some(path) = &model.init {
             self.init = Some(Init::load(path, &mut network, head.as_ref())?);
         }
+        self.demands.has_channels_last = network.model().has_channels_last();
         Ok(network)
     }
 
@@ -253,10 +240,9 @@ impl Start {
                 format!("{place}: label {label:?} is not one of the model's classes ({names})")
             }
             DataError::TooManyClasses { place, label, classes, names, outputs } if model.from.is_some() => {
-                format!(
-                    "{place}: label {label:?} is out of range: there are {classes} classes ({names}), but the model tells \
-                 {outputs} apart"
-                )
+                let counts =
+                    format!("there are {classes} classes ({names}), but the model tells {outputs} apart");
+                format!("{place}: label {label:?} is out of range: {counts}")
             }
             other => return other.into(),
         };
@@ -265,5 +251,19 @@ impl Start {
 }
 
 fn check_head(head: Option<&NewHead>, network: &Network) -> Result<()> {
-    head.map_or(Ok(()), |head| head.check(network)).map_err(|reason| Error::setting("model.outputs", reason))
+    head.map_or(Ok(()), |head| head.check(network)).map_err(bad_outputs)
+}
+
+fn bad_file(cause: Error) -> Error {
+    let is_bare = matches!(cause, Error::NotAModel { .. });
+    let advice = if is_bare { "; bare weights go in `model.init`, with `model.layers`" } else { "" };
+    Error::setting("model.from", format!("{cause}{advice}"))
+}
+
+fn bad_train_last(reason: String) -> Error {
+    Error::setting("model.train_last", reason)
+}
+
+fn bad_outputs(reason: String) -> Error {
+    Error::setting("model.outputs", reason)
 }

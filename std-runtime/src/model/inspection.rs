@@ -73,7 +73,7 @@ impl Inspection {
             (Pretrained::Saved(saved), None) => saved.network.layers().into(),
             _ => pretrained.layers(train_last).map_err(|reason| Error::setting("train_last", reason))?,
         };
-        Self::of(&pretrained.network().with_layers(&layers, 0)?, pretrained.notes(path))
+        Self::of(&pretrained.network().with_layers(&layers, 0, |_| Ok(()))?, pretrained.notes(path))
     }
 
     fn of(network: &Network, notes: Vec<String>) -> Result<Self> {

@@ -7,6 +7,7 @@ mod compare;
 mod cuda;
 mod device;
 mod fleet;
+mod foreign;
 mod from;
 mod init;
 mod limits;

@@ -130,9 +130,14 @@ impl Network {
     }
 
     /// A network with the same inputs, trunk and scaling, and these layers, whose weights are drawn from `seed`.
-    pub(crate) fn with_layers(&self, layers: &[LayerSpec], seed: u64) -> Result<Self> {
+    pub(crate) fn with_layers(
+        &self,
+        layers: &[LayerSpec],
+        seed: u64,
+        allow: impl FnOnce(&Model) -> Result<()>,
+    ) -> Result<Self> {
         let inputs = self.layer_inputs();
-        let head = Self::with_inputs(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), layers, seed)?;
+        let head = Self::if_allowed(&Vec::from_iter(inputs.iter().map(Vec::as_slice)), layers, seed, allow)?;
         Self { trunk: self.trunk.clone(), ..head }.with_scaling(self.scaling.clone())
     }
 
