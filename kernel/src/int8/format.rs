@@ -180,6 +180,8 @@ pub enum Kind {
     Concatenate,
     /// Three bytes: for each axis of the output, the input's axis that it is.
     Transpose,
+    /// Three words, for the start along each axis.
+    Slice,
 }
 
 impl Kind {
@@ -198,6 +200,7 @@ impl Kind {
             Pad,
             Concatenate,
             Transpose,
+            Slice,
         ];
         if (byte as usize) < all.len() { Some(all[byte as usize]) } else { None }
     }

@@ -1,27 +1,41 @@
-//! Padding, transposition and concatenation, which only move bytes.
+//! The operators that only move bytes.
 
-use super::format::{Concatenation, Record, Verdict, Word, require};
+use super::format::{Concatenation, Record, Tensor, Verdict, Word, require};
 use crate::error::check;
 
-pub(super) const fn check_pad(record: &Record, before: &[Word; 3]) -> Verdict {
+/// Checks that `inner` fits into `outer` from that corner.
+pub(super) const fn check_inside(inner: &Tensor, outer: &Tensor, corner: &[Word; 3]) -> Verdict {
     let mut axis = 0;
-    while axis < before.len() {
-        let end = before[axis].count().saturating_add(record.input.dims[axis].count());
-        require!(end <= record.output.dims[axis].count(), "a padded input does not fit its output");
+    while axis < corner.len() {
+        let end = corner[axis].count().saturating_add(inner.dims[axis].count());
+        require!(end <= outer.dims[axis].count(), "a slice or a padded input passes the end of an axis");
         axis += 1;
     }
     Ok(())
 }
 
+/// Where `outer` holds the first channel of that position of `inner`.
+fn inside(inner: &Tensor, outer: &Tensor, corner: &[Word; 3], position: usize) -> usize {
+    let y = corner[0].count() + position / inner.width();
+    let x = corner[1].count() + position % inner.width();
+    (y * outer.width() + x) * outer.channels() + corner[2].count()
+}
+
 /// Surrounds the input with the output's zero point.
 #[inline(never)]
-pub(super) fn pad(record: &Record, before: &[Word; 3], input: &[i8], output: &mut [i8]) {
+pub(super) fn pad(record: &Record, corner: &[Word; 3], input: &[i8], output: &mut [i8]) {
     output.fill(record.output.zero_point);
     for (position, pixel) in input.chunks_exact(record.input.channels()).enumerate() {
-        let y = before[0].count() + position / record.input.width();
-        let x = before[1].count() + position % record.input.width();
-        let at = (y * record.output.width() + x) * record.output.channels() + before[2].count();
+        let at = inside(&record.input, &record.output, corner, position);
         output[at..][..pixel.len()].copy_from_slice(pixel);
+    }
+}
+
+#[inline(never)]
+pub(super) fn slice(record: &Record, corner: &[Word; 3], input: &[i8], output: &mut [i8]) {
+    for (position, pixel) in output.chunks_exact_mut(record.output.channels()).enumerate() {
+        let at = inside(&record.output, &record.input, corner, position);
+        pixel.copy_from_slice(&input[at..][..pixel.len()]);
     }
 }
 

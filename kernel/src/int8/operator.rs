@@ -25,6 +25,7 @@ enum Operation<'a> {
     Mul(&'a Product, &'a [u8]),
     Table(&'a [i8; 256]),
     Pad(&'a [Word; 3]),
+    Slice(&'a [Word; 3]),
     Concatenate(&'a Concatenation),
     Transpose(&'a [u8; 3]),
 }
@@ -86,6 +87,7 @@ impl<'a> Operator<'a> {
             Kind::Transpose => Operation::Transpose(or_fault!(only(body), BODY_LEN)),
             Kind::Table => Operation::Table(or_fault!(only(body), BODY_LEN)),
             Kind::Pad => Operation::Pad(or_fault!(only(body), BODY_LEN)),
+            Kind::Slice => Operation::Slice(or_fault!(only(body), BODY_LEN)),
             Kind::Concatenate => Operation::Concatenate(or_fault!(only(body), BODY_LEN)),
         };
         Ok((Self { record, operation }, rest))
@@ -114,7 +116,8 @@ impl<'a> Operator<'a> {
             Operation::Mul(product, constant) => product.check(record, constant, room),
             Operation::Table(_) => Ok(()),
             Operation::Transpose(order) => moves::check_transpose(record, *order),
-            Operation::Pad(before) => moves::check_pad(record, before),
+            Operation::Pad(corner) => moves::check_inside(&record.input, &record.output, corner),
+            Operation::Slice(corner) => moves::check_inside(&record.output, &record.input, corner),
             Operation::Concatenate(concatenation) => concatenation.check(record, room),
         }
     }
@@ -140,7 +143,8 @@ impl<'a> Operator<'a> {
             Operation::Mul(product, _) => product.run(simd, record, input, output),
             Operation::Table(table) => elementwise::look_up(table, output),
             Operation::Transpose(order) => moves::transpose(record, *order, input, output),
-            Operation::Pad(before) => moves::pad(record, before, input, output),
+            Operation::Pad(corner) => moves::pad(record, corner, input, output),
+            Operation::Slice(corner) => moves::slice(record, corner, input, output),
             Operation::Concatenate(concatenation) => {
                 concatenation.place(input, 0, output);
                 let (second, output) = self.borrow(tensors, &concatenation.other);
@@ -196,6 +200,7 @@ impl<'a> Operator<'a> {
             Operation::Table(_) => ("table", 0, 0),
             Operation::Transpose(_) => ("transpose", 0, 0),
             Operation::Pad(_) => ("pad", 0, 0),
+            Operation::Slice(_) => ("slice", 0, 0),
             Operation::Concatenate(_) => ("concatenate", 0, 0),
         };
         OperatorInfo {

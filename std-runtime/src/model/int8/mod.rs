@@ -263,12 +263,20 @@ impl TrunkBuilder {
             len.saturating_add(*before).saturating_add(*after)
         };
         let padded: Vec<usize> = shape.iter().zip(padding).map(grown).collect();
-        let mut before = [Word::from_count(0); 3];
-        for (before, [count, _]) in before[3 - padding.len()..].iter_mut().zip(padding) {
-            *before = Word::from_count(*count);
+        let corner = corner(padding.iter().map(|[before, _]| *before));
+        self.move_bytes(Kind::Pad, input, corner.bytes(), &padded)
+    }
+
+    /// Copies that range of each axis.
+    pub fn slice(&mut self, input: Value, ranges: &[Range<usize>]) -> Result<Value> {
+        let shape = self.shape(input);
+        let fits = ranges.iter().zip(shape).all(|(range, len)| !range.is_empty() && range.end <= *len);
+        if !fits || ranges.len() != shape.len() || shape.len() > 3 {
+            return Err(format!("an input of shape {shape:?} has no slice {ranges:?}"));
         }
-        let output = Output { zero_point: self.zero_point(input), clamp: NO_CLAMP };
-        self.push(Kind::Pad, input, Settings::None, before.bytes(), &padded, output)
+        let sliced: Vec<usize> = ranges.iter().map(Range::len).collect();
+        let corner = corner(ranges.iter().map(|range| range.start));
+        self.move_bytes(Kind::Slice, input, corner.bytes(), &sliced)
     }
 
     /// Reorders the axes: the output's axis `n` is the input's `order[n]`.
@@ -284,8 +292,7 @@ impl TrunkBuilder {
         let missing = 3 - order.len();
         let order: Vec<u8> =
             (0..missing).chain(order.iter().map(|axis| missing + axis)).map(|axis| axis as u8).collect();
-        let output = Output { zero_point: self.zero_point(input), clamp: NO_CLAMP };
-        self.push(Kind::Transpose, input, Settings::None, &order, &transposed, output)
+        self.move_bytes(Kind::Transpose, input, &order, &transposed)
     }
 
     /// Joins the bytes of values that have one scale and zero point.
@@ -353,6 +360,11 @@ impl TrunkBuilder {
         let [height, width, channels] = self.image(input)?;
         let (window, [height, width]) = window.over([height, width], kernel)?;
         self.push(kind, input, Settings::None, window.bytes(), &[height, width, channels], output)
+    }
+
+    fn move_bytes(&mut self, kind: Kind, input: Value, body: &[u8], shape: &[usize]) -> Result<Value> {
+        let output = Output { zero_point: self.zero_point(input), clamp: NO_CLAMP };
+        self.push(kind, input, Settings::None, body, shape, output)
     }
 
     fn shape_of<'a>(&'a self, operand: Operand<'a>) -> &'a [usize] {
@@ -556,6 +568,15 @@ fn check_end(what: &str, shape: &[usize], scale: f32) -> Result<()> {
         return Err(format!("the scale {scale} of the {what} is not a normal number above 0"));
     }
     Ok(())
+}
+
+/// The kernel's three offsets, for those along a tensor's last axes.
+fn corner(offsets: impl DoubleEndedIterator<Item = usize>) -> [Word; 3] {
+    let mut corner = [0; 3];
+    for (place, offset) in corner.iter_mut().rev().zip(offsets.rev()) {
+        *place = offset;
+    }
+    corner.map(Word::from_count)
 }
 
 fn without_leading_ones(shape: &[usize]) -> &[usize] {

@@ -31,7 +31,7 @@ pub struct Draft {
 /// Adds an operator after the newest tensor.
 pub type Operator = fn(&mut Draft);
 
-pub const OPERATORS: [Operator; 11] = [
+pub const OPERATORS: [Operator; 12] = [
     Draft::conv,
     Draft::depthwise,
     Draft::dense,
@@ -41,6 +41,7 @@ pub const OPERATORS: [Operator; 11] = [
     Draft::mean,
     Draft::table,
     Draft::pad,
+    Draft::slice,
     Draft::transpose,
     Draft::concatenate,
 ];
@@ -396,6 +397,17 @@ impl Draft {
         bytes.slice_mut(s![inside(0), inside(1), inside(2)]).assign(&input.bytes);
         let value = self.builder.pad(input.value, &padding);
         self.push(value, bytes, input.zero_point);
+    }
+
+    fn slice(&mut self) {
+        let input = self.newest();
+        let ranges = [0, 1, 2].map(|axis| {
+            let end = 1 + self.below(input.bytes.shape()[axis]);
+            self.below(end)..end
+        });
+        let value = self.builder.slice(input.value, &ranges);
+        let [rows, columns, channels] = ranges;
+        self.push(value, input.bytes.slice(s![rows, columns, channels]).to_owned(), input.zero_point);
     }
 
     fn transpose(&mut self) {

@@ -168,6 +168,7 @@ fn what_does_not_fit_is_refused_with_its_cause() {
         (builder.mul([per_row; 2], ONE, OUTPUT), "both operands are constants"),
         (builder.mean(x, 2..4, ONE, 0), "has no axes 2..4"),
         (builder.pad(x, &[[1, 1]]), "cannot be padded"),
+        (builder.slice(x, &[0..1, 0..3, 2..5]), "has no slice [0..1, 0..3, 2..5]"),
         (builder.transpose(x, &[0, 0, 1]), "in the order [0, 0, 1]"),
         (builder.concatenate(&[x, flat], 0), "cannot be joined along axis 0"),
         (builder.concatenate(&[x, shifted], 2), "the zero points 0 and 5"),
