@@ -1,9 +1,12 @@
 //! The runtime on a GPU, against itself on the CPU.
 
-use fedkern_runtime::experiment::LayerSpec;
+use std::fs;
+use std::path::Path;
+
+use fedkern_runtime::experiment::{Experiment, LayerSpec};
 use fedkern_runtime::ndarray::{ArrayD, IxDyn};
 use fedkern_runtime::shim::{KeyedOptimizer, Shim, ShimLearner};
-use fedkern_runtime::{Device, Network, Options, Simulation};
+use fedkern_runtime::{Device, Network, Options, Setup, Simulation};
 
 use crate::{TOWERS, digits};
 
@@ -64,6 +67,22 @@ fn a_shim_launches_ptx_and_keeps_the_cpus_bits() {
     gpu.to_device(Device::Cpu).unwrap();
     gpu.predict(&[images(1).view()]).unwrap();
     assert_eq!(card.launches(), launches);
+}
+
+#[test]
+fn an_int8_trunk_is_refused_by_name() {
+    // The model takes 9 steps of 2 channels.
+    let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("models/tflite/branches_int8.tflite");
+    let folder = tempfile::tempdir().unwrap();
+    let header = String::from_iter((0..18).map(|column| format!("x{column},")));
+    let features = "0.5,".repeat(18);
+    fs::write(folder.path().join("rows.csv"), format!("{header}label\n{features}a\n{features}b\n")).unwrap();
+    let text =
+        "rounds = 1\nclients.count = 1\ndata = { train = 'rows.csv', test_fraction = 0 }\nmodel.outputs = 2";
+    let experiment = Experiment::parse(text, folder.path(), &[&format!("model.from={}", model.display())]);
+    let setup = Setup::new(experiment.unwrap()).unwrap();
+    let refusal = setup.simulation().unwrap().options(on_gpu()).build().unwrap_err().to_string();
+    assert!(refusal.contains("an int8 trunk does not run on the GPU"), "{refusal}");
 }
 
 #[test]
