@@ -105,7 +105,7 @@ impl Dataset {
         Arc::ptr_eq(&self.targets, &other.targets) && self.features.is_clone_of(&other.features)
     }
 
-    /// One sample's shape, channels first.
+    /// One sample's shape, as the model takes it.
     pub fn shape(&self) -> &[usize] {
         self.features.shape()
     }

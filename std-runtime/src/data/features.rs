@@ -106,7 +106,7 @@ impl Features {
         self.len
     }
 
-    /// One sample's shape, channels first.
+    /// One sample's shape, as the model takes it.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }

@@ -153,7 +153,7 @@ impl Raw {
         Ok(Self { train, test, source: source.clone(), notes })
     }
 
-    /// One sample's shape, channels first.
+    /// One sample's shape.
     pub fn shape(&self) -> &[usize] {
         self.train.features.shape()
     }

@@ -47,10 +47,11 @@ pub struct Source {
     /// Columns that are not features.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "columns")]
     pub ignore: Vec<Column>,
-    /// One sample's shape, channels first, in place of the file's.
+    /// One sample's shape, as the model takes it, in place of the file's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shape: Option<Vec<usize>>,
-    /// How features are scaled.
+    /// How features are scaled. If it is left at its default, and no file or override gives it, the model of
+    /// `model.from` decides.
     pub normalize: Normalize,
     /// With `std`, used in place of the training rows' own: one value, or one per column or channel.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "numbers")]

@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use fedkern_runtime::SavedModel;
+use fedkern_runtime::data::{Dataset, Raw};
+use fedkern_runtime::experiment::Experiment;
+use fedkern_runtime::ndarray::{ArrayD, array};
 use fedkern_runtime::weights::Tensors;
+use fedkern_runtime::{SavedModel, Setup};
 use serde_json::{Value, json};
 
 use crate::Desk;
@@ -85,6 +88,33 @@ fn init_points_to_from_for_what_no_layers_describe() {
     let layers = "model.layers=[{ type = 'flatten' }, { type = 'linear', out = 4 }]";
     desk.assert_refused("it.toml", &[layers, "model.init=model.bin"], &["TFLite", "`model.from`"]);
     desk.assert_refused("it.toml", &[layers, "model.init=out/model.safetensors"], &["trunk", "`model.from`"]);
+}
+
+#[test]
+fn a_resume_sees_a_change_in_weights_that_lie_beside_an_onnx_file() {
+    let desk = desk_with("onnx/images.dynamo_3.onnx", &[2, 9, 7]);
+    let mut weights = stored("onnx/images.dynamo_3.onnx.data");
+    desk.write("images.dynamo_3.onnx.data", &weights);
+    desk.train("it.toml", "out", &[]);
+    weights[0] ^= 1;
+    desk.write("images.dynamo_3.onnx.data", &weights);
+    let message = desk.fails(2, &["run", "it.toml", "--out", "out", "--resume", "--set", "rounds=3"]);
+    assert!(message.contains("`model.from` have changed"), "{message}");
+}
+
+#[test]
+fn arrays_in_memory_get_the_models_shape_and_no_scaling() {
+    let desk = desk_with("tflite/activity_int8.tflite", &[1]);
+    let setup = |shape: &[usize]| {
+        let experiment = Experiment::load(desk.path("it.toml"), &[]).unwrap();
+        let rows = Dataset::classification(&ArrayD::<f32>::ones(shape), &array![0, 1]).unwrap();
+        let raw = Raw::new(rows, None, &experiment.data).unwrap();
+        Setup::with_data(experiment, raw)
+    };
+    let flat = setup(&[2, 81]).unwrap();
+    assert_eq!(flat.data().train.shape(), [27, 3]);
+    assert!(flat.network().scaling().mean.is_empty());
+    assert!(setup(&[2, 3, 27]).unwrap_err().to_string().contains("channels last"));
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use fedkern_runtime::SavedModel;
+use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::weights::Tensors;
+use fedkern_runtime::{SavedModel, Setup};
 
 use crate::Desk;
 
@@ -192,9 +193,6 @@ fn every_node_of_gossip_starts_from_the_model() {
 
 #[test]
 fn a_coordinator_and_a_device_need_no_keys_that_the_model_gives() {
-    use fedkern_runtime::Setup;
-    use fedkern_runtime::experiment::Experiment;
-
     let desk = trained();
     desk.write("own.csv", table(&["dog"], "dcba"));
     let experiment = |keys: &[&str]| Experiment::load(desk.path("from.toml"), keys).unwrap();
