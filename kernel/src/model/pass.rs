@@ -220,21 +220,19 @@ impl Pass<'_> {
             WeightWork::Step(step, parameters) => Sink::Step(step, parameters.part(range)),
             WeightWork::Defer { .. } => return,
         };
-        let all = self.activations.all();
         op.compute().weight_gradient(
             &mut self.model.context(index, node, self.simd, self.scratch),
-            all.read(node.input.value[Mode::Train as usize], node.input.len()),
-            all.read(node.output.gradient, node.output.len()),
+            self.activations.read(&node.input.value[Mode::Train as usize], &node.input),
+            self.activations.read(&node.output.gradient, &node.output),
             sink,
         );
     }
 
     #[inline(never)]
     fn defer(&self, node: &Node, record: &mut &mut [f32]) {
-        let all = self.activations.all();
         let Node { input, output, .. } = node;
-        append(self.simd, record, all.read(input.value[Mode::Train as usize], input.len()));
-        append(self.simd, record, all.read(output.gradient, output.len()));
+        append(self.simd, record, self.activations.read(&input.value[Mode::Train as usize], input));
+        append(self.simd, record, self.activations.read(&output.gradient, output));
     }
 
     #[inline(never)]
@@ -472,6 +470,13 @@ impl Activations<'_> {
     fn write(&mut self, slot: Slot, width: usize) -> (MatrixMut<'_>, Others<'_>) {
         let (buffer, others) = self.split(slot);
         (MatrixMut::new(&mut buffer[slot.column..], [others.rows, width], [slot.stride, 1]), others)
+    }
+
+    /// On a microcontroller its locals would otherwise lie on the stack under the deepest call of all.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn read(&self, slot: &Slot, port: &Port) -> Matrix<'_> {
+        self.all().read(*slot, port.len())
     }
 
     #[inline(always)]

@@ -11,9 +11,11 @@ use fedkern::*;
 use fedkern_firmware::board::{exit, println};
 use fedkern_firmware::program;
 
-const CASES: u32 = 1600;
+const CASES: u32 = 1800;
 /// The cases from this one on have the layers that imported models need.
-const FIRST_IMPORTED: u32 = 1200;
+const FIRST_IMPORTED: u32 = 1400;
+/// Those before, from this one on, have dilation and uneven padding.
+const FIRST_UNEVEN: u32 = 1200;
 const MOST_LAYERS: usize = 10;
 const ROWS: usize = 7;
 /// Both fit a chip with 16 KB of RAM. A case that would need more is drawn again.
@@ -122,6 +124,28 @@ fn draw_convolution(stream: &mut Stream) -> [Layer; 7] {
         (Shape::new([1, down.inputs, across.inputs]), Layer::conv2d(groups * channels, [1, 1]), conv)
     };
     around(input, first, conv.groups(groups).bias(pick(stream, &[true, true, false])))
+}
+
+/// A convolution with dilation, and with padding that differs from side to side.
+#[inline(never)]
+fn draw_uneven_convolution(stream: &mut Stream) -> [Layer; 7] {
+    let [groups, channels, filters] = match stream.below(3) {
+        0 => [draw(stream, 6), 1, 1],
+        _ => [draw(stream, 2), draw(stream, 4), draw(stream, 5)],
+    };
+    let kernel = [draw(stream, 3), draw(stream, 4)];
+    let dilations = [draw(stream, 3), pick(stream, &[1, 2, 2, 3, 4, 9])];
+    let sides = [0, 1].map(|axis| {
+        let gaps = (kernel[axis] - 1) * dilations[axis];
+        let before = draw(stream, gaps as u32 + 2) - 1;
+        // The window fits even one input.
+        [before, gaps.saturating_sub(before) + draw(stream, 2) - 1]
+    });
+    let conv = Layer::conv2d(groups * filters, kernel).groups(groups).dilations(dilations);
+    let conv = conv.strides([draw(stream, 2), draw(stream, 3)]);
+    let conv = pick(stream, &[conv.padding_sides(sides), conv.padding_same()]);
+    let input = Shape::new([1, draw(stream, 5), draw(stream, 12)]);
+    around(input, Layer::conv2d(groups * channels, [1, 1]), conv.bias(pick(stream, &[true, false])))
 }
 
 /// A model that tests `conv`. The layer before it learns from its input gradient, and the one after it gives each
@@ -244,6 +268,7 @@ fn describe<'a>(
     }
     let layers = match LARGE.get(case as usize) {
         Some(layers) => *layers,
+        None if case >= FIRST_UNEVEN => draw_uneven_convolution(stream),
         None if case.is_multiple_of(3) => draw_layers(stream),
         None => draw_convolution(stream),
     };
