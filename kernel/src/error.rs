@@ -89,6 +89,8 @@ pub enum Misfit {
     TooLarge,
     /// Two branches of a residual layer give the lengths `left` and `right` along an `axis`.
     Branches { axis: u8, left: usize, right: usize },
+    /// With its dilation, its kernel has a `reach` that is longer than the `padded` input along an axis.
+    Dilation { reach: usize, padded: usize },
     /// A reshape would go `from` one number of elements `to` another.
     Reshape { from: usize, to: usize },
 }
@@ -243,6 +245,9 @@ impl fmt::Display for Misfit {
                     f,
                     "branches that are added must give one shape, but axis {axis} is {left} and {right}"
                 )
+            }
+            Self::Dilation { reach, padded } => {
+                write!(f, "with its dilation the kernel spans {reach}, but it slides over only {padded}")
             }
             Self::Reshape { from, to } => write!(f, "{from} elements cannot be seen as {to}"),
         }

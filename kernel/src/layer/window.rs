@@ -119,8 +119,10 @@ impl Window {
             Err(Misfit::Rule("the dilation must be at least 1"))
         } else if padded > MAX_LEN || stride > MAX_LEN {
             Err(Misfit::TooLarge)
+        } else if self.kernel[axis] > padded {
+            Err(Misfit::Window { kernel: self.kernel[axis], padded })
         } else if reach > padded {
-            Err(Misfit::Window { kernel: reach, padded })
+            Err(Misfit::Dilation { reach, padded })
         } else {
             Ok((padded - reach) / stride + 1)
         }

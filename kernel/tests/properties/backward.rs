@@ -60,7 +60,7 @@ fn dot(left: &[f32], right: &[f32]) -> f64 {
 }
 
 proptest! {
-    #![proptest_config(cases(200))]
+    #![proptest_config(cases(300))]
 
     #[test]
     fn gradients_match_finite_differences(seed: u64) {

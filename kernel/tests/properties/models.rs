@@ -232,7 +232,7 @@ impl Builder {
                 Layer::reshape(Shape::new([channels, len / channels]))
             }
             (2..=4, 2) if len < 200 => {
-                let out = self.pick(1, 11);
+                let out = self.pick(1, if len < 30 { 29 } else { 11 });
                 let layer = self.recurrent(out);
                 self.one_of(&[layer, layer.all_steps()])
             }

@@ -47,7 +47,7 @@ fn imported_layers_that_do_not_fit_are_named() {
         (&[SIGNAL, residual, join], "a residual layer needs at least one branch"),
         (&[SIGNAL, residual, branch], "ends before a residual layer's join"),
         (&[FLAT, FLAT, residual, branch, branch, join], "several inputs need a parallel layer"),
-        (&[SIGNAL, conv.dilation(5)], "a kernel of 11 is longer than the 10"),
+        (&[SIGNAL, conv.dilation(5)], "the kernel spans 11, but it slides over only 10"),
         (&[SIGNAL, conv.dilation(0)], "the dilation must be at least 1"),
         (&[SIGNAL, conv.stride(0).padding_same()], "the stride must be at least 1"),
         (&[SIGNAL, conv.padding_sides([[0, 0], [1, 2]])], "only 2-D convolutions and pools"),
@@ -142,6 +142,12 @@ proptest! {
                 let (mut y, mut scratch) = (vec![f32::NAN; model.output_shape().len()], vec![0.0; model.predict_len(1)]);
                 model.predict(Simd::best(), &weights, &x, &mut y, &mut scratch).unwrap();
                 prop_assert!(y.iter().all(|&y| y == 0.0));
+
+                let mut tape = Tape::new(Simd::best(), vec![f32::NAN; model.tape_len(1)]);
+                let mut gradient = weights.clone();
+                tape.forward(&model, &weights, &[View::new(&x, Shape::new([1, x.len()])).unwrap()], None).unwrap();
+                tape.backward(&model, &weights, &y, &mut gradient).unwrap();
+                prop_assert_eq!(gradient, weights);
             }
             Ok(_) => {}
         }

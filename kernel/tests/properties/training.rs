@@ -74,7 +74,7 @@ impl Samples for Flaky<'_> {
 }
 
 proptest! {
-    #![proptest_config(cases(150))]
+    #![proptest_config(cases(225))]
 
     #[test]
     fn every_path_ends_on_the_plain_one_s_bits(seed: u64, training in trainings(), micro_batch in 1..5_usize) {

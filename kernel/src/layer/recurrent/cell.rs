@@ -1,16 +1,14 @@
 //! What a GRU and an LSTM do to each unit in one step, once the products have filled its gates.
 
 use crate::Simd;
-use crate::math::COMPACT;
+#[cfg(vectors)]
+use crate::layer::bundle::bundles;
 use crate::math::elementary::{sigmoid, sigmoid_slope, tanh, tanh_slope};
 use crate::math::fpu::{Arithmetic, Fpu};
 use crate::math::matrix::MatrixMut;
 
 /// The values that a step keeps of each unit beside its state. A GRU has three gates, but its last has two sums.
 pub(super) const SUMS: usize = 4;
-
-/// The units that a host takes at once, which the compiler keeps in vectors.
-const LANES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cell {
@@ -156,12 +154,13 @@ impl Step<'_> {
                 for (row, running) in self.running.chunks_mut(STATES * units).enumerate() {
                     let (before, gates) = self.records.row_mut(row).split_at_mut(STATES * units);
                     let mut sample = Sample { units, before, gates, running };
-                    let mut first = 0;
-                    while !COMPACT && first + LANES <= units {
-                        sample.change::<STATES, LANES>(fpu, first, &change);
-                        first += LANES;
+                    #[cfg(vectors)]
+                    if simd.has_vectors() {
+                        bundles!([16, 8, 4, 1], units, |first, N| sample
+                            .change::<STATES, N>(fpu, first, &change));
+                        continue;
                     }
-                    for unit in first..units {
+                    for unit in 0..units {
                         sample.change::<STATES, 1>(fpu, unit, &change);
                     }
                 }
@@ -178,7 +177,7 @@ struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    /// Changes `N` units by way of copies, which the compiler knows not to overlap.
+    /// Changes `N` units by way of copies, which the compiler knows not to overlap and keeps in vectors.
     #[inline(always)]
     fn change<const STATES: usize, const N: usize>(
         &mut self,
