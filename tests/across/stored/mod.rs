@@ -1,6 +1,7 @@
 //! What each release stored, in `tests/stored/`, must open for good. `docs/compatibility.md` has the promise.
 
 mod fleet;
+mod imported;
 mod write;
 
 use std::fs;

@@ -9,9 +9,9 @@ use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::shim::Shim;
 use fedkern_runtime::{SavedModel, Setup, data};
 
-use super::{DONE, Image, fleet, resume, trainer_of};
+use super::{DONE, Image, fleet, imported, resume, trainer_of};
 
-const EXPERIMENT: &str = r#"
+pub const EXPERIMENT: &str = r#"
 seed = 3
 rounds = 2
 [data]
@@ -25,7 +25,7 @@ lr = 0.05
 lr_decay = 0.9
 "#;
 
-/// Between them, the first two have every kind of layer.
+/// Between them, the first two have every kind of layer that release 0.1 had.
 const IMAGES: &str = r#"model.layers = [
   { type = "conv2d", out = 2, kernel = [2, 3], padding = 1, frozen = true },
   { type = "leaky_relu" },
@@ -101,6 +101,7 @@ fn write_set(set: &Path) {
         fleet::record(Box::leak(Box::new(setup(set, overrides))), &set.join(name), frame_len);
         tidy(&set.join(name));
     }
+    imported::write_runs(&set.join("imported"));
 }
 
 /// Made-up readings of three owners.
@@ -142,6 +143,6 @@ fn write_model_in_other_forms(setup: &Setup, run: &Path, name: &str) {
     fs::write(run.join("shim.bin"), shim.to_bytes().unwrap()).unwrap();
 }
 
-fn tidy(run: &Path) {
+pub fn tidy(run: &Path) {
     [".lock", "report.html"].into_iter().for_each(|name| fs::remove_file(run.join(name)).unwrap());
 }
