@@ -10,6 +10,20 @@ step() {
   "$@"
 }
 
+# The second word of the line that starts with this one.
+field() {
+  awk -v name="$1" '$1 == name { print $2; found = 1 } END { exit !found }'
+}
+
+# same WHAT EXPECTED FOUND
+same() {
+  if [[ -z $2 || $2 != "$3" ]]; then
+    echo "$1: expected '$2', but found '$3'" >&2
+    return 1
+  fi
+  echo "$1: $3"
+}
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

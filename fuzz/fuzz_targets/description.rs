@@ -2,14 +2,19 @@
 
 #![no_main]
 
-use fedkern::{Description, Loss, Model, Node, Optimizer, Simd, Table, Trainer, Training, Turn, Vector};
+use fedkern::{Description, DescriptionParts, Loss, Model, Node, Optimizer, Simd, Table, Trainer, Training, Turn, Vector};
 use fedkern_fuzz::{noise, same};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Some(description) = read(bytes) else { return };
-    let model = description.as_model();
-    let again = read(&encoded(&model)).unwrap();
-    assert_eq!(encoded(&again.as_model()), encoded(&model));
+    let Ok(parts) = DescriptionParts::split(bytes) else { return };
+    let Some(description) = read(parts.layers) else { return };
+    let head = description.as_model();
+    let model = parts.trunk.map_or(head, |trunk| head.with_trunk(trunk));
+
+    let written = encoded(&model);
+    let parts_again = DescriptionParts::split(&written).unwrap();
+    let again = read(parts_again.layers).unwrap();
+    assert_eq!((parts_again.trunk, encoded(&again.as_model())), (parts.trunk, encoded(&head)));
     assert!(again.as_model().tensors().eq(model.tensors()));
 
     let training = Training::new(Loss::Mse, Optimizer::sgd(0.01)).batch(2);
@@ -33,6 +38,9 @@ fn run(model: Model, training: Training) {
     let (mut weights, mut frozen) = (vec![0.0; model.trained_len()], vec![0.0; model.frozen_len()]);
     model.initialize(0, 0, &mut weights, &mut frozen).unwrap();
     let model = model.with_frozen(&frozen);
+    if model.check().is_err() {
+        return assert!(model.trunk().is_some(), "only a trunk can fail to fit");
+    }
     let (x, y) = (noise(1, 2 * model.input_shape().len()), noise(2, 2 * model.output_shape().len()));
     let outcome = |filler: f32| {
         let (mut outputs, mut arena) = (vec![filler; y.len()], vec![filler; training.arena_len(&model)]);

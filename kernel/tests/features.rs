@@ -1,6 +1,6 @@
 //! Whatever needs a Cargo feature is refused by name exactly when it is off. CI also runs this with none on.
 
-use fedkern::{Description, Layer, Loss, Node, Optimizer, Result, Shape, Training};
+use fedkern::{Description, DescriptionParts, Layer, Loss, Node, Optimizer, Result, Shape, Training};
 
 #[test]
 fn a_missing_feature_is_named() {
@@ -64,4 +64,10 @@ fn a_missing_feature_is_named() {
         plan(&[Layer::flatten(), Layer::linear(1), Layer::relu()]).and(train(Loss::CrossEntropy, sgd)),
         Ok(())
     );
+}
+
+#[test]
+fn a_description_with_a_trunk_names_its_feature() {
+    let error = DescriptionParts::split(b"FKD\x02\x01\0\0\0\0\0\0\0").unwrap_err();
+    assert_eq!(error.to_string().contains("`int8`"), !cfg!(feature = "int8"), "{error}");
 }

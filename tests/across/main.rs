@@ -12,6 +12,7 @@ mod prefix;
 mod same_bits;
 mod shim;
 mod stored;
+mod trunk;
 mod turn;
 
 use fedkern_runtime::experiment::Experiment;

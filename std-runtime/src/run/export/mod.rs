@@ -117,8 +117,8 @@ impl Export {
             self.notes.push(format!("the head takes the frozen layers' output, of shape {features}"));
         }
         if !network.scaling().mean.is_empty() {
-            let note =
-                "the head scales nothing, so scale each sample by the source's sample mean and std first";
+            let note = "the head scales nothing: scale each sample before you compute its features, by the \
+                        source's sample_mean and sample_std";
             self.notes.push(note.into());
         }
         Ok(Self { is_head: true, ..self })
