@@ -13,23 +13,30 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed={path}");
         fs::write(out.join(format!("{name}.rs")), samples(&fs::read_to_string(path)?)?)?;
     }
+    println!("cargo::rerun-if-env-changed=MODEL_DIR");
+    if let Ok(folder) = env::var("MODEL_DIR") {
+        let path = format!("{folder}/samples.csv");
+        println!("cargo::rerun-if-changed={path}");
+        let csv = fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?;
+        fs::write(out.join("given.rs"), samples(&csv)?)?;
+    }
     if env::var("CARGO_CFG_TARGET_OS")? == "none" {
         let board = board(&env::var("TARGET")?)?;
         println!("cargo::rustc-env=BOARD={board}");
         if env::var_os("CARGO_FEATURE_MEASURE").is_some() {
             // The benchmarks' models and rows outgrow the small boards, so QEMU lends them more RAM.
-            println!("cargo::rustc-link-arg-bins=--defsym=MEASURING_RAM=4M");
+            println!("cargo::rustc-link-arg=--defsym=MEASURING_RAM=4M");
         }
         let map = format!("memory/{board}.x");
         fs::copy(&map, out.join("memory.x")).map_err(|error| format!("{map}: {error}"))?;
         println!("cargo::rustc-link-search={}", out.display());
         if env::var("CARGO_CFG_TARGET_ARCH")? == "riscv32" {
-            println!("cargo::rustc-link-arg-bins=-Tmemory.x");
+            println!("cargo::rustc-link-arg=-Tmemory.x");
         } else {
             // A peripheral crate would name the interrupts' handlers here.
             fs::write(out.join("device.x"), "")?;
         }
-        println!("cargo::rustc-link-arg-bins=-Tlink.x");
+        println!("cargo::rustc-link-arg=-Tlink.x");
     }
     Ok(())
 }

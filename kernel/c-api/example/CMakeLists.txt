@@ -1,4 +1,4 @@
-# Set MODEL_DIR to the folder that holds the exported model.h.
+# Set MODEL_DIR to the folder that holds the exported model.h, and SAMPLES to its rows if they are not samples.csv.
 
 cmake_minimum_required(VERSION 3.20)
 project(example C)
@@ -6,7 +6,10 @@ project(example C)
 add_subdirectory(.. fedkern)
 
 # The rows that the simulator reads, as C initialisers.
-file(STRINGS samples.csv rows REGEX "^[0-9]")
+if(NOT SAMPLES)
+  set(SAMPLES samples.csv)
+endif()
+file(STRINGS "${SAMPLES}" rows REGEX "^[0-9]")
 list(JOIN rows "},\n{" rows)
 file(WRITE "${CMAKE_BINARY_DIR}/samples.inc" "{${rows}},\n")
 
@@ -20,6 +23,12 @@ target_include_directories(count PRIVATE "${MODEL_DIR}")
 target_compile_definitions(count PRIVATE "MEGAHERTZ=${BOARD_MEGAHERTZ}")
 target_compile_options(count PRIVATE -Wall -Wextra -Werror)
 target_link_libraries(count PRIVATE fedkern)
+
+add_executable(int8 EXCLUDE_FROM_ALL int8.c ${BOARD_SOURCES})
+target_include_directories(int8 PRIVATE "${MODEL_DIR}" "${CMAKE_BINARY_DIR}")
+target_compile_definitions(int8 PRIVATE "MEGAHERTZ=${BOARD_MEGAHERTZ}")
+target_compile_options(int8 PRIVATE -Wall -Wextra -Wno-missing-braces -Werror)
+target_link_libraries(int8 PRIVATE fedkern)
 
 add_executable(example main.c ${BOARD_SOURCES})
 target_include_directories(example PRIVATE "${MODEL_DIR}" "${CMAKE_BINARY_DIR}")

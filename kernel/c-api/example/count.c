@@ -2,10 +2,7 @@
 //
 // It also checks that the library leaves alone the FPU's registers that a callee must keep.
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+#include "measure.h"
 #include "model.h"
 
 #define ROWS 64
@@ -15,18 +12,6 @@ static FedkernNode nodes[MODEL_NODES_LEN];
 static FedkernTrainer trainer;
 static float arena[MODEL_ARENA_LEN];
 static float rows[ROWS][MODEL_INPUT_LEN];
-
-static volatile struct {
-    uint32_t control, reload, current;
-} *const systick = (void *)0xe000e010;
-
-enum { ENABLE = 1, CORE_CLOCK = 4, HAS_WRAPPED = 1 << 16, MOST_TICKS = 0xffffff };
-
-static void require(bool condition, const char *failure) {
-    if (condition) return;
-    puts(failure);
-    exit(1);
-}
 
 static void check(FedkernStatus status) {
     require(status == FEDKERN_OK, fedkern_status_message(status));
@@ -72,38 +57,16 @@ __attribute__((noinline)) static void train_with_marked_registers(void) {
 #define train_with_marked_registers train
 #endif
 
-// The C library's own formatting would bring in malloc.
-static void print_number(const char *name, uint64_t number, unsigned base, int least_digits) {
-    char line[48] = "";
-    char *start = line + sizeof line - 1;
-    for (int digits = 0; digits < least_digits || number > 0; digits++, number /= base) {
-        *--start = "0123456789abcdef"[number % base];
-    }
-    *--start = ' ';
-    start -= strlen(name);
-    puts(memcpy(start, name, strlen(name)));
-}
-
 int main(void) {
     draw_rows();
     check(fedkern_model_init(&model, &model_spec, nodes, MODEL_NODES_LEN, NULL));
     check(fedkern_trainer_init(&trainer, &model, &model_training, arena, MODEL_ARENA_LEN, NULL));
     check(fedkern_trainer_write(&trainer, FEDKERN_WEIGHTS, 0, model_weights, MODEL_WEIGHTS_LEN, NULL));
 
-    systick->reload = MOST_TICKS;
-    systick->current = 0;
-    systick->control = ENABLE | CORE_CLOCK;
-    while (systick->current == 0) {}
-    (void)systick->control;  // Reading it clears HAS_WRAPPED.
-    uint32_t before = systick->current;
-    train_with_marked_registers();
-    uint64_t ticks = before - systick->current;
-    require(!(systick->control & HAS_WRAPPED), "the round is too long for the timer");
-
+    uint64_t instructions = count_instructions(train_with_marked_registers);
     uint64_t digest;
     check(fedkern_trainer_digest(&trainer, &digest, NULL));
-    // An instruction takes 1 ns.
-    print_number("instructions", (ticks * 1000 / MEGAHERTZ + ROWS - 1) / ROWS, 10, 1);
+    print_number("instructions", (instructions + ROWS - 1) / ROWS, 10, 1);
     print_number("digest", digest, 16, 16);
     return 0;
 }

@@ -53,7 +53,7 @@ fn run() -> Result<()> {
         unsafe { (&mut *&raw mut ARENA, &mut *&raw mut STATES, &mut *&raw mut SERVER) };
 
     let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), arena)?;
-    server.model.copy_from_slice(&WEIGHTS);
+    server.start_from(&WEIGHTS);
     for round in 1..=ROUNDS {
         server.round(|client, model, upload| {
             let (pixels, labels) = SAMPLES[client];

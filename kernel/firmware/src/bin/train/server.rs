@@ -16,6 +16,12 @@ impl Server {
     /// All zeros, which take no flash.
     pub const EMPTY: Self = Self { model: [0.0; _], h: [0.0; _], upload: [0.0; _], sum: [0; _] };
 
+    /// Starts a run from those weights.
+    pub fn start_from(&mut self, weights: &[f32; TRAINED]) {
+        self.model = *weights;
+        self.h.fill(0.0);
+    }
+
     /// Has `device` turn the model into each client's upload, and steps the model.
     pub fn round(&mut self, mut device: impl FnMut(usize, &[f32], &mut [f32]) -> Result<()>) -> Result<()> {
         let mut updates = ExactSum::new(Simd::best(), &mut self.sum)?;
