@@ -1,5 +1,6 @@
 //! Where an int8 model's trunk ends and its float layers start.
 
+use super::head;
 use super::step::{Step, place};
 use super::trunk::{self, Fault};
 use crate::model::import::Refusal;
@@ -38,7 +39,7 @@ pub(super) fn cut(steps: &[Step], train_last: usize, notes: &mut Vec<String>) ->
         };
         let earlier = narrow_before(steps, faults[0].step);
         if layers_after(earlier) > layers_after(last) {
-            return Err(refusal(steps, faults, layers_after(earlier)));
+            return Err(refusal(steps, faults, earlier, layers_after(earlier)));
         }
         // No layer with weights leaves the trunk this way.
         let step = &steps[faults[0].step];
@@ -60,9 +61,12 @@ fn narrow_before(steps: &[Step], step: usize) -> usize {
     0
 }
 
-fn refusal(steps: &[Step], faults: Vec<Fault>, train_last: usize) -> Refusal {
-    let advised = |Fault { step, reason }| {
-        steps[step].unsupported(format!("{reason}; train_last = {train_last} would run it in float"))
+/// Refuses what a trunk lacks. If the model could be cut after the step `earlier`, it names the `train_last` for that.
+fn refusal(steps: &[Step], faults: Vec<Fault>, earlier: usize, train_last: usize) -> Refusal {
+    let advice = match head::import(steps, Some(earlier)) {
+        Ok(_) => format!("train_last = {train_last} would run it in float"),
+        Err(_) => "nor can the model run in float from there on".into(),
     };
+    let advised = |Fault { step, reason }| steps[step].unsupported(format!("{reason}; {advice}"));
     Refusal::Operators(faults.into_iter().map(advised).collect())
 }

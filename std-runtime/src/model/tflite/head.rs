@@ -13,7 +13,7 @@ pub(super) fn import(steps: &[Step], last_frozen: Option<usize>) -> Result<Impor
     graph.finish(&output)
 }
 
-/// What the graph refuses of the steps of a model that is refused anyway.
+/// What the graph refuses of a model that is refused anyway, and whose steps may stop short of its output.
 pub(super) fn faults(steps: &[Step]) -> Vec<Unsupported> {
     match lower(steps, None) {
         Err(Refusal::Operators(faults)) => faults,
@@ -139,7 +139,11 @@ fn arithmetic(
     let (constant, is_first) = match sides {
         [Side::Constant(constant), _] => (constant.floats()?, true),
         [_, Side::Constant(constant)] => (constant.floats()?, false),
-        _ => return between_tensors(graph, kind, &inputs[0], &inputs[1]),
+        _ => {
+            // One may lack the other's leading axes of length 1. One with fewer elements is left to be refused.
+            let [left, right] = [0, 1].map(|side| inputs[side].reshape(dims).unwrap_or_else(|_| inputs[side].clone()));
+            return between_tensors(graph, kind, &left, &right);
+        }
     };
     // The constant may bring leading axes of length 1.
     let x = inputs[0].reshape(dims)?;
