@@ -141,7 +141,8 @@ fn arithmetic(
         [_, Side::Constant(constant)] => (constant.floats()?, false),
         _ => {
             // One may lack the other's leading axes of length 1. One with fewer elements is left to be refused.
-            let [left, right] = [0, 1].map(|side| inputs[side].reshape(dims).unwrap_or_else(|_| inputs[side].clone()));
+            let [left, right] =
+                [0, 1].map(|side| inputs[side].reshape(dims).unwrap_or_else(|_| inputs[side].clone()));
             return between_tensors(graph, kind, &left, &right);
         }
     };

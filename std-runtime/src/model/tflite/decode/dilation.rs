@@ -1,4 +1,4 @@
-//! A dilated convolution, as the converter often leaves it.
+//! A dilated convolution, as the converter leaves it under a dynamic batch.
 //!
 //! `SPACE_TO_BATCH_ND` pads its input and deals it into `dilation` interleaved parts. A plain convolution runs over
 //! each, and `BATCH_TO_SPACE_ND` weaves them together again and crops the excess. In 1-D the convolution also has a
@@ -22,61 +22,57 @@ struct Chain {
     weave: usize,
 }
 
-impl<'a> Decoder<'a> {
+/// What happens along one axis of the input.
+struct Dealt {
+    dilation: usize,
+    /// The zeros before and after the input that count for an output which is not cropped.
+    padding: [usize; 2],
+    /// The length of each part.
+    part_len: usize,
+}
+
+impl Decoder<'_> {
     /// Takes a `SPACE_TO_BATCH_ND`, and the operators up to its `BATCH_TO_SPACE_ND`.
     pub(super) fn dilated_convolution(&mut self, deal: &Operator) -> Taken<()> {
         let operators = &self.file.operators;
         let chain = self.chain(deal).ok_or(ONLY_USE)?;
-        let weave = &operators[chain.weave];
         let (input, dims) = self.computed(deal, 0)?;
         self.check_batch(&dims)?;
-        let blocks = self.integers(deal, 1)?;
-        let fits = matches!(blocks.len(), 1 | 2)
-            && dims.len() == blocks.len() + 2
-            && blocks.iter().all(|block| (1..=MAX_ELEMENTS as i64).contains(block))
-            && blocks == self.integers(weave, 1)?;
+        let axes = self.dealt_axes(deal, &operators[chain.weave], &dims)?;
+        let idle_axis = self.idle_axis(&chain, &dims, &axes)?;
+
         let mut convolution = Convolution::read(self, &operators[chain.convolution])?;
-        let is_plain = convolution.slides.iter().all(|slide| slide.stride == 1 && slide.dilation == 1);
-        if !fits || !is_plain || convolution.is_padded_same {
+        if convolution.is_padded_same
+            || convolution.slides.iter().any(|slide| slide.stride > 1 || slide.dilation > 1)
+        {
             return Err(ONLY_USE.into());
         }
-
-        let mut parts = dims.clone();
-        let paddings = self.ends(deal, 2, blocks.len())?;
-        for (axis, (&block, [before, after])) in blocks.iter().zip(&paddings).enumerate() {
-            parts[0] = parts[0].saturating_mul(block as usize);
-            parts[1 + axis] = (before + dims[1 + axis] + after) / block as usize;
+        let slides = (1..).zip(&mut convolution.slides).filter(|&(axis, _)| Some(axis) != idle_axis);
+        for ((_, slide), dealt) in slides.zip(&axes) {
+            slide.dilation = dealt.dilation;
+            slide.padding = dealt.padding;
         }
-        check_size(&parts, 1)?;
-        let idle_axis = self.idle_axis(&chain, &parts)?;
-        let mut image = dims.clone();
+
+        let mut image = dims;
         if let Some(axis) = idle_axis {
             image.insert(axis, 1);
         }
+        let expanded = Draft::new(Operation::Reshape, input, image.clone());
+        let expanded = self.push(chain.convolution, expanded, only_output(deal)?)?;
 
-        let crops = self.ends(weave, 2, blocks.len())?;
-        let slides = (1..).zip(&mut convolution.slides).filter(|&(axis, _)| Some(axis) != idle_axis);
-        for (index, (_, slide)) in slides.enumerate() {
-            slide.dilation = blocks[index] as usize;
-            for end in 0..2 {
-                slide.padding[end] = paddings[index][end].checked_sub(crops[index][end]).ok_or(ONLY_USE)?;
-            }
-        }
+        let convolved = convolution.over(expanded, &image)?;
+        let mut output = convolved.dims.clone();
+        let convolved =
+            self.push(chain.convolution, convolved, only_output(&operators[chain.convolution])?)?;
 
-        let dealt = only_output(deal)?;
-        let woven = only_output(weave)?;
-        let input =
-            self.push(chain.convolution, Draft::new(Operation::Reshape, input, image.clone()), dealt)?;
-        let draft = convolution.over(input, &image)?;
-        let mut output = draft.dims.clone();
         if let Some(axis) = idle_axis {
             output.remove(axis);
         }
-        let convolved = self.push(chain.convolution, draft, only_output(&operators[chain.convolution])?)?;
-        let last = self.push(chain.weave, Draft::new(Operation::Reshape, convolved, output), woven)?;
-        self.tensors[woven] = Known::Computed(last);
-        self.absorbed
-            .extend([chain.convolution, chain.weave].into_iter().chain(chain.expand).chain(chain.squeeze));
+        let woven = only_output(&operators[chain.weave])?;
+        let squeezed = self.push(chain.weave, Draft::new(Operation::Reshape, convolved, output), woven)?;
+        self.tensors[woven] = Known::Computed(squeezed);
+        self.absorbed.extend([chain.convolution, chain.weave]);
+        self.absorbed.extend(chain.expand.into_iter().chain(chain.squeeze));
         Ok(())
     }
 
@@ -101,12 +97,32 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// The axis of length 1 that makes 1-D parts of that shape images. 2-D ones need none.
-    fn idle_axis(&self, chain: &Chain, parts: &[usize]) -> Taken<Option<usize>> {
-        match (parts, chain.expand, chain.squeeze) {
-            ([_, _, _, _], None, None) => Ok(None),
-            (&[count, steps, channels], Some(expand), Some(_)) => {
-                match layout::reshaped(self, &self.file.operators[expand], parts)? {
+    /// One for each axis of `dims` between the batch and the channels.
+    fn dealt_axes(&self, deal: &Operator, weave: &Operator, dims: &[usize]) -> Taken<Vec<Dealt>> {
+        let blocks = self.integers(deal, 1)?;
+        if dims.len() != blocks.len() + 2 || blocks != self.integers(weave, 1)? {
+            return Err(ONLY_USE.into());
+        }
+        let paddings = self.ends(deal, 2, blocks.len())?;
+        let crops = self.ends(weave, 2, blocks.len())?;
+        let dealt = |axis: usize| {
+            let dilation =
+                usize::try_from(blocks[axis]).ok().filter(|block| (1..=MAX_ELEMENTS).contains(block))?;
+            let [before, after] = paddings[axis];
+            let padding = [before.checked_sub(crops[axis][0])?, after.checked_sub(crops[axis][1])?];
+            Some(Dealt { dilation, padding, part_len: (before + dims[1 + axis] + after) / dilation })
+        };
+        (0..blocks.len()).map(dealt).collect::<Option<_>>().ok_or(ONLY_USE.into())
+    }
+
+    /// The axis of length 1 that makes images of 1-D parts. 2-D ones need none.
+    fn idle_axis(&self, chain: &Chain, dims: &[usize], axes: &[Dealt]) -> Taken<Option<usize>> {
+        match (axes, chain.expand, chain.squeeze) {
+            ([_, _], None, None) => Ok(None),
+            ([along], Some(expand), Some(_)) => {
+                let parts @ [count, steps, channels] = [dims[0] * along.dilation, along.part_len, dims[2]];
+                check_size(&parts, 1)?;
+                match layout::reshaped(self, &self.file.operators[expand], &parts)? {
                     image if image == [count, 1, steps, channels] => Ok(Some(1)),
                     image if image == [count, steps, 1, channels] => Ok(Some(2)),
                     _ => Err(ONLY_USE.into()),
