@@ -32,9 +32,13 @@ fn is_small(experiment: &Experiment) -> bool {
     let layers = format!("{:?}", model.layers);
     let sizes = layers.split(|letter: char| !letter.is_ascii_digit()).filter(|digits| !digits.is_empty());
     let weight: f64 = sizes.map(|digits| digits.parse::<f64>().unwrap()).sum();
-    let opens_files = model.init.is_some() || model.from.is_some() || matches!(algorithm.topology, TopologyName::File(_));
+    let opens_files =
+        model.init.is_some() || model.from.is_some() || matches!(algorithm.topology, TopologyName::File(_));
     let threads = pipeline.as_ref().map_or(1, |pipeline| pipeline.ranks);
-    weight + (model.outputs.unwrap_or(0) as f64) < 50.0 && local.epochs.max(local.steps) < Some(10) && threads < 4 && !opens_files
+    weight + (model.outputs.unwrap_or(0) as f64) < 50.0
+        && local.epochs.max(local.steps) < Some(10)
+        && threads < 4
+        && !opens_files
 }
 
 /// Each step may refuse, but none may panic.

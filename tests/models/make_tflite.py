@@ -4,10 +4,13 @@
 
 It needs tensorflow, ai-edge-litert, tflite-micro and safetensors. The weights are random.
 
-NAME.safetensors holds the inputs `x`. A float model has `outputs`, from LiteRT. An int8 model has two tensors for each
-`train_last` N that is tried: `features.N`, which TensorFlow Lite Micro computes at the cut, and `outputs.N`, which
-LiteRT computes from them with the rest of the model dequantised. Outputs are taken before a final softmax or sigmoid.
-tables.safetensors holds what TensorFlow Lite Micro's activations give for every byte.
+NAME.safetensors holds the inputs `x`. A float model has `outputs`, from LiteRT. An int8 model has two tensors
+for each `train_last` N that is tried: `features.N`, which TensorFlow Lite Micro computes at the cut, and
+`outputs.N`, which LiteRT computes from them with the rest of the model dequantised. Outputs are taken before
+a final softmax or sigmoid.
+
+tables.safetensors holds what TensorFlow Lite Micro's activations give for every byte. The fuzzer's seeds are
+made here too.
 """
 
 import contextlib
@@ -50,7 +53,9 @@ def ds_cnn(x):
     for _ in range(4):
         x = norm_relu(layers.DepthwiseConv2D(3, padding="same")(x))
         x = norm_relu(layers.Conv2D(64, 1)(x))
-    return chain(x, layers.AveragePooling2D((25, 5)), layers.Flatten(), layers.Dense(12, activation="softmax"))
+    return chain(
+        x, layers.AveragePooling2D((25, 5)), layers.Flatten(), layers.Dense(12, activation="softmax")
+    )
 
 
 def resnet(x, widths=(16, 32, 64)):
@@ -63,7 +68,9 @@ def resnet(x, widths=(16, 32, 64)):
         if index:
             x = layers.Conv2D(width, 1, strides=2, padding="same")(x)
         x = layers.ReLU()(layers.Add()([x, y]))
-    return chain(x, layers.AveragePooling2D(x.shape[1]), layers.Flatten(), layers.Dense(10, activation="softmax"))
+    return chain(
+        x, layers.AveragePooling2D(x.shape[1]), layers.Flatten(), layers.Dense(10, activation="softmax")
+    )
 
 
 def small_resnet(x):
@@ -160,9 +167,14 @@ def excited(x):
 
 
 def cropped(x):
-    """Slices, which only float layers can hold."""
     x = chain(x, layers.Conv1D(3, 2), layers.Cropping1D((1, 2)), layers.Conv1D(4, 2, activation="relu"))
     return layers.Dense(2)(x[:, -1, :])
+
+
+def tapered(x):
+    """A factor for each step, which only float layers can hold."""
+    x = layers.Conv1D(3, 2, activation="relu")(x) * np.linspace(0.2, 1, 5, dtype=np.float32)[:, None]
+    return chain(x, layers.Conv1D(4, 2, activation="relu"), layers.Flatten(), layers.Dense(2))
 
 
 def repeated(x):
@@ -274,13 +286,15 @@ def quantise(tensor, values):
     scale, zero = scales_and_zeros(tensor)
     steps = (values / scale).astype(np.float64)
     limits = np.iinfo(DTYPES[tensor.type])
-    return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero, limits.min, limits.max).astype(limits.dtype)
+    return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero, limits.min, limits.max).astype(
+        limits.dtype
+    )
 
 
 def with_fixed_shapes(data):
     """The model for one row, without its arithmetic on shapes.
 
-    Under a dynamic batch a file's shapes may be placeholders, which LiteRT corrects and TensorFlow Lite Micro does not.
+    A dynamic batch leaves placeholders for shapes, which LiteRT corrects and TensorFlow Lite Micro does not.
     """
     model = unpack(data)
     graph = model.subgraphs[0]
@@ -300,7 +314,7 @@ def with_fixed_shapes(data):
 
 
 def with_plain_padding(data):
-    """A PAD ahead of each SPACE_TO_BATCH_ND, which in TensorFlow Lite Micro pads with a byte that it never sets."""
+    """A PAD for each SPACE_TO_BATCH_ND, since TensorFlow Lite Micro's pads with a byte that it never sets."""
     model = unpack(data)
     graph = model.subgraphs[0]
     for index, operator in reversed(list(enumerate(graph.operators))):
@@ -397,7 +411,7 @@ def run_micro(data, rows, wanted):
 
 
 def cut(data, train_last):
-    """The last tensor through which everything passes before the layers that train. None if no layer is frozen."""
+    """The last tensor that everything passes through before the layers that train, if a layer is frozen."""
     model = unpack(data)
     graph = model.subgraphs[0]
     layer = [operator for operator in graph.operators if code(model, operator) in WEIGHTED][-train_last]
@@ -413,8 +427,14 @@ def cut(data, train_last):
     before = upstream(int(layer.inputs[0]))
     for tensor in reversed(makers):
         is_whole_sample = graph.tensors[tensor].shape[:1].tolist() == [1]
-        if tensor in before and is_whole_sample and graph.inputs[0] not in upstream(int(graph.outputs[0]), tensor):
-            frozen = [index for index in upstream(tensor) & makers.keys() if code(model, makers[index]) in WEIGHTED]
+        if (
+            tensor in before
+            and is_whole_sample
+            and graph.inputs[0] not in upstream(int(graph.outputs[0]), tensor)
+        ):
+            frozen = [
+                index for index in upstream(tensor) & makers.keys() if code(model, makers[index]) in WEIGHTED
+            ]
             return tensor if frozen else None
     return None
 
@@ -439,12 +459,12 @@ def expected(data, x, cuts):
 def bare(data):
     """The model without names or metadata."""
     model = unpack(data)
-    for entry in model.metadata:
+    for entry in model.metadata or []:
         model.buffers[entry.buffer].data = None
     model.description = model.metadata = model.signatureDefs = None
     for tensor in model.subgraphs[0].tensors:
         tensor.name = tensor.shapeSignature = None
-        if tensor.quantization.scale is None:
+        if tensor.quantization and tensor.quantization.scale is None:
             tensor.quantization = None
     return pack(model)
 
@@ -456,7 +476,9 @@ def as_of_old(data):
     for operator in graph.operators:
         if code(model, operator) == Op.RESHAPE:
             operator.builtinOptionsType = schema.BuiltinOptions.ReshapeOptions
-            operator.builtinOptions = schema.ReshapeOptionsT(newShape=graph.tensors[operator.outputs[0]].shape)
+            operator.builtinOptions = schema.ReshapeOptionsT(
+                newShape=graph.tensors[operator.outputs[0]].shape
+            )
             operator.inputs = operator.inputs[:1]
     for entry in model.operatorCodes:
         entry.builtinCode = 0
@@ -534,7 +556,9 @@ def make_tables(folder, rows=6):
             slope = random.uniform(-0.2, 0.5)
             settings.append([scale, random.integers(-100, 100), *output.get(name, any_output), slope])
         tensors[f"{name}.settings"] = np.array(settings, np.float32)
-        tensors[name] = np.stack([micro_table(getattr(Op, name), *row) for row in tensors[f"{name}.settings"]])
+        tensors[name] = np.stack(
+            [micro_table(getattr(Op, name), *row) for row in tensors[f"{name}.settings"]]
+        )
     (folder / "tables.safetensors").write_bytes(save(tensors))
 
 
@@ -558,8 +582,11 @@ CASES = {
     "sequence_int8": dict(architecture=sequence, shape=(24,), form="int8", cuts=(1, 2, 3)),
     "excited_int8": dict(architecture=excited, shape=(5, 5, 1), form="int8", batch=1, cuts=(1,), edit=bare),
     "cropped_float": dict(architecture=cropped, shape=(8, 2), form="float", batch=1, edit=as_of_old),
-    "cropped_int8": dict(architecture=cropped, shape=(8, 2), form="int8", batch=1, cuts=(3,), edit=bare),
-    "autoencoder_hybrid": dict(architecture=autoencoder, shape=(24,), form="hybrid", edit=with_buffers_behind),
+    "cropped_int8": dict(architecture=cropped, shape=(8, 2), form="int8", batch=1, cuts=(1, 2), edit=bare),
+    "tapered_int8": dict(architecture=tapered, shape=(6, 2), form="int8", batch=1, cuts=(3,), edit=bare),
+    "autoencoder_hybrid": dict(
+        architecture=autoencoder, shape=(24,), form="hybrid", edit=with_buffers_behind
+    ),
     "autoencoder_int8": dict(architecture=autoencoder, shape=(24,), form="int8_old", cuts=(1, 2, 3)),
     "refused_oddities": dict(architecture=perceptron, shape=(3,), form="float", rows=0, edit=with_oddities),
     "refused_shared": dict(architecture=repeated, shape=(64,), form="hybrid", rows=0, edit=bare),
@@ -567,9 +594,13 @@ CASES = {
     "refused_int16": dict(architecture=sequence, shape=(24,), form="int16", batch=1, rows=0),
     "refused_outputs": dict(architecture=two_outputs, shape=(3,), form="float", rows=0),
 }
+SEEDS = ("cropped_float", "excited_int8", "mobile_uint8", "sequence_int8", "temporal_int8")
 
 if __name__ == "__main__":
     models = Path(__file__).parent / "tflite"
     for case in sys.argv[1:] or CASES:
         make(models, case, **CASES[case])
     make_tables(models)
+    seeds = Path(__file__).parents[2] / "fuzz/seeds/tflite"
+    for case in SEEDS:
+        (seeds / case).write_bytes(bare((models / f"{case}.tflite").read_bytes()))

@@ -8,6 +8,9 @@ use super::file::Tensor;
 use super::step::{Quantisation, Taken};
 use crate::model::import::{MAX_AXES, elements};
 
+/// A scale and its zero point.
+type Level = (f32, i64);
+
 /// A tensor whose bytes are in the file, and fill its shape.
 #[derive(Clone)]
 pub(super) struct Constant<'a> {
@@ -98,7 +101,7 @@ impl<'a> Constant<'a> {
     }
 
     /// Its scales with their zero points, and the axis that they go along if there are several.
-    fn levels(&self) -> Taken<(Option<usize>, Vec<(f32, i64)>)> {
+    fn levels(&self) -> Taken<(Option<usize>, Vec<Level>)> {
         let Tensor { scales, zero_points, quantised_axis, element_type, .. } = *self.tensor;
         let axis = match scales.len() {
             0 => return Err(format!("it has an {element_type} constant without a scale")),

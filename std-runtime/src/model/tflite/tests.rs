@@ -75,7 +75,7 @@ fn models_give_their_engines_features_and_outputs() {
     let has_expected =
         |path: &PathBuf| path.extension().unwrap() == "tflite" && path.with_extension("safetensors").exists();
     let models = Vec::from_iter(paths.filter(has_expected));
-    assert_eq!(models.len(), 21);
+    assert_eq!(models.len(), 22);
     models.iter().for_each(|path| check_model(path));
 }
 
@@ -133,11 +133,11 @@ fn a_cut_inside_a_residual_block_moves_to_its_start() {
 
 #[test]
 fn what_a_trunk_lacks_is_refused_with_the_train_last_that_works() {
-    let message = refusal("cropped_int8", None);
-    assert!(message.contains("STRIDED_SLICE at operator"), "{message}");
+    let message = refusal("tapered_int8", None);
+    assert!(message.contains("MUL at operator"), "{message}");
     assert!(message.contains("train_last = 2 would run it in float"), "{message}");
-    let notes = import("cropped_int8", Some(2)).notes;
-    assert!(notes[0].contains("ends ahead of its STRIDED_SLICE"), "{notes:?}");
+    let notes = import("tapered_int8", Some(2)).notes;
+    assert!(notes[0].contains("ends ahead of its MUL"), "{notes:?}");
 }
 
 #[test]

@@ -68,9 +68,7 @@ fn check(steps: &[Step], step: &Step) -> Taken<()> {
         step.inputs.iter().map(|&input| &steps[input]).chain([step]).all(|step| step.quantisation.is_some());
     match step.operation {
         Operation::Reshape | Operation::Convert => Ok(()),
-        Operation::Slice(_) | Operation::Softmax(_) | Operation::Arithmetic(Arithmetic::Div, _) => {
-            Err(NOT_IN_INT8.into())
-        }
+        Operation::Softmax(_) | Operation::Arithmetic(Arithmetic::Div, _) => Err(NOT_IN_INT8.into()),
         _ if is_int8 => Ok(()),
         _ => Err(IN_FLOAT.into()),
     }
@@ -126,7 +124,12 @@ impl Lowering<'_, '_> {
             }
             Operation::Reduce(reduction, axes) => self.reduce(x, *reduction, axes, quantisation)?,
             Operation::Pad(zeros) => self.builder.pad(self.same_bytes(x, quantisation)?, &zeros[1..])?,
-            Operation::Transpose(order) if order[0] == 0 && step.dims[0] == self.batch => {
+            Operation::Slice(ranges)
+                if ranges[0] == (0..self.batch) && self.starts_with_batch(step.inputs[0]) =>
+            {
+                self.builder.slice(self.same_bytes(x, quantisation)?, &ranges[1..])?
+            }
+            Operation::Transpose(order) if order[0] == 0 && self.starts_with_batch(step.inputs[0]) => {
                 let order = Vec::from_iter(order[1..].iter().map(|axis| axis - 1));
                 self.builder.transpose(self.same_bytes(x, quantisation)?, &order)?
             }
@@ -143,6 +146,11 @@ impl Lowering<'_, '_> {
             _ => return Err(NOT_IN_INT8.into()),
         };
         Ok(Stored { value: self.builder.reshape(value, &step.sample(self.batch))?, quantisation })
+    }
+
+    /// Whether a step's other axes are those that it has in the trunk.
+    fn starts_with_batch(&self, step: usize) -> bool {
+        self.steps[step].dims[0] == self.batch
     }
 
     /// The input of an operator that copies bytes, which must then mean the same.

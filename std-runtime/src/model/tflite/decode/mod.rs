@@ -172,7 +172,7 @@ struct Decoder<'a> {
     file: &'a File<'a>,
     tensors: Vec<Known>,
     steps: Vec<Step<'a>>,
-    /// For each tensor, the operators that read its values.
+    /// For each tensor, the operators that read it.
     readers: Vec<Vec<usize>>,
     /// The operators that became part of an earlier one's step.
     absorbed: HashSet<usize>,
