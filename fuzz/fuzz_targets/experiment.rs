@@ -32,21 +32,21 @@ fn is_small(experiment: &Experiment) -> bool {
     let layers = format!("{:?}", model.layers);
     let sizes = layers.split(|letter: char| !letter.is_ascii_digit()).filter(|digits| !digits.is_empty());
     let weight: f64 = sizes.map(|digits| digits.parse::<f64>().unwrap()).sum();
+    let weight = weight + model.outputs.unwrap_or(0) as f64;
     let opens_files =
         model.init.is_some() || model.from.is_some() || matches!(algorithm.topology, TopologyName::File(_));
     let threads = pipeline.as_ref().map_or(1, |pipeline| pipeline.ranks);
-    weight + (model.outputs.unwrap_or(0) as f64) < 50.0
-        && local.epochs.max(local.steps) < Some(10)
-        && threads < 4
-        && !opens_files
+    weight < 50.0 && local.epochs.max(local.steps) < Some(10) && threads < 4 && !opens_files
 }
 
 /// Each step may refuse, but none may panic.
 fn run(experiment: Experiment) {
-    let Ok(setup) = on_rows(experiment.clone(), 12) else { return };
+    let Ok(setup) = on_rows(experiment, 12) else { return };
     let _ = (setup.notes(), Plan::new(&setup, Geometry::new(4, 4096), &one_thread()));
-    let export = Export::new(setup.saved_model(setup.network().weights()).unwrap(), experiment);
+    let export =
+        Export::new(setup.saved_model(setup.network().weights()).unwrap(), setup.experiment().clone());
     let _ = [Language::Rust, Language::C].map(|language| export.source(language));
+    let _ = export.onnx();
     let Ok(mut simulation) = simulation(&setup) else { return };
     let _ = (simulation.step(), simulation.step());
     assert!(simulation.weights().iter().all(|weight| weight.is_finite()));
