@@ -90,12 +90,12 @@ impl Pool {
                 while col < cols {
                     let first = self.inputs_of(col, 1, width);
                     // A run has only windows of one size, so one that is cut down stands alone.
-                    let is_whole = first.len() == self.window.kernel[1];
-                    let others = if is_whole { (LANES - 1).min(width - first.end) / across } else { 0 };
-                    let outputs = output + col..output + col + 1 + others;
+                    let is_alone = COMPACT || first.len() < self.window.kernel[1];
+                    let count = if is_alone { 1 } else { LANES.min(width - first.end + 1).div_ceil(across) };
+                    let outputs = output + col..output + col + count;
                     let kernel = [lines.len(), first.len()];
                     visit(Run { outputs, corner: input + first.start, across, kernel, width });
-                    col += 1 + others;
+                    col += count;
                 }
             }
         }
