@@ -8,6 +8,9 @@ use super::graph::{Built, Graph, Step, Tensor, elements, tangled};
 use super::view::View;
 use crate::model::{LayerKind, LayerSpec};
 
+/// The most values that a constant factor or term is spread over. A file may claim any input, and store one number.
+const MAX_SCALED_CHANNELS: usize = 1 << 18;
+
 /// What stands for all the values along some axes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reduction {
@@ -304,13 +307,13 @@ impl Graph {
             return Err(misfit());
         }
         let (Some(&first), Some(&last)) = (spread.first(), spread.last()) else {
-            let channels = self.nodes[x.node].shape[0];
+            let channels = within_limit(self.nodes[x.node].shape[0])?;
             return Ok((x.clone(), constant.iter().copied().cycle().take(channels).collect()));
         };
         // All the axes that it varies along, and any between them, become one.
         let (before, rest) = x.dims().split_at(skipped + first);
         let (varied, after) = rest.split_at(last - first + 1);
-        let merged = x.reshape(&[before, &[elements(varied)], after].concat())?;
+        let merged = x.reshape(&[before, &[within_limit(elements(varied))?], after].concat())?;
         let channels = self.channels_first(&merged, before.len())?;
         let full = [&constant.shape()[..first], varied, &constant.shape()[last + 1..]].concat();
         Ok((channels, constant.broadcast(full).ok_or_else(misfit)?.iter().copied().collect()))
@@ -341,4 +344,13 @@ impl Graph {
             _ => Ok(node),
         }
     }
+}
+
+fn within_limit(channels: usize) -> Built<usize> {
+    if channels > MAX_SCALED_CHANNELS {
+        return Err(format!(
+            "it applies a constant to {channels} channels, and the limit is {MAX_SCALED_CHANNELS}"
+        ));
+    }
+    Ok(channels)
 }

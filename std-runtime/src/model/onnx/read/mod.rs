@@ -247,7 +247,7 @@ impl<'a> Reader<'a> {
             "Equal" => self.compare(op, f64::eq),
             "Less" => self.compare(op, f64::lt),
             "Greater" => self.compare(op, f64::gt),
-            "Pow" => self.fold_pair(op, f64::powf),
+            "Pow" => self.fold_pair(op, libm::pow),
             "Max" => self.fold_pair(op, f64::max),
             "Min" => self.fold_pair(op, f64::min),
             "Neg" => self.fold_each(op, |value| -value),
