@@ -4,9 +4,13 @@ use super::format::{Factor, Record, Verdict, require};
 
 /// The nearest step of `scale`, with halves away from zero. A NaN counts as 0.
 #[inline(always)]
+#[expect(unsafe_code)]
 pub(super) fn quantize(value: f32, scale: f32, zero_point: i8) -> i8 {
     // Doubling is exact, so the whole halves hold all that the rounding needs.
-    let halves = ((value / scale * 2.0) as i32).clamp(-512, 512);
+    let halves = value / scale * 2.0;
+    let halves = if halves.is_nan() { 0.0 } else { halves.clamp(-512.0, 512.0) };
+    // SAFETY: it is finite and small. The compiler does not vectorise the cast that saturates.
+    let halves: i32 = unsafe { halves.to_int_unchecked() };
     let steps = (halves + halves.signum()) / 2;
     (steps + i32::from(zero_point)).clamp(-128, 127) as i8
 }
@@ -33,7 +37,8 @@ impl Factor {
         let high = ((product + (1 << 30)) >> 31) as i32;
         let half = 1_u32.wrapping_shl(right) >> 1;
         let magnitude = (high.unsigned_abs() + half).wrapping_shr(right) as i32;
-        if high < 0 { -magnitude } else { magnitude }
+        // This gives the sign back with no branch, which could not be predicted.
+        (magnitude ^ (high >> 31)) - (high >> 31)
     }
 }
 

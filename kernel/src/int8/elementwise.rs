@@ -59,7 +59,7 @@ impl Sum {
             others,
             values,
             #[inline(always)]
-            |value, other| factor.times(first.of(value).wrapping_add(second.of(other))),
+            move |value, other| factor.times(first.of(value).wrapping_add(second.of(other))),
         );
     }
 }
@@ -73,11 +73,12 @@ impl Product {
     #[inline(never)]
     pub(super) fn run(&self, simd: Simd, record: &Record, others: &[i8], values: &mut [i8]) {
         let factor = self.factor;
-        combine(simd, record, &self.other, others, values, |value, other| factor.times(value * other));
+        combine(simd, record, &self.other, others, values, move |value, other| factor.times(value * other));
     }
 }
 
-/// `operation` takes and gives steps from the zero points.
+/// `operation` takes and gives steps from the zero points. It must own what it captures, or the compiler reads that
+/// again after each store, and vectorises nothing.
 #[inline(always)]
 fn combine(
     simd: Simd,
@@ -92,7 +93,7 @@ fn combine(
     let other_zero_point = i32::from(operand.tensor.zero_point);
     simd.vectorize(
         #[inline(always)]
-        |_| {
+        move |_| {
             for values in values.chunks_exact_mut(others.len()) {
                 for (value, other) in values.iter_mut().zip(others) {
                     let steps =

@@ -6,6 +6,7 @@ mod elementwise;
 mod format;
 mod moves;
 mod operator;
+pub mod parts;
 mod pool;
 #[cfg(all(test, feature = "int8"))]
 mod tests;
@@ -14,17 +15,10 @@ mod window;
 use core::fmt;
 
 use crate::error::{Error, Result, check};
-use crate::math::in_standard_mode;
+use crate::math::{COMPACT, blocks, in_standard_mode};
 use crate::{MAX_LAYERS, Shape, Simd};
 use format::{Header, LIMIT, MAGIC, VERSION, Verdict, require, take};
 use operator::{Operator, OperatorInfo};
-
-/// What the runtime needs to write a trunk, and to show one.
-pub mod parts {
-    pub use super::conv::WEIGHTS_TAIL;
-    pub use super::format::*;
-    pub use super::operator::OperatorInfo;
-}
 
 /// Frozen int8 operators that turn a sample into features, bit for bit as TensorFlow Lite Micro would.
 ///
@@ -125,7 +119,7 @@ impl<'a> Trunk<'a> {
     pub fn run_int8(self, simd: Simd, scratch: &mut [f32]) -> Result<&[i8]> {
         self.check_scratch(scratch)?;
         let header = self.header();
-        in_standard_mode(|| quantize_input(header, scratch));
+        in_standard_mode(|| quantize_input(simd, header, scratch));
         let (tensors, patches) = scratch.split_at_mut(header.tensors_len.count() / size_of::<f32>());
         let tensors = bytemuck::cast_slice_mut(tensors);
         for operator in self.operators() {
@@ -212,13 +206,26 @@ const fn is_scale(scale: f32) -> bool {
 }
 
 /// Turns the floats at the start of the scratch into the input tensor.
-fn quantize_input(header: &Header, scratch: &mut [f32]) {
-    let len = header.input.len();
+#[inline(never)]
+fn quantize_input(simd: Simd, header: &Header, scratch: &mut [f32]) {
+    const BLOCK: usize = if COMPACT { 16 } else { 64 };
+    let input = &header.input;
+    let zero_point = input.zero_point;
     let scale = header.input_scale.float();
-    // Each byte lands on a float that has been read.
-    for index in 0..len {
-        let byte = arithmetic::quantize(scratch[index], scale, header.input.zero_point);
-        bytemuck::cast_slice_mut(scratch)[index] = byte;
+    for block in blocks(input.len(), BLOCK) {
+        let values = &scratch[block.clone()];
+        let bytes = simd.vectorize(
+            #[inline(always)]
+            move |_| {
+                let mut bytes = [0; BLOCK];
+                for (byte, value) in bytes.iter_mut().zip(values) {
+                    *byte = arithmetic::quantize(*value, scale, zero_point);
+                }
+                bytes
+            },
+        );
+        // They land on floats that have been read.
+        bytemuck::cast_slice_mut(scratch)[block.clone()].copy_from_slice(&bytes[..block.len()]);
     }
-    bytemuck::cast_slice_mut::<f32, i8>(scratch).copy_within(..len, header.input.at.count());
+    bytemuck::cast_slice_mut::<f32, i8>(scratch).copy_within(..input.len(), input.at.count());
 }

@@ -29,7 +29,7 @@ pub(super) fn max(simd: Simd, record: &Record, window: &Window, input: &[i8], ou
         record.input.channels(),
         output,
         #[inline(always)]
-        |position, output| {
+        move |position, output| {
             output.fill(low);
             let reach = window.reach(&record.input, &record.output, position);
             for_each_pixel(record, reach, input, |pixel| {
@@ -50,7 +50,7 @@ pub(super) fn average(simd: Simd, record: &Record, window: &Window, input: &[i8]
         record.input.channels(),
         output,
         #[inline(always)]
-        |position, output| {
+        move |position, output| {
             let (rows, columns) = window.reach(&record.input, &record.output, position);
             let count = (rows.count * columns.count).max(1) as i32;
             reduce(record, (rows, columns), input, output, |total| {
@@ -72,7 +72,7 @@ pub(super) fn mean(simd: Simd, record: &Record, factor: Factor, input: &[i8], ou
         record.input.channels(),
         output,
         #[inline(always)]
-        |row, output| {
+        move |row, output| {
             let rows = Reach { at: row, count: 1, ..columns };
             reduce(record, (rows, columns), input, output, |total| {
                 clamp.byte(factor.times(total.wrapping_sub(total_of_zeros)))
@@ -86,7 +86,7 @@ pub(super) fn mean(simd: Simd, record: &Record, factor: Factor, input: &[i8], ou
 fn for_each_position(simd: Simd, channels: usize, output: &mut [i8], visit: impl Fn(usize, &mut [i8])) {
     simd.vectorize(
         #[inline(always)]
-        |_| {
+        move |_| {
             for (position, output) in output.chunks_exact_mut(channels).enumerate() {
                 visit(position, output);
             }

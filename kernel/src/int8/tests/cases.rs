@@ -6,8 +6,8 @@
 
 use super::{Simd, Trunk};
 
-/// The most floats of scratch that a case needs.
-const SCRATCH_LEN: usize = 2048;
+/// Enough floats of scratch for any case.
+const SCRATCH_LEN: usize = 512;
 
 pub struct Case {
     pub trunk: Trunk<'static>,
