@@ -142,7 +142,11 @@ impl Nester<'_> {
         Ok(match splits {
             Some(splits) => LayerSpec::parallel(branches).splits(splits),
             None if node.step == Step::Concat => LayerSpec::parallel(branches),
-            None => LayerSpec::residual(branches),
+            None => {
+                // A sum of two has the same bits either way, and trains in a buffer less with its shortcut last.
+                branches.sort_by_key(Vec::is_empty);
+                LayerSpec::residual(branches)
+            }
         })
     }
 

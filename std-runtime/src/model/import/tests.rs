@@ -170,7 +170,7 @@ fn a_causal_block_is_a_residual_layer() {
         let x = graph.slice(&x, 2, 0..9)?;
         let gate = graph.map(&x, LayerSpec::sigmoid())?;
         let x = graph.multiply(&gate, &x)?;
-        graph.add(&x, &input)
+        graph.add(&input, &x)
     });
     let branch = vec![LayerSpec::conv1d(3, 3).padding_ends([2, 0]).bias(false), LayerSpec::silu()];
     assert_eq!(found, [LayerSpec::residual([branch, Vec::new()])]);
