@@ -1,5 +1,10 @@
 //! What a set holds in `imported/`, from 0.2 on: a run with an int8 trunk, and one with the layers that came with it.
 
+#[allow(dead_code)]
+#[rustfmt::skip]
+#[path = "../../stored/0.2/imported/layers/model.rs"]
+mod exported_layers;
+
 use std::fs;
 use std::path::Path;
 
@@ -83,6 +88,7 @@ pub fn write_runs(folder: &Path) {
         let run = folder.join(name);
         train(experiment, &run);
         let export = Export::open(&run).unwrap();
+        fs::write(run.join("model.rs"), export.source(Language::Rust).unwrap()).unwrap();
         fs::write(run.join("description.bin"), description_in(&export)).unwrap();
         if let Ok(head) = export.head() {
             fs::write(run.join("head.bin"), description_in(&head)).unwrap();
@@ -128,4 +134,15 @@ fn a_model_file_and_a_description_give_the_same_model() {
             );
         }
     });
+}
+
+#[test]
+fn an_export_of_the_new_layers_compiles_to_the_same_model() {
+    use exported_layers::{LABELS, MODEL, WEIGHTS};
+
+    let [_, stored] = RUNS;
+    assert_eq!(
+        (MODEL.fingerprint(LABELS), MODEL.digest(&WEIGHTS)),
+        (stored.fingerprint, Ok(stored.digests[0]))
+    );
 }
