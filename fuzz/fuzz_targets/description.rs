@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use fedkern::{Description, DescriptionParts, Loss, Model, Node, Optimizer, Simd, Table, Trainer, Training, Turn, Vector};
+use fedkern::{
+    Description, DescriptionParts, Loss, Model, Node, Optimizer, Simd, Table, Trainer, Training, Turn, Vector,
+};
 use fedkern_fuzz::{noise, same};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
