@@ -62,7 +62,8 @@ impl Pretrained {
         let has_trunk = network.trunk().is_some();
         let mut layers = network.layers().to_vec();
         surgery::thaw(&mut layers);
-        let Some(count) = train_last.or(has_trunk.then_some(1)) else { return Ok(layers) };
+        let is_int8 = has_trunk || matches!(self, Self::Foreign(imported) if imported.is_int8);
+        let Some(count) = train_last.or(is_int8.then_some(1)) else { return Ok(layers) };
         let floats = surgery::weighted_count(&layers);
         if has_trunk && count > floats {
             return Err(format!(
@@ -72,5 +73,18 @@ impl Pretrained {
         }
         surgery::freeze_all_but_last(&mut layers, count)?;
         Ok(layers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_int8_model_trains_its_last_layer_even_without_a_trunk() {
+        let network = Network::new(&[2], &[LayerSpec::linear(2), LayerSpec::linear(2)], 0).unwrap();
+        let imported = Imported { network, dropped_sigmoid: false, is_int8: true, notes: Vec::new() };
+        let layers = Pretrained::Foreign(imported).layers(None).unwrap();
+        assert!(layers.iter().map(|layer| layer.frozen).eq([true, false]));
     }
 }

@@ -36,6 +36,8 @@ pub(crate) struct Imported {
     pub network: Network,
     /// Whether the file's model ended on a sigmoid, which the network lacks.
     pub dropped_sigmoid: bool,
+    /// Whether the file computes in int8. It may still have no trunk, if its first layers are branches that train.
+    pub is_int8: bool,
     /// What the user should know of how the file was read.
     pub notes: Vec<String>,
 }

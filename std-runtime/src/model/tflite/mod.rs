@@ -39,6 +39,7 @@ pub(crate) fn read(bytes: &[u8], train_last: Option<usize>) -> Result<Imported, 
         let network = imported.network.with_trunk(trunk);
         imported.network = network.map_err(|error| Refusal::File(error.to_string()))?;
     }
+    imported.is_int8 = steps.iter().any(|step| step.has_weights() && step.quantisation.is_some());
     imported.notes.extend(notes);
     Ok(imported)
 }
