@@ -5,7 +5,7 @@
 
 pub use crate::federation::{Distance, RuleKind, SortKeys, check_kept_state, check_model, upload_len};
 pub use crate::int8::parts as int8;
-pub use crate::layer::Window;
+pub use crate::layer::{GROUP_NORM_EPSILON, Window};
 pub use crate::math::prefetch::prefetch;
 pub use crate::math::product::copy_floats;
 pub use crate::model::{LayerInfo, Operation};

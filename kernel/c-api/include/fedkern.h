@@ -254,7 +254,7 @@ typedef struct FedkernModelSpec {
   const uint8_t *description;
   // The number of those bytes.
   size_t description_len;
-  // The parameters of the frozen layers.
+  // The parameters of the frozen layers, and each batch norm's statistics.
   const float *frozen;
   // The number of those parameters.
   size_t frozen_len;

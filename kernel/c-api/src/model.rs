@@ -14,7 +14,7 @@ pub struct FedkernModelSpec {
     pub description: *const u8,
     /// The number of those bytes.
     pub description_len: usize,
-    /// The parameters of the frozen layers.
+    /// The parameters of the frozen layers, and each batch norm's statistics.
     pub frozen: *const f32,
     /// The number of those parameters.
     pub frozen_len: usize,

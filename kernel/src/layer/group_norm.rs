@@ -10,7 +10,8 @@ use crate::math::sum::{sum, sum_pairs};
 use crate::optim::{Block, Sink};
 use crate::{Misfit, Shape, Simd};
 
-const EPSILON: f32 = 1e-5;
+/// What a group norm adds to each variance. It is PyTorch's default.
+pub const EPSILON: f32 = 1e-5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct GroupNorm {

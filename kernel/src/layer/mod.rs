@@ -23,6 +23,7 @@ mod window;
 pub(crate) use activation::Activation;
 pub use dropout::DropoutKey;
 pub(crate) use encoding::Reader;
+pub use group_norm::EPSILON as GROUP_NORM_EPSILON;
 pub(crate) use recurrent::{Cell, Recurrent};
 #[cfg(vectors)]
 pub(crate) use room::with_room;

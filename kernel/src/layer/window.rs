@@ -63,7 +63,7 @@ impl Window {
     }
 
     /// Whether it has no dilation, and the same padding at both ends of each axis.
-    pub fn is_even(&self) -> bool {
+    pub(crate) fn is_even(&self) -> bool {
         self.dilation == [1; 2] && self.padding == self.padding_after
     }
 

@@ -97,7 +97,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Sets the parameters of the frozen layers, in canonical order.
+    /// Sets the parameters of the frozen layers and each batch norm's statistics, in canonical order.
     pub const fn with_frozen(self, frozen: &'a [f32]) -> Self {
         Self { frozen, ..self }
     }

@@ -176,10 +176,9 @@ impl Features {
 
     /// As [`reshape`](Self::reshape), for a model's input, whose axes are neither merged nor cut.
     pub(super) fn fit(&mut self, shape: &[usize], has_channels_last: bool, place: &str) -> Result<()> {
-        let is_flat = long_axes(&self.shape).len() <= 1;
         let advice = if width_of(shape) != Some(self.width) {
             "the model takes another number of values"
-        } else if is_flat || long_axes(&self.shape) == long_axes(shape) {
+        } else if fits_model(&self.shape, shape) {
             self.shape = shape.into();
             return Ok(());
         } else if long_axes(shape).len() <= 1 {
@@ -219,13 +218,15 @@ fn long_axes(shape: &[usize]) -> Vec<usize> {
     shape.iter().copied().filter(|&len| len > 1).collect()
 }
 
-/// Whether samples of the two shapes have their values in the same places: one is flat, or they differ only by axes
-/// of length 1.
+/// Whether a model takes samples of the `found` shape: they are flat, or differ from its own only by axes of length 1.
+pub(crate) fn fits_model(found: &[usize], model: &[usize]) -> bool {
+    let found = long_axes(found);
+    found == long_axes(model) || found.len() <= 1 && width_of(&found) == width_of(model)
+}
+
+/// Whether samples of the two shapes have their values in the same places.
 pub(crate) fn is_same_layout(ours: &[usize], theirs: &[usize]) -> bool {
-    let ours = long_axes(ours);
-    let theirs = long_axes(theirs);
-    let is_flat = ours.len() <= 1 || theirs.len() <= 1;
-    ours == theirs || is_flat && width_of(&ours) == width_of(&theirs)
+    fits_model(ours, theirs) || fits_model(theirs, ours)
 }
 
 /// The values in a sample of that shape, if they can be counted.

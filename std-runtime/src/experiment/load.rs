@@ -34,7 +34,15 @@ impl Experiment {
             let at = file.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
             return Err(file.syntax_error("the text is not UTF-8; save it in that encoding".into(), at));
         }
-        file.read(path.parent().unwrap_or(path), overrides)
+        let folder = path.parent().unwrap_or(path);
+        let experiment = file.read(folder, overrides)?;
+        // A run's own file lies beside the model that it started from, which stands in for no other.
+        let is_own_start = || file.read(folder, &[]).is_ok_and(|own| own.model.from == experiment.model.from);
+        Ok(if experiment.model.from.is_some() && is_own_start() {
+            experiment.resumed_in(folder)
+        } else {
+            experiment
+        })
     }
 
     /// As [`load`](Self::load), from text whose paths are relative to `base_dir`.

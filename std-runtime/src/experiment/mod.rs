@@ -32,7 +32,7 @@ pub use sections::{
     UploadSection,
 };
 pub(crate) use setup::Setup;
-pub(crate) use start::{Original, START_FILE, Start};
+pub(crate) use start::{Original, Start};
 pub(crate) use write::dotted;
 
 pub use crate::base::error::experiment::{ExperimentError, Location, Problem};

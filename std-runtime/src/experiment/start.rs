@@ -15,9 +15,6 @@ use crate::model::surgery::{self, NewHead};
 use crate::model::{Network, Pretrained, SavedModel};
 use crate::round::memory;
 
-/// The file in which a run with `model.from` keeps the model that it started from.
-pub(crate) const START_FILE: &str = "start_model.safetensors";
-
 /// An experiment whose `model.from` has been read, so that every key has its value.
 pub(crate) struct Start {
     pub experiment: Experiment,
@@ -42,14 +39,15 @@ impl Experiment {
     /// For a [resume](crate::Run::resume) in that folder. If the file of `model.from` is gone, the starting model
     /// that the run keeps there takes its place.
     pub fn resumed_in(self, folder: impl AsRef<Path>) -> Self {
-        Self { kept_start: Some(folder.as_ref().join(START_FILE)), ..self }
+        let kept = folder.as_ref().join(SavedModel::START_FILE);
+        if kept.is_file() { Self { kept_start: Some(kept), ..self } } else { self }
     }
 }
 
 impl Start {
     pub fn open(experiment: Experiment) -> Result<Self> {
         experiment.validate()?;
-        let from = experiment.model.from.as_deref().map(Pretrained::file);
+        let from = experiment.model.from.as_deref().map(SavedModel::file);
         let demands = Demands::default();
         let mut start =
             Self { experiment, demands, network: None, original: None, init: None, notes: Vec::new() };
@@ -70,7 +68,7 @@ impl Start {
         };
         let shape = network.model().input_shape().dims().to_vec();
         if let Some(given) = &self.experiment.data.shape
-            && !data::is_same_layout(given, &shape)
+            && !data::fits_model(given, &shape)
         {
             let reason =
                 format!("is {given:?}, but the model of `model.from` takes {shape:?}; remove the key");
@@ -83,12 +81,27 @@ impl Start {
     }
 
     fn kept_start(&self, original: &Path) -> Option<PathBuf> {
-        self.experiment.kept_start.clone().filter(|kept| !original.exists() && kept.is_file())
+        self.experiment.kept_start.clone().filter(|_| !original.exists())
     }
 
-    /// It has its frozen layers and its new head already. The resume holds the keys to those that made them.
+    /// It has its frozen layers and its new head already, so the keys must be those that made them.
     fn open_kept(&mut self, kept: &Path, original: &Path) -> Result<Network> {
         let saved = SavedModel::open(kept)?;
+        let model = &self.experiment.model;
+        let other = |key| {
+            let reason = format!(
+                "is not as in {}, and there is no {} to start anew",
+                kept.display(),
+                original.display()
+            );
+            Err(Error::setting(key, reason))
+        };
+        if model.outputs.is_some_and(|width| !saved.network.model().output_shape().dims().contains(&width)) {
+            return other("model.outputs");
+        }
+        if model.train_last.is_some_and(|count| count != surgery::trained_count(saved.network.layers())) {
+            return other("model.train_last");
+        }
         self.inherit(&saved, true)?;
         self.notes.push(format!("there is no {}, so {} takes its place", original.display(), kept.display()));
         Ok(saved.network)
@@ -104,7 +117,18 @@ impl Start {
         self.notes.extend(pretrained.notes(path));
         match &pretrained {
             Pretrained::Saved(saved) => self.inherit(saved, keeps_head)?,
-            Pretrained::Foreign(imported) => self.adopt(imported, &mut layers),
+            Pretrained::Foreign(imported) => {
+                if keeps_head {
+                    self.inherit_classes(&imported.classes)?;
+                }
+                self.demands.columns = imported.columns.clone();
+                self.adopt(imported, &mut layers);
+            }
+        }
+        let takes_logits =
+            self.experiment.model.loss != LossName::Mse && self.experiment.data.target != Target::Input;
+        if !keeps_head && takes_logits && surgery::drop_last_activations(&mut layers) {
+            self.notes.push("the old last layer's activation is dropped, since the loss takes logits".into());
         }
         let head = self.new_head(&mut layers)?;
         let old = pretrained.network();
@@ -119,7 +143,12 @@ impl Start {
         if keeps_head && saved.is_autoencoder && !self.experiment.gives("data.target") {
             self.experiment.data.target = Target::Input;
         }
-        self.settle_loss(Some(saved.loss));
+        let suits_head = match saved.loss {
+            _ if keeps_head => true,
+            LossName::BceWithLogits => self.may_be_binary(),
+            _ => !saved.is_autoencoder,
+        };
+        self.settle_loss(suits_head.then_some(saved.loss));
         if keeps_head {
             self.inherit_classes(&saved.classes)?;
         }
@@ -172,15 +201,18 @@ impl Start {
         if !imported.dropped_sigmoid {
             return;
         }
-        // A new head of several outputs more likely chooses one class among them.
-        let is_binary = self.experiment.model.outputs.is_none_or(|width| width == 1);
         if self.experiment.data.target == Target::Input {
             layers.push(LayerSpec::sigmoid());
             self.notes.push("the sigmoid is put back, since an autoencoder gives no logits".into());
-        } else if is_binary && !self.experiment.gives("model.loss") {
+        } else if self.may_be_binary() && !self.experiment.gives("model.loss") {
             self.experiment.model.loss = LossName::BceWithLogits;
             self.notes.push("the loss is bce_with_logits, since the model ended on a sigmoid".into());
         }
+    }
+
+    /// A new head of several outputs more likely chooses one class among them.
+    fn may_be_binary(&self) -> bool {
+        self.experiment.model.outputs.is_none_or(|width| width == 1)
     }
 
     /// Sets the loss, unless the experiment gives one: to an autoencoder's, or else to that of the model's file.
@@ -238,6 +270,14 @@ impl Start {
         let reason = match error {
             DataError::UnknownLabel { place, label, names } if !self.demands.classes.is_empty() => {
                 format!("{place}: label {label:?} is not one of the model's classes ({names})")
+            }
+            DataError::TooManyClasses { place, label, classes, names, outputs }
+                if model.outputs.is_some() =>
+            {
+                let reason = format!(
+                    "is {outputs}, but {place} has the label {label:?}, one of {classes} classes ({names})"
+                );
+                return Error::setting("model.outputs", reason);
             }
             DataError::TooManyClasses { place, label, classes, names, outputs } if model.from.is_some() => {
                 let counts =

@@ -58,6 +58,9 @@ pub struct Summary {
     /// The CRC-32 of `model.safetensors`, which unlike the digest covers the scaling and the labels.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) model_checksum: Option<u32>,
+    /// The CRC-32 of `start_model.safetensors`, if the run has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) start_checksum: Option<u32>,
 }
 
 impl Summary {
@@ -68,7 +71,7 @@ impl Summary {
         let options = simulation.options();
         let pipeline = setup.experiment().pipeline.as_ref();
         Ok(Self {
-            parameters: network.weights().len() + network.frozen().len(),
+            parameters: network.parameter_count(),
             simd: options.simd.to_string(),
             threads: pipeline.map_or(options.threads.get(), |pipeline| pipeline.ranks),
             device: options.device.to_string(),

@@ -73,7 +73,13 @@ impl Inspection {
             (Pretrained::Saved(saved), None) => saved.network.layers().into(),
             _ => pretrained.layers(train_last).map_err(|reason| Error::setting("train_last", reason))?,
         };
-        Self::of(&pretrained.network().with_layers(&layers, 0, |_| Ok(()))?, pretrained.notes(path))
+        let mut notes = pretrained.notes(path);
+        if let Pretrained::Foreign(imported) = &pretrained {
+            notes.extend(
+                imported.features.iter().map(|tensor| format!("the int8 trunk's features are {tensor}")),
+            );
+        }
+        Self::of(&pretrained.network().with_layers(&layers, 0, |_| Ok(()))?, notes)
     }
 
     fn of(network: &Network, notes: Vec<String>) -> Result<Self> {
@@ -86,7 +92,7 @@ impl Inspection {
             input: model.input_shape().dims().into(),
             channels_last: model.has_channels_last(),
             output: model.output_shape().dims().into(),
-            parameters: layers.iter().map(|line| line.parameters).sum(),
+            parameters: network.parameter_count() as u64,
             trained_parameters: layers.iter().map(|line| line.trained_parameters).sum(),
             multiply_adds: layers.iter().map(|line| line.multiply_adds).sum(),
             layers,

@@ -1,6 +1,6 @@
 //! A model that has its weights already, from any file that holds one whole.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::base::{Error, Result};
 use crate::model::import::{self, Imported};
@@ -17,14 +17,9 @@ pub(crate) enum Pretrained {
 }
 
 impl Pretrained {
-    /// The file that `path` stands for: itself, or the model in a run's folder.
-    pub fn file(path: &Path) -> PathBuf {
-        if path.is_dir() { path.join(SavedModel::FILE) } else { path.into() }
-    }
-
     /// Opens a file or a run's folder. `train_last` says where the trunk of an int8 TFLite model ends.
     pub fn open(path: &Path, train_last: Option<usize>) -> Result<Self> {
-        let path = Self::file(path);
+        let path = SavedModel::file(path);
         if let Some(imported) = import::open(&path, train_last)? {
             return Ok(Self::Foreign(imported));
         }
@@ -83,7 +78,7 @@ mod tests {
     #[test]
     fn an_int8_model_trains_its_last_layer_even_without_a_trunk() {
         let network = Network::new(&[2], &[LayerSpec::linear(2), LayerSpec::linear(2)], 0).unwrap();
-        let imported = Imported { network, dropped_sigmoid: false, is_int8: true, notes: Vec::new() };
+        let imported = Imported { is_int8: true, ..Imported::new(network) };
         let layers = Pretrained::Foreign(imported).layers(None).unwrap();
         assert!(layers.iter().map(|layer| layer.frozen).eq([true, false]));
     }

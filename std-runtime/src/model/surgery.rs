@@ -9,9 +9,18 @@ use crate::model::{LayerKind, LayerSpec, Network};
 
 /// How many of the layers are counted.
 pub(crate) fn weighted_count(layers: &[LayerSpec]) -> usize {
+    count(layers, LayerSpec::is_weighted)
+}
+
+/// How many of those are not marked as frozen.
+pub(crate) fn trained_count(layers: &[LayerSpec]) -> usize {
+    count(layers, |layer| layer.is_weighted() && !layer.frozen)
+}
+
+fn count(layers: &[LayerSpec], counts: fn(&LayerSpec) -> bool) -> usize {
     let in_branches =
-        |layer: &LayerSpec| layer.branches().iter().map(|branch| weighted_count(branch)).sum::<usize>();
-    layers.iter().map(|layer| usize::from(layer.is_weighted()) + in_branches(layer)).sum()
+        |layer: &LayerSpec| layer.branches().iter().map(|branch| count(branch, counts)).sum::<usize>();
+    layers.iter().map(|layer| usize::from(counts(layer)) + in_branches(layer)).sum()
 }
 
 /// Lets every layer train, but for a scaling of the input that is frozen.
@@ -59,6 +68,17 @@ fn visit(
     owner
 }
 
+/// Removes the activations that nothing but changes of shape follow, and tells whether there were any.
+pub(crate) fn drop_last_activations(layers: &mut Vec<LayerSpec>) -> bool {
+    use LayerKind::*;
+    let computes = |layer: &LayerSpec| {
+        !layer.is_activation()
+            && !matches!(layer.kind, Flatten | Reshape { .. } | ChannelsFirst | ChannelsLast)
+    };
+    let end = layers.iter().rposition(computes).map_or(0, |last| last + 1);
+    layers.extract_if(end.., |layer| layer.is_activation()).count() > 0
+}
+
 /// Gives `network` the `saved` tensors, but for those of a new `head`.
 pub(crate) fn load(network: &mut Network, saved: Tensors, head: Option<&NewHead>) -> Result<()> {
     match head {
@@ -82,6 +102,11 @@ impl NewHead {
         let position =
             position.ok_or("the model has no linear, convolution or recurrent layer to replace")?;
         let name = layers[position].full_name("", position);
+        if layers[position].frozen {
+            return Err(format!(
+                "the last layer with weights, {name}, is frozen, so a new one would stay random"
+            ));
+        }
         let old_width = match &mut layers[position].kind {
             Conv1d { groups: 2.., .. } | Conv2d { groups: 2.., .. } => {
                 return Err(format!(
@@ -195,6 +220,7 @@ mod tests {
         assert!(refusal(layers()[..5].into()).contains("in a branch of layer 3"));
         assert!(refusal(vec![LayerSpec::conv1d(2, 1).groups(2)]).contains("has groups"));
         assert!(refusal(vec![LayerSpec::relu()]).contains("no linear"));
+        assert!(refusal(vec![LayerSpec::linear(2).frozen()]).contains("is frozen"));
 
         let mut layers = [LayerSpec::conv1d(2, 1), LayerSpec::flatten()];
         let head = NewHead::fit(&mut layers, 4).unwrap();

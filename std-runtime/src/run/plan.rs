@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use fedkern::Model;
 use fedkern::link::Geometry;
-use fedkern::{Model, Trunk};
 use serde::Serialize;
 
 use crate::base::{Device, Machine, Options, Result, floats};
@@ -103,9 +103,7 @@ impl Plan {
         let (experiment, model) = (setup.experiment(), setup.network().model());
         let trained = model.trained_len();
         let float_parameters = trained + model.frozen_len();
-        let operators = model.trunk().into_iter().flat_map(Trunk::outline);
-        let int8_parameters: usize = operators.map(|operator| operator.parameters).sum();
-        let parameters = float_parameters + int8_parameters;
+        let parameters = setup.network().parameter_count();
         let trunk_bytes = model.trunk().map_or(0, |trunk| trunk.bytes().len() as u64);
         let training = experiment.training()?;
         let parts = stored_parts(&model, experiment)?;

@@ -17,6 +17,9 @@ impl Run<'_> {
         let model = self.setup.saved_model(self.simulation.weights())?.to_bytes()?;
         self.folder.write(SavedModel::FILE, &model)?;
         self.summary.model_checksum = Some(crc32fast::hash(&model));
+        if self.setup.experiment().model.from.is_some() {
+            self.summary.start_checksum = Some(crc32fast::hash(&self.setup.starting_model()?.to_bytes()?));
+        }
         self.summary.digest = self.digest()?;
         if let (Some(test), None) = (&self.setup.data().test, self.summary.test_loss) {
             let score = self.simulation.evaluate(test)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cadence, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
-use crate::experiment::{Experiment, START_FILE, Setup, program};
+use crate::experiment::{Experiment, Setup, program};
 use crate::folder::{ACCEPTED_FILE, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
 use crate::model::SavedModel;
 use crate::round::Simulation;
@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         if self.earlier.is_none() {
             self.folder.write_experiment(&self.identity.experiment)?;
             if self.setup.experiment().model.from.is_some() {
-                self.folder.write(START_FILE, &self.setup.starting_model()?.to_bytes()?)?;
+                self.folder.write(SavedModel::START_FILE, &self.setup.starting_model()?.to_bytes()?)?;
             }
         }
         let folder = self.folder.file(checkpoint::FOLDER);

@@ -52,6 +52,19 @@ fn predict_gives_each_rows_error_and_so_does_a_model_that_starts_from_it() {
 }
 
 #[test]
+fn a_new_head_on_it_gives_logits_for_cross_entropy() {
+    let desk = desk();
+    let squashed =
+        "model.layers=[{ type = 'linear', out = 2 }, { type = 'linear', out = 3 }, { type = 'sigmoid' }]";
+    desk.train("it.toml", "own", &[squashed]);
+    desk.write("from.toml", "rounds = 1\ndata.train = 'train.csv'\nmodel = { from = 'own', outputs = 4 }");
+    let notes = desk.train("from.toml", "next", &[]);
+    assert!(notes.contains("activation is dropped"), "{notes}");
+    assert!(desk.read("next/experiment.toml").contains("cross_entropy"));
+    assert!(!desk.ok(&["inspect", "next"]).contains("sigmoid"));
+}
+
+#[test]
 fn what_needs_labels_or_another_width_is_refused() {
     let desk = desk();
     desk.assert_refused("it.toml", &["model.loss=cross_entropy"], &["`model.loss`", "mse"]);

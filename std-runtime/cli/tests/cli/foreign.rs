@@ -196,6 +196,7 @@ fn inspect_counts_a_trunk_and_its_head() {
         assert_eq!(json["parameters"], 22_604);
         assert_eq!(json["trained_parameters"], trained);
         assert_eq!(json["layers"][0]["int8"], true);
+        assert!(json["notes"].to_string().contains("features are tensor"));
     }
     let table = desk.ok(&["inspect", "model.bin"]);
     assert!(table.starts_with("input [49, 10, 1], channels last\n") && table.contains("of which 780 train"));

@@ -81,11 +81,38 @@ fn a_model_keeps_its_classes_scaling_and_columns() {
 }
 
 #[test]
+fn a_runs_onnx_export_keeps_its_classes_and_columns() {
+    let desk = trained();
+    let export = desk.command(&["export", "first", "--lang", "onnx"]).assert().success();
+    desk.write("first.onnx", &export.get_output().stdout);
+    desk.write("other.csv", table(&["dog", "cat", "bee"], "dbca"));
+    desk.train("from.toml", "next", &["model.from=first.onnx", "data.train=other.csv", "local.lr=0"]);
+    assert_eq!(desk.summary("next")["test_accuracy"], 1.0);
+    desk.assert_refused("from.toml", &["model.outputs=3"], &["`model.outputs`: is 3", "4 classes"]);
+}
+
+#[test]
+fn a_damaged_starting_model_is_noted() {
+    let desk = trained();
+    desk.train("from.toml", "next", &[]);
+    let notes = || {
+        let export = desk.command(&["export", "next", "--lang", "c", "--start"]).assert().success();
+        String::from_utf8(export.get_output().stderr.clone()).unwrap()
+    };
+    assert_eq!(notes(), "");
+    let mut bytes = fs::read(desk.path("next/start_model.safetensors")).unwrap();
+    let last_weight = bytes.len() - 4;
+    bytes[last_weight] ^= 1;
+    desk.write("next/start_model.safetensors", bytes);
+    assert!(notes().contains("no longer has the checksum"));
+}
+
+#[test]
 fn a_conflict_with_the_model_is_refused() {
     let desk = trained();
     desk.write("narrow.csv", table(&CLASSES, "abc"));
     desk.write("eels.csv", table(&["ant", "eel"], "abcd"));
-    let cases: [(&[&str], &[&str]); 10] = [
+    let cases: [(&[&str], &[&str]); 11] = [
         (&["data.classes=['bee','ant','cat','dog']"], &["`data.classes`", "`model.from`"]),
         (&["data.train=eels.csv"], &["\"eel\"", "`model.outputs`"]),
         (&["data.normalize=none"], &["`data.normalize`", "`model.from`"]),
@@ -93,6 +120,7 @@ fn a_conflict_with_the_model_is_refused() {
         (&["data.train=narrow.csv"], &["\"d\", which the model takes"]),
         (&["data.ignore=b"], &["takes the column \"b\""]),
         (&["data.shape=[5]"], &["`data.shape`", "[5]", "[4]"]),
+        (&["data.shape=[2,2]"], &["`data.shape`", "[2, 2]", "[4]"]),
         (&["model.init=first/model.safetensors"], &["`model.init`", "not both"]),
         (&["model.from=train.csv"], &["no TFLite, ONNX or fedkern model"]),
         (&["model.from=nowhere"], &["`model.from`", "nowhere"]),
@@ -167,7 +195,15 @@ fn a_run_stands_alone_without_its_original() {
     assert_eq!(desk.ok(&["export", "parts", "--lang", "c", "--start"]), start);
     let resume = ["run", "parts/experiment.toml", "--out", "parts", "--resume"];
     let message = desk.fails(2, &arguments(&resume, &["model.outputs=6"]));
-    assert!(message.contains("`model.outputs` was 5 but is 6"), "{message}");
+    assert!(message.contains("`model.outputs`: is not as in"), "{message}");
+    desk.assert_refused(
+        "parts/experiment.toml",
+        &["model.train_last=2"],
+        &["`model.train_last`: is not as in"],
+    );
+    desk.assert_refused("parts/experiment.toml", &["model.from=other"], &["cannot read", "other"]);
+    desk.train("whole/experiment.toml", "again", &[]);
+    assert_eq!(desk.summary("again")["digest"], desk.summary("whole")["digest"]);
 
     desk.train("layers.toml", "first", &[]);
     let message = desk.fails(2, &arguments(&resume, &["rounds=6"]));

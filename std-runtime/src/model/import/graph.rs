@@ -182,7 +182,7 @@ impl Graph {
         let end = self.output(&output).map_err(|reason| Refusal::File(format!("its output: {reason}")))?;
         let end = fold::fold_affines(&mut self.nodes, end);
         let network = nest::network(&self, end)?;
-        Ok(Imported { network, dropped_sigmoid, is_int8: false, notes })
+        Ok(Imported { dropped_sigmoid, notes, ..Imported::new(network) })
     }
 
     /// The node that gives the output as the file's engine does, but flat if it is only a list.

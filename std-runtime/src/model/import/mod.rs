@@ -38,8 +38,29 @@ pub(crate) struct Imported {
     pub dropped_sigmoid: bool,
     /// Whether the file computes in int8. It may still have no trunk, if its first layers are branches that train.
     pub is_int8: bool,
+    /// Which of the file's tensors an int8 trunk's features are.
+    pub features: Option<String>,
+    /// The labels of the outputs, if fedkern wrote the file.
+    pub classes: Vec<String>,
+    /// The names of the inputs, likewise.
+    pub columns: Vec<String>,
     /// What the user should know of how the file was read.
     pub notes: Vec<String>,
+}
+
+impl Imported {
+    /// A float model of which nothing more is known.
+    pub fn new(network: Network) -> Self {
+        Self {
+            network,
+            dropped_sigmoid: false,
+            is_int8: false,
+            features: None,
+            classes: Vec::new(),
+            columns: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
 }
 
 /// Reads a TFLite or an ONNX file, and gives `None` for any other. `train_last` says where an int8 trunk ends.

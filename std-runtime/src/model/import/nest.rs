@@ -22,12 +22,30 @@ pub(super) fn network(graph: &Graph, output: usize) -> Result<Network, Refusal> 
         layers: 0,
     };
     let mut layers = nester.layers(&nester.chain(0, output), 0)?;
+    show_channels(&mut layers, graph.nodes[0].shape.len());
     if layers.is_empty() {
         // The head of a trunk, or a file that computes nothing. What it is for decides whether that will do.
         layers.push(LayerSpec::flatten());
     }
     Network::of_parameters(&graph.nodes[0].shape, &layers, &nester.parameters)
         .map_err(|error| Refusal::File(error.to_string()))
+}
+
+/// A model tells that its input has its channels last by starting with `channels_first`, and a scaling goes by that.
+/// This makes it so exactly if the layers that come to mix the channels find them last.
+fn show_channels(layers: &mut Vec<LayerSpec>, rank: usize) {
+    use LayerKind::*;
+    if let [first, second, ..] = &layers[..]
+        && first.kind == ChannelsFirst
+        && (second.kind == ChannelsLast || second.kind == ChannelsFirst && rank == 2)
+    {
+        layers.drain(..2);
+    }
+    let keeps_axes = |layer: &LayerSpec| layer.is_norm() || layer.is_activation();
+    let leading = layers.iter().take_while(|layer| keeps_axes(layer)).count();
+    if leading > 0 && layers.get(leading).is_some_and(|layer| layer.kind == ChannelsFirst) {
+        layers.splice(..0, [LayerSpec::channels_first(), LayerSpec::channels_last()]);
+    }
 }
 
 /// Refuses the steps that no layer took over.
@@ -132,7 +150,12 @@ impl Nester<'_> {
 
     fn branched(&mut self, join: usize, depth: usize) -> Result<LayerSpec, Refusal> {
         let node = &self.graph.nodes[join];
-        let chains = Vec::from_iter(node.inputs.iter().map(|&end| self.chain(self.forks[join], end)));
+        let mut chains = Vec::from_iter(node.inputs.iter().map(|&end| self.chain(self.forks[join], end)));
+        if node.step == Step::Add {
+            // A sum of two has the same bits either way. `train_last` counts in the file's order, and an empty
+            // branch saves a buffer if it is last.
+            chains.sort_by_key(|chain| chain.first().copied().unwrap_or(usize::MAX));
+        }
         let splits = self.splits(&chains).filter(|_| node.step == Step::Concat);
         let skipped = usize::from(splits.is_some());
         let mut branches = Vec::new();
@@ -142,11 +165,7 @@ impl Nester<'_> {
         Ok(match splits {
             Some(splits) => LayerSpec::parallel(branches).splits(splits),
             None if node.step == Step::Concat => LayerSpec::parallel(branches),
-            None => {
-                // A sum of two has the same bits either way, and trains in a buffer less with its shortcut last.
-                branches.sort_by_key(Vec::is_empty);
-                LayerSpec::residual(branches)
-            }
+            None => LayerSpec::residual(branches),
         })
     }
 

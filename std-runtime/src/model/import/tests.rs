@@ -164,6 +164,21 @@ fn a_model_with_its_channels_last_is_turned_once() {
 }
 
 #[test]
+fn the_channels_are_where_the_first_convolution_finds_them() {
+    let permuted = layers(&[1, 3, 9], |graph, input| {
+        let x = graph.channels_last(&input)?;
+        conv(graph, &x, 4, &[THREE])
+    });
+    assert_eq!(permuted, [LayerSpec::conv1d(4, 3).bias(false)]);
+
+    let scaled = layers(&[1, 9, 3], |graph, input| {
+        let x = graph.scale(&input, numbers(&[], 0).view())?;
+        conv(graph, &x.move_axis(2, 1)?, 4, &[THREE])
+    });
+    assert_eq!(scaled[0], LayerSpec::channels_first());
+}
+
+#[test]
 fn a_causal_block_is_a_residual_layer() {
     let found = layers(&[2, 3, 9], |graph, input| {
         let x = conv(graph, &input, 3, &[Slide { padding: [2; 2], ..THREE }])?;

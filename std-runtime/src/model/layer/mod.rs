@@ -183,6 +183,11 @@ impl LayerSpec {
         matches!(self.kind, Linear { .. } | Conv1d { .. } | Conv2d { .. } | Gru { .. } | Lstm { .. })
     }
 
+    pub(crate) fn is_activation(&self) -> bool {
+        use LayerKind::*;
+        matches!(self.kind, Relu | Relu6 | LeakyRelu { .. } | Silu | Hardswish | Tanh | Sigmoid)
+    }
+
     /// Whether its parameters only scale and shift each channel.
     pub(crate) fn is_norm(&self) -> bool {
         matches!(self.kind, LayerKind::GroupNorm { .. } | LayerKind::BatchNorm { .. })

@@ -8,7 +8,7 @@ mod saved;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fedkern::{Description, Layer, Model, Node, Shape, Simd, TensorInfo, Trunk};
+use fedkern::{Description, Layer, Misfit, Model, Node, Shape, Simd, TensorInfo, Trunk};
 use flatten::FlatLayers;
 use ndarray::{ArrayD, ArrayRef, Dimension};
 pub use saved::SavedModel;
@@ -62,6 +62,8 @@ impl Layout {
         match Description::in_storage(&layers, vec![Node::EMPTY; layers.len().min(fedkern::MAX_LAYERS)]) {
             Ok(description) => Ok(Self { specs: specs.into(), names, description }),
             Err(fedkern::Error::Layer { index, kind, input, misfit }) => {
+                // An experiment has no joins of its own.
+                let kind = if matches!(misfit, Misfit::Branches { .. }) { "residual" } else { kind };
                 Err(Error::Layer { name: names[index].clone(), kind, input, misfit })
             }
             Err(other) => Err(other.into()),
@@ -195,6 +197,12 @@ impl Network {
     /// The frozen parameters, in canonical order.
     pub fn frozen(&self) -> &[f32] {
         &self.frozen
+    }
+
+    /// All its parameters: trained, frozen, and of an int8 trunk.
+    pub(crate) fn parameter_count(&self) -> usize {
+        let operators = self.model().trunk().into_iter().flat_map(fedkern::Trunk::outline);
+        self.weights.len() + self.frozen.len() + operators.map(|operator| operator.parameters).sum::<usize>()
     }
 
     /// What its starting weights were drawn from, or 0 if it was opened from a file.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,8 @@ pub struct SavedModel {
 impl SavedModel {
     /// The file's name in a run's folder.
     pub const FILE: &str = "model.safetensors";
+    /// The file beside it in which a run with `model.from` keeps the model that it started from.
+    pub(crate) const START_FILE: &str = "start_model.safetensors";
     /// The file beside it in which a run says how it ended.
     pub(crate) const SUMMARY_FILE: &str = "summary.json";
 
@@ -71,10 +73,14 @@ impl SavedModel {
         }
     }
 
+    /// The file that `path` stands for: itself, or the model in a run's folder.
+    pub(crate) fn file(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(Self::FILE) } else { path.into() }
+    }
+
     /// Opens a model file, or the one in a run's folder. Look at its [`notes`](Self::notes) before you use it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let path = if path.is_dir() { path.join(Self::FILE) } else { path.into() };
+        let path = Self::file(path.as_ref());
         let tensors = Tensors::read(&path)?;
         let metadata = Metadata { entries: tensors.metadata(), path: &path };
         let format: u32 = metadata.get(FORMAT_KEY)?;
@@ -122,7 +128,8 @@ impl SavedModel {
         // A link may lead into a run's folder.
         let target = fs::canonicalize(path).unwrap_or(path.into());
         let summary = target.with_file_name(Self::SUMMARY_FILE);
-        if !target.ends_with(Self::FILE) || !summary.is_file() {
+        let is_start = target.ends_with(Self::START_FILE);
+        if !(is_start || target.ends_with(Self::FILE)) || !summary.is_file() {
             return Ok(Vec::new());
         }
         let name = path.display();
@@ -134,14 +141,15 @@ impl SavedModel {
             }
         };
         let checksum = crc32fast::hash(&fs::read(path).map_err(Error::file("read", path))?);
-        let lost = match ending.model_checksum {
+        let lost = match if is_start { ending.start_checksum } else { ending.model_checksum } {
             Some(then) => (then != checksum).then_some("checksum"),
+            None if is_start => None,
             None => (ending.digest != format!("{:016x}", network.digest()?)).then_some("digest"),
         };
         let change = lost.map(|what| {
             format!("{name} no longer has the {what} in summary.json, so it is damaged or was replaced")
         });
-        let troubles = ending.diverged.into_iter().chain(ending.warnings);
+        let troubles = ending.diverged.into_iter().chain(ending.warnings).filter(|_| !is_start);
         let troubles = troubles.map(|trouble| format!("in the run that saved {name}, {trouble}"));
         Ok(change.into_iter().chain(troubles).collect())
     }
@@ -183,6 +191,7 @@ fn format_for(trunk: Option<&[u8]>) -> u32 {
 struct Ending {
     digest: String,
     model_checksum: Option<u32>,
+    start_checksum: Option<u32>,
     diverged: Option<String>,
     #[serde(default)]
     warnings: Vec<String>,

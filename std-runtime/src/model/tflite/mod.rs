@@ -39,6 +39,10 @@ pub(crate) fn read(bytes: &[u8], train_last: Option<usize>) -> Result<Imported, 
         let network = imported.network.with_trunk(trunk);
         imported.network = network.map_err(|error| Refusal::File(error.to_string()))?;
     }
+    imported.features = last_frozen.map(|last| {
+        let operator = steps[last].operator;
+        format!("tensor {}, the output of {}", file.operators[operator].outputs[0], step::place(operator))
+    });
     imported.is_int8 = steps.iter().any(|step| step.has_weights() && step.quantisation.is_some());
     imported.notes.extend(notes);
     Ok(imported)

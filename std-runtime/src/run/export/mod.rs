@@ -15,7 +15,7 @@ use fedkern::link::{Client, Geometry};
 use fedkern::{Model, Quantizer, Training, Trunk};
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, START_FILE, Setup, program};
+use crate::experiment::{Experiment, Setup, program};
 use crate::folder::EXPERIMENT_FILE;
 use crate::model::{Network, SavedModel, onnx};
 use crate::run::plan::stored_parts;
@@ -75,7 +75,7 @@ impl Export {
         let model = SavedModel::open(folder.join(SavedModel::FILE))?;
         let mut export = Self::new(model, Experiment::load(folder.join(EXPERIMENT_FILE), &[])?);
         let has_start = |start: &PathBuf| export.experiment.model.from.is_some() && start.is_file();
-        export.kept_start = Some(folder.join(START_FILE)).filter(has_start);
+        export.kept_start = Some(folder.join(SavedModel::START_FILE)).filter(has_start);
         if !export.experiment.program_overrides.is_empty() {
             let ran = program::listed(&export.experiment.program_overrides);
             export.notes.push(format!("the source has the experiment's settings, but the run had {ran}"));
@@ -92,7 +92,11 @@ impl Export {
     /// has kept the model that it started from.
     pub fn at_start(mut self) -> Result<Self> {
         let start = match &self.kept_start {
-            Some(path) => SavedModel::open(path)?,
+            Some(path) => {
+                let start = SavedModel::open(path)?;
+                self.notes.extend_from_slice(start.notes());
+                start
+            }
             None => {
                 let setup = Setup::new(self.experiment)?;
                 self.experiment = setup.experiment().clone();
@@ -115,6 +119,11 @@ impl Export {
         let features = network.head()?.model().input_shape();
         if network.trunk().is_none() {
             self.notes.push(format!("the head takes the frozen layers' output, of shape {features}"));
+            if network.model().has_channels_last() {
+                let note = "that output has its channels first, also where it is flat, unlike the model's input and \
+                            TFLite's tensors; transpose your engine's before the head gets it";
+                self.notes.push(note.into());
+            }
         }
         if !network.scaling().mean.is_empty() {
             let note = "the head scales nothing: scale each sample before you compute its features, by the \

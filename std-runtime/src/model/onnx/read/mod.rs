@@ -27,7 +27,8 @@ use self::arithmetic::Arithmetic;
 use self::constant::Allowance;
 use self::input::Input;
 use self::operator::{Fault, Operator, Taken, Value};
-use super::proto::{GraphProto, ModelProto, NodeProto};
+use super::proto::{GraphProto, ModelProto, NodeProto, StringStringEntryProto};
+use super::{CLASSES, COLUMNS, PRODUCER};
 use crate::base::{clipped, listed};
 use crate::model::LayerSpec;
 use crate::model::import::{Cell, Graph, Imported, Reduction, Refusal, Unsupported};
@@ -72,7 +73,20 @@ pub(crate) fn read(bytes: &[u8], folder: Option<&Path>) -> Result<Imported, Refu
     };
     mark_needed(&file, &mut reader.needed);
     reader.walk(&file)?;
-    reader.finish(&input, &output.name)
+    let imported = reader.finish(&input, &output.name)?;
+    if model.producer_name != PRODUCER {
+        return Ok(imported);
+    }
+    let classes = names(&model.metadata_props, CLASSES)?;
+    let columns = names(&model.metadata_props, COLUMNS)?;
+    Ok(Imported { classes, columns, ..imported })
+}
+
+/// The list that fedkern's export keeps under that key.
+fn names(metadata: &[StringStringEntryProto], key: &str) -> Result<Vec<String>, Refusal> {
+    let Some(entry) = metadata.iter().find(|entry| entry.key == key) else { return Ok(Vec::new()) };
+    serde_json::from_str(&entry.value)
+        .map_err(|error| damaged(&format!("its {key} are no list of names: {error}")))
 }
 
 fn damaged(cause: &str) -> Refusal {

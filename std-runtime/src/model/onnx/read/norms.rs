@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
+use fedkern::backend::GROUP_NORM_EPSILON;
 use ndarray::ArrayD;
 
 use super::Reader;
@@ -10,7 +11,7 @@ use super::operator::{Operator, Taken, Value, distinct_axes, length, position};
 use crate::model::import::Tensor;
 use crate::model::onnx::proto::NodeProto;
 
-/// ONNX's default, and the only one that fedkern's group norm has.
+/// ONNX's default.
 const EPSILON: f32 = 1e-5;
 
 /// The type of the node that [`gather_layer_norms`] makes. It reads the tensor, the exponent and the epsilon.
@@ -99,10 +100,11 @@ impl Reader<'_> {
 }
 
 fn check_epsilon(epsilon: f32) -> Taken<()> {
-    if epsilon != EPSILON {
-        return Err(
-            format!("its epsilon is {epsilon:e}, and that of fedkern's group norm is {EPSILON:e}").into()
-        );
+    if epsilon != GROUP_NORM_EPSILON {
+        return Err(format!(
+            "its epsilon is {epsilon:e}, and that of fedkern's group norm is {GROUP_NORM_EPSILON:e}"
+        )
+        .into());
     }
     Ok(())
 }

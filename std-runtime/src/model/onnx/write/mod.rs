@@ -4,12 +4,13 @@ mod graph;
 #[cfg(test)]
 mod tests;
 
-use fedkern::backend::{LayerInfo, Operation, Window};
+use fedkern::backend::{GROUP_NORM_EPSILON, LayerInfo, Operation, Window};
 use fedkern::{Shape, TensorInfo};
 use graph::{Graph, INPUT, float, int, ints};
 use prost::Message;
 
 use super::proto::{AttributeProto, ModelProto, OperatorSetIdProto, StringStringEntryProto};
+use super::{CLASSES, COLUMNS, PRODUCER};
 use crate::base::{Error, Result};
 use crate::model::{Network, SavedModel};
 
@@ -19,9 +20,6 @@ const IR_VERSION: i64 = 8;
 
 /// Protobuf's readers take no longer message.
 const MAX_BYTES: usize = i32::MAX as usize;
-
-/// PyTorch's default, which the kernel's group norm always has.
-const GROUP_NORM_EPSILON: f32 = 1e-5;
 
 /// PyTorch's gates in ONNX's order. PyTorch has reset, update, new; and input, forget, cell, output.
 const GRU_GATES: &[usize] = &[1, 0, 2];
@@ -44,7 +42,7 @@ pub(crate) fn write(saved: &SavedModel) -> Result<Vec<u8>> {
     }
     let file = ModelProto {
         ir_version: IR_VERSION,
-        producer_name: "fedkern".into(),
+        producer_name: PRODUCER.into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         opset_import: vec![OperatorSetIdProto { domain: String::new(), version: OPSET }],
         graph: Some(writer.graph.finish(model.input_shape(), &value, model.output_shape())),
@@ -61,7 +59,7 @@ pub(crate) fn write(saved: &SavedModel) -> Result<Vec<u8>> {
 /// The labels of the outputs and the names of the inputs, each as a JSON list, if the model has them.
 fn metadata(saved: &SavedModel) -> Result<Vec<StringStringEntryProto>> {
     let mut entries = Vec::new();
-    for (key, names) in [("classes", &saved.classes), ("columns", &saved.columns)] {
+    for (key, names) in [(CLASSES, &saved.classes), (COLUMNS, &saved.columns)] {
         if !names.is_empty() {
             let value = serde_json::to_string(names).map_err(Error::custom)?;
             entries.push(StringStringEntryProto { key: key.into(), value });
