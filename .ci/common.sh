@@ -36,8 +36,12 @@ apt_install() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  as_root apt-get update -q
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "${missing[@]}"
+  # Two scripts may be running, and apt refuses the second.
+  (
+    flock 9
+    as_root apt-get update -q
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "${missing[@]}"
+  ) 9>"$CACHE/apt.lock"
 }
 
 # Installs into a cached virtual environment, and puts that on PATH.
