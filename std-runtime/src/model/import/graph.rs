@@ -8,7 +8,7 @@ use std::ops::Range;
 use fedkern::Shape;
 
 use super::view::{Move, View};
-use super::{Imported, MAX_AXES, MAX_ELEMENTS, MAX_OPERATORS, Refusal, Unsupported, fold, nest};
+use super::{Imported, MAX_AXES, MAX_ELEMENTS, MAX_OPERATORS, Refusal, Unsupported, elements, fold, nest};
 use crate::base::Error;
 use crate::model::{LayerKind, LayerSpec, Network};
 
@@ -304,11 +304,6 @@ impl Graph {
         self.nodes.push(Node { step, inputs, shape, operator: self.operators.len() - 1 });
         Ok(self.nodes.len() - 1)
     }
-}
-
-/// The elements of a shape, or `usize::MAX` if there are more.
-pub(crate) fn elements(dims: &[usize]) -> usize {
-    dims.iter().fold(1, |len, &dim| len.saturating_mul(dim))
 }
 
 pub(super) fn tangled() -> String {

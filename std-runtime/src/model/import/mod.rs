@@ -5,6 +5,7 @@ mod graph;
 mod nest;
 mod operators;
 mod refusal;
+mod shapes;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -12,9 +13,10 @@ mod windows;
 
 use std::path::Path;
 
-pub(crate) use graph::{Graph, Tensor, elements};
+pub(crate) use graph::{Graph, Tensor};
 pub(crate) use operators::{Cell, Reduction};
 pub(crate) use refusal::{Refusal, Unsupported};
+pub(crate) use shapes::{common_shape, elements, from_either_end};
 pub(crate) use windows::{Pooling, Slide};
 
 use crate::base::{Error, Result, bounded};

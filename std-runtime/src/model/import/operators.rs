@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ndarray::{ArrayViewD, Axis};
 
-use super::graph::{Built, Graph, Step, Tensor, elements, tangled};
+use super::elements;
+use super::graph::{Built, Graph, Step, Tensor, tangled};
 use super::view::View;
 use crate::model::{LayerKind, LayerSpec};
 

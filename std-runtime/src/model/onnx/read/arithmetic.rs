@@ -7,10 +7,10 @@ use ndarray::{Axis, arr0};
 use super::Reader;
 use super::constant::Constant;
 use super::layers::reduction;
-use super::layout::{broadcast, common_shape};
+use super::layout::broadcast;
 use super::operator::{Fault, Operator, Taken, Value, lengths};
 use super::stored::{self, Element};
-use crate::model::import::Tensor;
+use crate::model::import::{Tensor, common_shape};
 use crate::model::onnx::proto::{AttributeType, DataType};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,7 +7,7 @@ use ndarray::{ArrayViewD, Axis, Slice};
 use super::Reader;
 use super::constant::{Constant, span};
 use super::operator::{Fault, Operator, Taken, Value, distinct_axes, length, lengths, position};
-use crate::model::import::MAX_OPERATORS;
+use crate::model::import::{MAX_OPERATORS, common_shape};
 use crate::model::onnx::proto::AttributeType;
 
 /// The memory that a part of a sequence takes even if it is empty, in a constant's elements.
@@ -282,20 +282,6 @@ fn elements(dims: &[usize]) -> Result<usize, String> {
 /// A shape without those axes.
 pub(super) fn without(dims: &[usize], axes: &[usize]) -> Vec<usize> {
     (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis]).collect()
-}
-
-/// The shape that two others are broadcast to, as in NumPy.
-pub(super) fn common_shape(a: &[usize], b: &[usize]) -> Result<Vec<usize>, String> {
-    let (longer, shorter) = if a.len() < b.len() { (b, a) } else { (a, b) };
-    let mut dims = longer.to_vec();
-    for (len, &other) in dims.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *len == 1 {
-            *len = other;
-        } else if other != 1 && other != *len {
-            return Err(format!("the shapes {a:?} and {b:?} cannot be broadcast together"));
-        }
-    }
-    Ok(dims)
 }
 
 pub(super) fn broadcast<'a>(constant: &'a Constant, dims: &[usize]) -> Result<ArrayViewD<'a, f64>, String> {

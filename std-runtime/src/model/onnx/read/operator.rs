@@ -10,7 +10,7 @@ use ndarray::ArrayD;
 
 use super::constant::Constant;
 use crate::base::clipped;
-use crate::model::import::{MAX_AXES, Refusal, Tensor};
+use crate::model::import::{MAX_AXES, Refusal, Tensor, from_either_end};
 use crate::model::onnx::proto::{AttributeProto, AttributeType, GraphProto, NodeProto, TensorProto};
 
 pub(super) type Taken<T> = Result<T, Fault>;
@@ -246,9 +246,7 @@ fn short(name: &str, list: Vec<i64>) -> Taken<Vec<i64>> {
 
 /// An axis or an index, of which a negative one counts from the end.
 pub(super) fn position(index: i64, len: usize) -> Result<usize, String> {
-    let from_start = if index < 0 { index + len as i64 } else { index };
-    let position = usize::try_from(from_start).ok().filter(|&position| position < len);
-    position.ok_or_else(|| format!("its axis or index {index} is not among {len}"))
+    from_either_end(index, len).ok_or_else(|| format!("its axis or index {index} is not among {len}"))
 }
 
 /// Axes of a tensor of that rank, of which none may come twice.

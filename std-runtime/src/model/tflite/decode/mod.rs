@@ -13,7 +13,7 @@ use super::constant::{self, Constant};
 use super::file::{File, Operator};
 use super::head;
 use super::step::{Operation, Rectifier, Step, Taken, place};
-use crate::model::import::{MAX_AXES, MAX_ELEMENTS, Refusal, Unsupported, elements};
+use crate::model::import::{MAX_AXES, MAX_ELEMENTS, Refusal, Unsupported, elements, from_either_end};
 
 /// The most numbers that the operators may read from constants, for each byte of the file. Many can share a buffer,
 /// and each use becomes a copy.
@@ -318,7 +318,5 @@ fn only_output(operator: &Operator) -> Taken<usize> {
 
 /// An axis of a tensor with that rank. A negative one counts from the end.
 fn axis(axis: i64, rank: usize) -> Taken<usize> {
-    let from_start = if axis < 0 { axis + rank as i64 } else { axis };
-    let found = usize::try_from(from_start).ok().filter(|&axis| axis < rank);
-    found.ok_or_else(|| format!("a tensor of {rank} axes has no axis {axis}"))
+    from_either_end(axis, rank).ok_or_else(|| format!("a tensor of {rank} axes has no axis {axis}"))
 }

@@ -1,7 +1,7 @@
 //! The list of the operators that are taken, and the readers of those that compute.
 
 use super::{Decoder, Draft, Known, axis, layout};
-use crate::model::import::{Pooling, Reduction, Slide, elements};
+use crate::model::import::{Pooling, Reduction, Slide, common_shape, elements};
 use crate::model::tflite::file::{Fields, Operator, OptionsType};
 use crate::model::tflite::step::{Activation, Arithmetic, Operation, Rectifier, Side, Taken, Weights};
 
@@ -228,26 +228,14 @@ fn arithmetic<'a>(
     let (left, left_dims) = side(0)?;
     let (right, right_dims) = side(1)?;
     // Broadcasting may repeat one side, but not both, and not a computed side for a constant's sake.
-    let dims = broadcast(&left_dims, &right_dims)
+    let dims = common_shape(&left_dims, &right_dims)
+        .ok()
         .filter(|dims| inputs.iter().any(|&input| elements(&decoder.steps[input].dims) == elements(dims)))
         .ok_or_else(|| {
             format!("neither of the shapes {left_dims:?} and {right_dims:?} is a sample's whole")
         })?;
     let fused = fused(operator.options(options)?, 0)?;
     Ok(Draft { operation: Operation::Arithmetic(arithmetic, [left, right]), inputs, fused, dims })
-}
-
-/// The shape of an elementwise result, by NumPy's rule.
-fn broadcast(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
-    let (longer, shorter) = if left.len() < right.len() { (right, left) } else { (left, right) };
-    let mut dims = longer.to_vec();
-    for (len, &other) in dims.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *len != other && *len != 1 && other != 1 {
-            return None;
-        }
-        *len = other.max(*len);
-    }
-    Some(dims)
 }
 
 fn leaky_relu<'a>(decoder: &mut Decoder<'a>, operator: &Operator<'a>) -> Taken<Draft<'a>> {
