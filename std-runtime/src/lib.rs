@@ -78,14 +78,14 @@ pub use data::partition;
 pub use experiment::setup::Setup;
 pub use model::{Inspection, Network, SavedModel, learner, pipeline, shim, tensor, trainers, weights};
 pub use round::{Simulation, algorithm};
-pub use run::{Run, export, plan};
+pub use run::{Run, export, plan, sweep};
 pub use {fedkern, ndarray};
 
 /// Runs an experiment to its end, writes its folder, and reads such folders.
 pub mod output {
     pub use crate::folder::{Metrics, Summary};
     pub use crate::report::{Comparison, Target, report_html};
-    pub use crate::run::{Predictions, Replay, Run};
+    pub use crate::run::{Evaluation, Predictions, Replay, Run};
 }
 
 /// The round loop: choose clients, train them, aggregate, evaluate.

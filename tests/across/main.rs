@@ -7,6 +7,8 @@ mod federation;
 mod golden;
 mod gossip;
 mod layers;
+mod personal;
+mod personal_devices;
 mod pipelines;
 mod prefix;
 mod same_bits;
@@ -14,6 +16,7 @@ mod shim;
 mod stored;
 mod trunk;
 mod turn;
+mod weighting;
 
 use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::{Options, Setup, Simulation};

@@ -1,14 +1,18 @@
 //! The `fedkern` command. It parses, calls the runtime, and prints.
 
 mod cluster;
+mod compare;
+mod evaluate;
 mod experiment;
+mod export;
 mod failure;
 mod fleet;
 mod inspect;
 mod memory;
-mod results;
+mod predict;
 mod resume;
 mod run;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -29,9 +33,11 @@ enum Command {
     Init(experiment::InitArguments),
     Inspect(inspect::Arguments),
     Plan(experiment::PlanArguments),
-    Compare(results::CompareArguments),
-    Predict(results::PredictArguments),
-    Export(results::ExportArguments),
+    Sweep(sweep::Arguments),
+    Compare(compare::Arguments),
+    Predict(predict::Arguments),
+    Evaluate(evaluate::Arguments),
+    Export(export::Arguments),
     Serve(fleet::ServeArguments),
     Join(fleet::JoinArguments),
 }
@@ -49,9 +55,11 @@ fn main() -> ExitCode {
         Command::Init(arguments) => experiment::init(arguments),
         Command::Inspect(arguments) => inspect::inspect(arguments),
         Command::Plan(arguments) => experiment::plan(arguments),
-        Command::Compare(arguments) => results::compare(arguments),
-        Command::Predict(arguments) => results::predict(arguments),
-        Command::Export(arguments) => results::export(arguments),
+        Command::Sweep(arguments) => sweep::sweep(arguments),
+        Command::Compare(arguments) => compare::compare(arguments),
+        Command::Predict(arguments) => predict::predict(arguments),
+        Command::Evaluate(arguments) => evaluate::evaluate(arguments),
+        Command::Export(arguments) => export::export(arguments),
         Command::Serve(arguments) => fleet::serve(arguments),
         Command::Join(arguments) => fleet::join(arguments),
     };

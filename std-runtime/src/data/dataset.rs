@@ -162,6 +162,11 @@ impl Dataset {
         }
     }
 
+    /// What its targets were scaled by, with a value for each, if they were.
+    pub(crate) fn target_scaling(&self) -> Option<&super::Scaling> {
+        None
+    }
+
     /// How many numbers a row's target is.
     pub fn target_width(&self) -> usize {
         match *self.targets {

@@ -18,6 +18,8 @@ pub(crate) struct Demands {
     pub classes: Vec<String>,
     /// What its inputs are scaled by, which may be nothing.
     pub scaling: Option<Scaling>,
+    /// What its targets were scaled by, which may be nothing.
+    pub target_scaling: Option<Scaling>,
     /// What it learns to give.
     pub target: Target,
 }

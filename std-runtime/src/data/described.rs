@@ -6,7 +6,8 @@ use super::dataset::Targets;
 use super::features::{Stored, width_of};
 use super::source::builtin_name;
 use super::{
-    Data, DataError, Dataset, Demands, Features, Normalize, Result, Scaling, Source, Target, Task, read_for,
+    Data, DataError, Dataset, Dealing, Demands, Features, HoldOut, Normalize, Result, Scaling, Source,
+    Target, Task, read_for,
 };
 
 impl Source {
@@ -29,17 +30,40 @@ impl Source {
     /// The same keys, for one file whose rows are all kept and have one owner.
     pub(crate) fn with_all_rows(self) -> Self {
         let ignore = self.ignore.into_iter().chain(self.client).collect();
-        Self { test: None, test_labels: None, test_fraction: 0.0, client: None, ignore, ..self }
+        Self {
+            test: None,
+            test_labels: None,
+            test_fraction: 0.0,
+            validation_fraction: 0.0,
+            hold_out: HoldOut::Rows,
+            held_out_clients: Vec::new(),
+            client: None,
+            ignore,
+            ..self
+        }
     }
 }
 
 impl Data {
+    /// All rows of `source.train` as the training set, for a model that exists. They keep their owners, if the
+    /// files name any.
+    pub(crate) fn for_scoring(source: &Source, task: Task, demands: &Demands) -> Result<Self> {
+        let whole =
+            Source { client: source.client.clone(), ignore: Vec::new(), ..source.clone().with_all_rows() };
+        read_for(&whole, demands)?.prepare_for(task, 0, demands, Dealing::default())
+    }
+
     /// The scaling, the classes and any test rows of a source that lacks no key, with no training rows.
     pub(crate) fn described(source: &Source, shape: &[usize], task: Task, demands: &Demands) -> Result<Self> {
         if let Some(test) = &source.test {
             let tested =
                 Source { train: test.clone(), train_labels: source.test_labels.clone(), ..source.clone() };
-            let data = read_for(&tested.with_all_rows(), demands)?.prepare_for(task, 0, demands)?;
+            let data = read_for(&tested.with_all_rows(), demands)?.prepare_for(
+                task,
+                0,
+                demands,
+                Dealing::default(),
+            )?;
             return Ok(Self { train: data.train.select(&[]), test: Some(data.train.clone()), ..data });
         }
         let (targets, classes) = match demands.target(source) {
@@ -54,6 +78,8 @@ impl Data {
             scaling: Scaling::of(source, demands, &blank.features)?,
             train: blank.select(&[]),
             test: None,
+            validation: None,
+            test_of_clients: None,
             classes: classes.into(),
             columns: demands.columns.clone(),
             notes: Vec::new(),

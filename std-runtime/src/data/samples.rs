@@ -7,7 +7,7 @@ use super::{DataError, Dataset, Features, Missing, Result};
 use crate::base::clipped;
 
 /// One file's rows. A missing number is NaN.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Samples {
     pub features: Features,
     pub labels: Labels,
@@ -15,7 +15,21 @@ pub(super) struct Samples {
     pub origin: Origin,
 }
 
-#[derive(Debug)]
+/// Where samples were cut from their recordings.
+#[derive(Clone, Debug)]
+pub(super) struct Windows {
+    /// The rows in each.
+    pub length: usize,
+    /// Whether the hop is shorter than that, so that neighbours share rows.
+    pub overlap: bool,
+    /// Each sample's recording. They are numbered from 0, in the order of the samples.
+    pub recordings: Vec<u32>,
+    /// Each sample's first row, counted on through all files. It only grows, and two samples share rows just if
+    /// theirs are less than `length` apart.
+    pub first_rows: Vec<u64>,
+}
+
+#[derive(Clone, Debug)]
 pub(super) enum Labels {
     /// `width` for each row, which is 0 if no labels were asked for.
     Numbers { values: Vec<f64>, width: usize },
@@ -24,8 +38,10 @@ pub(super) enum Labels {
 }
 
 /// Where each value came from, for messages.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Origin {
+    /// Only if the samples are windows.
+    pub windows: Option<Windows>,
     pub file: String,
     /// A table's line for each row, and its columns' names. All are empty for arrays.
     pub lines: Vec<u32>,

@@ -22,6 +22,14 @@ impl Scaling {
         Self { mean: mean.into(), std: std.into() }
     }
 
+    /// Brings rows of scaled targets or outputs back into the original units. An empty scaling changes nothing.
+    pub(crate) fn undo(&self, rows: &mut [f32]) {
+        let factors = self.mean.iter().zip(&self.std).cycle();
+        for (value, (mean, std)) in rows.iter_mut().zip(factors) {
+            *value = value.mul_add(*std, *mean);
+        }
+    }
+
     pub(super) fn of(source: &Source, demands: &Demands, train: &Features) -> Result<Self> {
         if let Some(scaling) = &demands.scaling {
             return Ok(scaling.clone());

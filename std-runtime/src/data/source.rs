@@ -7,6 +7,7 @@ use smart_default::SmartDefault;
 
 use super::categories::canonical;
 use super::{DataError, Result};
+use crate::base::is_default;
 
 /// Where the samples are, and how to read them: the `[data]` table of an experiment. The default is the
 /// embedded digits.
@@ -31,6 +32,15 @@ pub struct Source {
     /// The share of rows to hold out when there is no `test`; 0 means no test set.
     #[default(0.2)]
     pub test_fraction: f64,
+    /// The share to hold out besides, on which `keep` and `patience` choose a round.
+    #[serde(skip_serializing_if = "is_default")]
+    pub validation_fraction: f64,
+    /// Which rows are held out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold_out: HoldOut,
+    /// The clients whose rows are the test set, by their names in the data.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "labels")]
+    pub held_out_clients: Vec<String>,
     /// The label's column or array, or several columns. Empty means `label`, or `y` in an .npz.
     #[serde(
         skip_serializing_if = "Vec::is_empty",
@@ -39,7 +49,7 @@ pub struct Source {
     )]
     pub label: Vec<Column>,
     /// What the model learns to give for a sample.
-    #[serde(skip_serializing_if = "Target::is_label")]
+    #[serde(skip_serializing_if = "is_default")]
     pub target: Target,
     /// The column or array that names each row's owner.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,6 +69,9 @@ pub struct Source {
     /// The deviations that go with `mean`.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "numbers")]
     pub std: Vec<f64>,
+    /// Whether a regression trains on targets of mean 0 and deviation 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub normalize_targets: bool,
     /// The labels, in the order of the model's outputs. Empty means that the data decides.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "labels")]
     pub classes: Vec<String>,
@@ -92,10 +105,20 @@ pub enum Target {
     Input,
 }
 
-impl Target {
-    fn is_label(&self) -> bool {
-        *self == Self::Label
-    }
+/// Which rows are held out of the training file, for the test set and the validation set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HoldOut {
+    /// Rows at random.
+    #[default]
+    Rows,
+    /// The same share of each class, at random.
+    Stratified,
+    /// All rows of some clients.
+    Clients,
+    /// The end of each client's rows, for each label.
+    EachClient,
 }
 
 /// How features are scaled.
@@ -130,6 +153,11 @@ impl Source {
         Self { train: train.into(), ..Self::default() }
     }
 
+    /// Whether the data says who owns each row.
+    pub(crate) fn names_clients(&self) -> bool {
+        self.client.is_some()
+    }
+
     /// Makes every file's path absolute, taking relative ones from the folder `base`.
     pub fn resolve_paths(&mut self, base: impl AsRef<Path>) {
         let base = base.as_ref();
@@ -152,10 +180,7 @@ impl Source {
         if self.test_labels.is_some() && self.test.is_none() {
             return refuse("data.test_labels", "needs data.test");
         }
-        if !(0.0..1.0).contains(&self.test_fraction) {
-            let problem = format!("must be at least 0 and below 1, not {}", self.test_fraction);
-            return refuse("data.test_fraction", &problem);
-        }
+        super::hold_out::validate(self)?;
         if let Some(shape) = self.shape.as_ref().filter(|shape| shape.is_empty() || shape.contains(&0)) {
             return refuse("data.shape", &format!("must be one or more lengths above 0, not {shape:?}"));
         }

@@ -21,15 +21,16 @@ pub(crate) mod setup;
 mod start;
 #[cfg(test)]
 mod tests;
+mod training;
 mod unused;
 mod validate;
 mod write;
 
 pub use load::TEMPLATE;
 pub use sections::{
-    AggregateName, AlgorithmName, AlgorithmSection, ClientsSection, Experiment, LocalSection, ModelSection,
-    OptimizerName, PartitionName, PipelineSection, ServerOptimizerName, ServerSection, TopologyName,
-    UploadSection,
+    AggregateName, AlgorithmName, AlgorithmSection, ClassWeights, ClientsSection, Experiment, Keep,
+    LocalSection, ModelSection, OptimizerName, PartitionName, PersonalizeSection, PipelineSection,
+    RateSchedule, ServerOptimizerName, ServerSection, TopologyName, UploadSection,
 };
 pub(crate) use setup::Setup;
 pub(crate) use start::{Original, Start};

@@ -1,10 +1,10 @@
-//! An experiment's keys as the kernel's settings and the server's algorithm.
+//! An experiment's keys as the clients' rule and the server's algorithm.
 
 use std::sync::Arc;
 
-use fedkern::{ClientRule, Optimizer, Quantizer, Training, TrimmedMean};
+use fedkern::{ClientRule, Optimizer, Quantizer, TrimmedMean};
 
-use super::{AggregateName, AlgorithmName, Experiment, OptimizerName, ServerOptimizerName, TopologyName};
+use super::{AggregateName, AlgorithmName, Experiment, ServerOptimizerName, TopologyName};
 use crate::base::{Error, Result};
 use crate::data;
 use crate::round::algorithm::{
@@ -12,30 +12,6 @@ use crate::round::algorithm::{
 };
 
 impl Experiment {
-    /// The kernel's settings for a client of this experiment, as a device takes them.
-    pub fn training(&self) -> Result<Training> {
-        let local = &self.local;
-        let optimizer = match local.optimizer {
-            OptimizerName::Sgd => Optimizer::sgd(local.lr).momentum(local.momentum),
-            OptimizerName::Adam => Optimizer::adam(local.lr),
-            OptimizerName::AdamW => Optimizer::adamw(local.lr),
-        }
-        .weight_decay(local.weight_decay);
-        let training =
-            Training::new(self.model.loss.into(), local.clip.map_or(optimizer, |norm| optimizer.clip(norm)))
-                .lr_decay(local.lr_decay)
-                .batch(local.batch)
-                .micro_batch(local.micro_batch.unwrap_or(usize::MAX))
-                .shuffle(local.shuffle)
-                .drop_last(local.drop_last)
-                .keep_state(local.keep_state)
-                .corrected(self.is_corrected()?);
-        Ok(match local.steps {
-            Some(steps) => training.steps(steps),
-            None => training.epochs(local.passes().unwrap_or(1)),
-        })
-    }
-
     /// The quantiser of its uploads, if they have one.
     pub fn quantizer(&self) -> Result<Option<Quantizer>> {
         let levels = self.upload.levels.filter(|_| self.uses("upload.levels"));
@@ -53,6 +29,7 @@ impl Experiment {
             AlgorithmName::FedPaq => Arc::new(self.served(FedPaq)?),
             AlgorithmName::Gossip => Arc::new(self.gossip(clients, names)?),
             AlgorithmName::Central => Arc::new(Central),
+            AlgorithmName::Local => return Err(Error::setting("algorithm.name", "local is not built yet")),
         })
     }
 

@@ -7,8 +7,9 @@ use smart_default::SmartDefault;
 
 use super::program::Overrides;
 use super::{Cost, LayerSpec, overrides};
+use crate::base::is_default;
 use crate::data::partition::Partition;
-use crate::data::{Normalize, Source, Target};
+use crate::data::{Dealing, Normalize, Source, Target};
 use crate::model::LossName;
 use crate::model::pipeline::ScheduleKind;
 
@@ -27,6 +28,11 @@ pub struct Experiment {
     /// Rounds between evaluations. With 0, only the last round is evaluated.
     #[default(1)]
     pub eval_every: u32,
+    /// Which round's model is saved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: Keep,
+    /// Ends the run once the validation loss has not fallen for this many rounds.
+    pub patience: Option<u32>,
     /// Where the rows come from.
     #[serde(default = "no_source")]
     pub data: Source,
@@ -46,6 +52,8 @@ pub struct Experiment {
     pub cost: Cost,
     /// Spreads central training over threads.
     pub pipeline: Option<PipelineSection>,
+    /// Fine-tunes the final model on each client's own rows.
+    pub personalize: Option<PersonalizeSection>,
     /// The keys as the user wrote them, to tell a given value from a default.
     #[serde(skip)]
     pub(super) given: toml::Table,
@@ -58,6 +66,18 @@ pub struct Experiment {
     /// What its file says that a program ran in place of these keys.
     #[serde(skip)]
     pub(crate) program_overrides: Overrides,
+}
+
+/// Which round's model a run saves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Keep {
+    /// The last round's.
+    #[default]
+    Last,
+    /// That of the evaluated round with the lowest validation loss.
+    Best,
 }
 
 /// A file without `[data]` is refused, not quietly trained on the digits.
@@ -82,11 +102,18 @@ impl Experiment {
     pub fn partition(&self) -> Partition {
         let ClientsSection { partition, concentration, shards_per_client, .. } = self.clients;
         match partition {
-            _ if self.data.client.is_some() => Partition::ByColumn,
+            _ if self.data.names_clients() => Partition::ByColumn,
             PartitionName::Iid => Partition::Iid,
             PartitionName::Dirichlet => Partition::Dirichlet { concentration },
             PartitionName::DirichletByClass => Partition::DirichletByClass { concentration },
             PartitionName::Shards => Partition::Shards { per_client: shards_per_client },
+        }
+    }
+
+    pub(crate) fn dealing(&self) -> Dealing {
+        match self.algorithm.name {
+            AlgorithmName::Central => Dealing { partition: Partition::Iid, count: 1 },
+            _ => Dealing { partition: self.partition(), count: self.clients.count },
         }
     }
 }
@@ -164,6 +191,11 @@ pub struct LocalSection {
     /// Multiplies the rate after each round.
     #[default(1.0)]
     pub lr_decay: f32,
+    /// How the rate falls over the rounds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schedule: RateSchedule,
+    /// What a row's loss is multiplied by, for each class.
+    pub class_weights: Option<ClassWeights>,
     /// SGD's momentum. The other optimisers leave it unused.
     pub momentum: f32,
     /// Weight decay, on biases too.
@@ -193,6 +225,44 @@ impl LocalSection {
     pub(crate) fn passes(&self) -> Option<u32> {
         self.epochs.or(self.steps.is_none().then_some(1))
     }
+}
+
+/// How the learning rate falls over the rounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RateSchedule {
+    /// Only by `lr_decay`.
+    #[default]
+    Constant,
+    /// Along half a cosine, which would reach 0 in the round after the last.
+    Cosine,
+}
+
+/// What a row's loss is multiplied by, for each class.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", expecting = "\"balanced\", or a list with a weight for each class")]
+#[non_exhaustive]
+pub enum ClassWeights {
+    /// So that each class that a client holds counts the same there.
+    Balanced,
+    /// In the order of the classes.
+    #[serde(untagged)]
+    Given(Vec<f32>),
+}
+
+/// `[personalize]`: how each client fine-tunes the final model on its own training rows.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+#[non_exhaustive]
+pub struct PersonalizeSection {
+    /// Passes over the client's rows. With 0, nothing is fine-tuned.
+    #[default(1)]
+    pub epochs: u32,
+    /// The learning rate. `None` is `local.lr`.
+    pub lr: Option<f32>,
+    /// How many of the trained layers with weights are fine-tuned, from the output. `None` is all of them.
+    pub train_last: Option<usize>,
 }
 
 /// An optimiser, as PyTorch defines it.
@@ -265,6 +335,8 @@ pub enum AlgorithmName {
     Gossip,
     /// No federation: one client holds every row.
     Central,
+    /// No federation: each client trains a model of its own, on its own rows.
+    Local,
 }
 
 /// Gossip's graph. As text it is `complete`, `ring`, or else a path.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fedkern::{Model, Training};
 
 use crate::base::{Error, Result, little_endian};
-use crate::data::partition::{Clients, Partition};
+use crate::data::partition::Clients;
 use crate::data::{self, Data, DataError, Demands, Raw, Target, Task};
 use crate::experiment::program::Overrides;
 use crate::experiment::{AlgorithmName, Experiment, Original, PipelineSection, Start};
@@ -62,10 +62,11 @@ impl Setup {
         Self::of_raw(start, raw, allow)
     }
 
-    fn of_raw(start: Start, raw: Raw, allow: fn(&Model) -> Result<()>) -> Result<Self> {
+    pub(crate) fn of_raw(start: Start, raw: Raw, allow: fn(&Model) -> Result<()>) -> Result<Self> {
         let shape = raw.shape().to_vec();
         let seed = start.experiment.seed;
-        Self::assemble(start, &shape, allow, |task, demands| raw.prepare_for(task, seed, demands))
+        let dealing = start.experiment.dealing();
+        Self::assemble(start, &shape, allow, |task, demands| raw.prepare_for(task, seed, demands, dealing))
     }
 
     pub(crate) fn assemble(
@@ -81,10 +82,9 @@ impl Setup {
         let Start { experiment, original, .. } = start;
         let seed = experiment.seed;
         let network = network.with_scaling(data.scaling.clone())?;
-        let clients = match experiment.algorithm.name {
-            _ if data.train.len() == 0 => Clients::without_rows(experiment.clients.count),
-            AlgorithmName::Central => Partition::Iid.assign(&data.train, 1, seed)?,
-            _ => experiment.partition().assign(&data.train, experiment.clients.count, seed)?,
+        let clients = match data.train.len() {
+            0 => Clients::without_rows(experiment.clients.count),
+            _ => data.deal(experiment.dealing(), seed)?,
         };
         let algorithm = experiment.algorithm(clients.len(), data.train.owner_names().unwrap_or_default())?;
         let setup =
@@ -245,6 +245,7 @@ impl Setup {
         let mut model = SavedModel::new(self.network.with_weights(weights)?, self.experiment.model.loss);
         model.classes = self.data.classes.clone();
         model.columns = self.data.columns.clone();
+        model.target_scaling = self.data.train.target_scaling().cloned().unwrap_or_default();
         model.is_autoencoder = self.data.train.is_own_target();
         model.has_exact_shape = self.experiment.model.from.is_some() && self.experiment.data.shape.is_none();
         Ok(model)

@@ -47,27 +47,32 @@ impl Experiment {
     /// Each unused key once, with the reason.
     pub(super) fn unused(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let central = (self.algorithm.name == AlgorithmName::Central).then_some("central has one client");
-        let owned = central.or(self.data.client.is_some().then_some("data.client names the clients"));
+        let owned = central.or(self.data.names_clients().then_some("the data names the clients"));
         let dirichlet =
             matches!(self.clients.partition, PartitionName::Dirichlet | PartitionName::DirichletByClass);
         let shards = self.clients.partition == PartitionName::Shards;
         let only = |names: &[AlgorithmName], why| (!names.contains(&self.algorithm.name)).then_some(why);
         let gossip = self.algorithm.name == AlgorithmName::Gossip;
-        let serverless = central.or(gossip.then_some("gossip has no server"));
+        let alone =
+            (self.algorithm.name == AlgorithmName::Local).then_some("under local each client trains alone");
+        let serverless = central.or(alone).or(gossip.then_some("gossip has no server"));
         let averaging = [AlgorithmName::FedAvg, AlgorithmName::FedProx, AlgorithmName::FedPaq];
         let own_rule = only(&averaging, "it belongs to fedavg, fedprox and fedpaq");
         let plain_mean = "this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq";
-        let own_mean = central.or(only(&averaging, plain_mean));
+        let own_mean = central.or(alone).or(only(&averaging, plain_mean));
         let unquantised = self.upload.levels.is_none().then_some("upload.levels is not set");
         let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
         let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
         let unlabelled = (self.data.target == Target::Input).then_some("each sample is its own target");
+        let test_file = self.data.test.is_some().then_some("data.test is the test set");
+        let names_test_clients = !self.data.held_out_clients.is_empty();
+        let test_clients = names_test_clients.then_some("data.held_out_clients names the test set");
         let keys = [
             ("data.classes", unlabelled),
             ("data.train_labels", unlabelled),
             ("data.test_labels", unlabelled),
-            ("data.test_fraction", self.data.test.is_some().then_some("data.test is the test set")),
+            ("data.test_fraction", test_file.or(test_clients)),
             ("clients.count", owned),
             ("clients.per_round", central.or(gossip.then_some("in gossip every node trains"))),
             ("clients.partition", owned),

@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use fedkern::Quantizer;
 
 use super::{
-    AlgorithmName, Experiment, ExperimentError, LayerKind, LayerSpec, LocalSection, LossName, ModelSection,
-    Problem,
+    AlgorithmName, ClassWeights, Experiment, ExperimentError, Keep, LayerKind, LayerSpec, LocalSection,
+    LossName, ModelSection, PersonalizeSection, Problem,
 };
 use crate::data::{DataError, Target};
 use crate::model::layer::check_extent;
@@ -40,6 +40,8 @@ impl Experiment {
         check_model(model)?;
         self.check_target()?;
         check_local(local)?;
+        self.check_choice()?;
+        self.personalize.as_ref().map_or(Ok(()), check_personalize)?;
         let levels = self.upload.levels.unwrap_or(1);
         let trim = server.trim;
         self.if_used([
@@ -83,6 +85,22 @@ impl Experiment {
         Ok(())
     }
 
+    /// A round that is chosen by its test score makes that score a flattering one.
+    fn check_choice(&self) -> Checked {
+        at_least_one("patience", self.patience.unwrap_or(1))?;
+        let choosers = [("keep", self.keep == Keep::Best), ("patience", self.patience.is_some())];
+        let Some((key, _)) = choosers.into_iter().find(|&(_, is_set)| is_set) else { return Ok(()) };
+        if self.data.validation_fraction == 0.0 {
+            let reason =
+                "needs a validation set, as it never chooses on the test set; set `data.validation_fraction`";
+            return Err(invalid(key, reason));
+        }
+        if self.eval_every == 0 {
+            return Err(invalid(key, "chooses among the evaluated rounds, so `eval_every` cannot be 0"));
+        }
+        Ok(())
+    }
+
     fn check_pipeline(&self) -> Checked {
         let Some(pipeline) = &self.pipeline else { return Ok(()) };
         if self.algorithm.name != AlgorithmName::Central {
@@ -116,6 +134,11 @@ fn check_local(local: &LocalSection) -> Checked {
     not_negative("local.lr_decay", local.lr_decay)?;
     not_negative("local.weight_decay", local.weight_decay)?;
     local.clip.map_or(Ok(()), |clip| positive("local.clip", clip))?;
+    if let Some(ClassWeights::Given(weights)) = &local.class_weights {
+        weights.iter().try_for_each(|&weight| not_negative("local.class_weights", weight))?;
+        let has_weight = weights.iter().any(|&weight| weight > 0.0);
+        require("local.class_weights", weights, has_weight, "above 0 for some class")?;
+    }
     if let (Some(epochs), Some(steps)) = (local.epochs, local.steps) {
         return Err(invalid("local.steps", format!("give steps = {steps} or epochs = {epochs}, not both")));
     }
@@ -123,6 +146,11 @@ fn check_local(local: &LocalSection) -> Checked {
     at_least_one("local.steps", local.steps.unwrap_or(1))?;
     at_least_one("local.batch", local.batch)?;
     local.micro_batch.map_or(Ok(()), |rows| at_least_one("local.micro_batch", rows))
+}
+
+fn check_personalize(personalize: &PersonalizeSection) -> Checked {
+    personalize.lr.map_or(Ok(()), |lr| not_negative("personalize.lr", lr))?;
+    at_least_one("personalize.train_last", personalize.train_last.unwrap_or(1))
 }
 
 /// The layers' names start with `prefix`. `taken` has the full names so far, as tensors are named after them.

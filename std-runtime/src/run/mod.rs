@@ -2,6 +2,7 @@
 
 mod cadence;
 mod earlier;
+mod evaluation;
 pub mod export;
 mod identity;
 mod need;
@@ -10,6 +11,7 @@ mod predictions;
 mod replay;
 mod results;
 mod resume;
+pub mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +23,7 @@ use std::time::Duration;
 
 use cadence::Cadence;
 use earlier::Earlier;
+pub use evaluation::Evaluation;
 pub(crate) use identity::Identity;
 pub(crate) use need::Need;
 #[cfg(feature = "mpi")]

@@ -1,9 +1,11 @@
 //! Reading, preparing and partitioning data, through the public API.
 
 mod arrays;
+mod hold_out;
 mod matrix;
 mod partition;
 mod prepare;
+mod recordings;
 mod synthetic;
 mod tables;
 

@@ -6,19 +6,26 @@ mod compare;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
+mod evaluate;
 mod fleet;
 mod foreign;
 mod from;
+mod hold_out;
 mod init;
 mod limits;
 mod memory;
 mod mpi;
 mod notes;
+mod personal;
 mod predict;
+mod recordings;
 mod replay;
 mod report;
 mod resume;
 mod run;
+mod scores;
+mod sweep;
+mod weighting;
 
 use std::fs;
 use std::path::PathBuf;

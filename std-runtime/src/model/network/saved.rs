@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Network;
 use crate::base::{Error, Result};
-use crate::data::Scaling;
+use crate::data::{Demands, Scaling, Target};
 use crate::model::weights::Tensors;
 use crate::model::{LayerSpec, LossName};
 
@@ -45,6 +45,8 @@ pub struct SavedModel {
     pub classes: Vec<String>,
     /// The features' names, if they came from a table.
     pub columns: Vec<String>,
+    /// Empty, unless the network gives scaled targets: output `i` then stands for `output · std[i] + mean[i]`.
+    pub target_scaling: Scaling,
     /// Whether each sample was its own target.
     pub(crate) is_autoencoder: bool,
     /// Whether samples to predict must come flat or in the model's own shape.
@@ -67,6 +69,7 @@ impl SavedModel {
             loss,
             classes: Vec::new(),
             columns: Vec::new(),
+            target_scaling: Scaling::default(),
             is_autoencoder: false,
             has_exact_shape: false,
             notes: Vec::new(),
@@ -111,6 +114,7 @@ impl SavedModel {
             loss: metadata.get("loss")?,
             classes: metadata.get("classes")?,
             columns: metadata.get("columns")?,
+            target_scaling: Scaling::default(),
             is_autoencoder: metadata.flag(AUTOENCODER_KEY)?,
             has_exact_shape: metadata.flag(EXACT_SHAPE_KEY)?,
             notes: Self::doubts(&path, &network)?,
@@ -157,6 +161,20 @@ impl SavedModel {
     /// The kernel's [`fingerprint`](fedkern::Model::fingerprint) of the network and its classes.
     pub fn fingerprint(&self) -> u64 {
         self.network.model().fingerprint(&self.classes)
+    }
+
+    /// What it asks of samples that it is to predict or be scored on.
+    pub(crate) fn demands(&self) -> Demands {
+        let model = self.network.model();
+        Demands {
+            shape: Some(model.input_shape().dims().into()),
+            has_channels_last: model.has_channels_last(),
+            columns: self.columns.clone(),
+            classes: self.classes.clone(),
+            scaling: Some(self.network.scaling().clone()),
+            target_scaling: Some(self.target_scaling.clone()),
+            target: if self.is_autoencoder { Target::Input } else { Target::Label },
+        }
     }
 
     /// The file's bytes. Each value of the metadata is JSON.

@@ -100,6 +100,7 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
             file: file.clone(),
             headerless_width: layout.header.is_none().then_some(layout.width),
             kept: None,
+            windows: None,
         },
     })
 }

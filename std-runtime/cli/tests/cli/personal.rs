@@ -1,0 +1,1 @@
+//! Personal layers, fine-tuning and local training.

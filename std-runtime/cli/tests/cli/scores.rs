@@ -1,0 +1,1 @@
+//! The scores that a run writes, and the round that it keeps.

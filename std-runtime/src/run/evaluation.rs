@@ -1,0 +1,5 @@
+//! A saved model, scored on labelled data.
+
+/// What `fedkern evaluate` prints.
+#[derive(Clone, Debug)]
+pub struct Evaluation;

@@ -1,0 +1,1 @@
+//! Personal models in the simulator.

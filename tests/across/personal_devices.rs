@@ -1,0 +1,1 @@
+//! Personal models on devices, against the simulator.

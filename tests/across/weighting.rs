@@ -1,0 +1,1 @@
+//! Class weights and the schedule of the rate, on each back end.
