@@ -34,6 +34,18 @@ pub struct Metrics {
     pub train_seconds: f64,
     /// The round's time under a cost model.
     pub simulated_seconds: Option<f64>,
+    /// The mean of the classes' F1 on the test set, from 0 to 1.
+    #[serde(default, skip_serializing)]
+    pub test_macro_f1: Option<f64>,
+    /// A regression's mean absolute error there.
+    #[serde(default, skip_serializing)]
+    pub test_mae: Option<f64>,
+    /// The model's mean loss on the validation set.
+    #[serde(default, skip_serializing)]
+    pub validation_loss: Option<f64>,
+    /// Its accuracy there, from 0 to 1.
+    #[serde(default, skip_serializing)]
+    pub validation_accuracy: Option<f64>,
 }
 
 impl Metrics {
@@ -49,6 +61,7 @@ impl Metrics {
             bytes_down: report.bytes_down,
             train_seconds: report.train_seconds,
             simulated_seconds: report.simulated_seconds,
+            ..Self::default()
         }
     }
 

@@ -27,6 +27,36 @@ pub struct Summary {
     pub test_loss: Option<f64>,
     /// Its accuracy there, from 0 to 1.
     pub test_accuracy: Option<f64>,
+    /// The mean of the classes' F1 there, from 0 to 1.
+    #[serde(default)]
+    pub test_macro_f1: Option<f64>,
+    /// A regression's mean absolute error there.
+    #[serde(default)]
+    pub test_mae: Option<f64>,
+    /// Its mean loss on the validation set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation_loss: Option<f64>,
+    /// Under `keep = "best"`, the round whose model was saved. The digest and the scores are that model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_round: Option<u32>,
+    /// Whether `patience` ran out. The run is then finished, though it may have fewer rounds than its experiment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped_early: bool,
+    /// Under `hold_out = "each_client"`, the mean over the clients of their own model's loss on their held-out rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub personal_loss: Option<f64>,
+    /// The same mean of their accuracies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub personal_accuracy: Option<f64>,
+    /// The same mean of their macro F1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub personal_macro_f1: Option<f64>,
+    /// The same mean of their mean absolute errors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub personal_mae: Option<f64>,
+    /// The mean of the lowest tenth of those accuracies or, without them, of the accuracies on each test client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_tenth_accuracy: Option<f64>,
     /// The rows that all clients trained on.
     pub samples_trained: u64,
     /// Wall time, without evaluation and file output.

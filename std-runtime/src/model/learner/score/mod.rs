@@ -1,8 +1,13 @@
 //! How well a model does on some rows.
 
+mod assessment;
+mod confusion;
+
 use std::iter::Sum;
 use std::ops::Range;
 
+pub use assessment::Assessment;
+pub use confusion::{ClassScore, Confusion};
 use fedkern::{Loss, LossSum, Samples, Simd};
 
 use super::{Learner, Rows, read_batch};
@@ -12,7 +17,7 @@ use crate::model::Network;
 /// Rows are scored in blocks of this many, whose sums are added in order. So no thread count changes a score.
 pub(crate) const SCORE_ROWS: usize = 256;
 
-/// A model's loss and accuracy on some rows.
+/// A model's loss and accuracy on some rows. Where their targets were scaled, it is in the original units.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Score {
     loss: f64,
@@ -20,6 +25,9 @@ pub struct Score {
     right: u64,
     /// The answers that can be right or wrong: none in a regression.
     answers: u64,
+    absolute_error: f64,
+    /// The targets that this error is the sum over: none but in a regression.
+    values: u64,
 }
 
 impl Score {
@@ -33,6 +41,16 @@ impl Score {
         (self.answers > 0).then(|| self.right as f64 / self.answers as f64)
     }
 
+    /// The mean absolute error over all rows and targets, if these are values and the loss is the squared error.
+    pub fn mae(&self) -> Option<f64> {
+        (self.values > 0).then(|| self.absolute_error / self.values as f64)
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
     /// The score of one block, from its outputs and the sum of its losses.
     pub(crate) fn of_block(
         rows: &Rows,
@@ -42,34 +60,24 @@ impl Score {
         targets: &[f32],
         total: f32,
     ) -> Result<Self> {
-        let mut score = Self { loss: total.into(), rows: block.len() as u64, right: 0, answers: 0 };
-        let mut count =
-            |right: bool| (score.right, score.answers) = (score.right + u64::from(right), score.answers + 1);
-        let (width, target_width) = (outputs.len() / block.len(), targets.len() / block.len());
-        for ((row, outputs), targets) in block.zip(outputs.chunks(width)).zip(targets.chunks(target_width)) {
-            match rows.dataset().class(rows.place(row)?) {
-                Some(class) => count(predicted_class(loss, outputs) == class as usize),
-                None if loss == Loss::BceWithLogits => {
-                    outputs
-                        .iter()
-                        .zip(targets)
-                        .for_each(|(&logit, &target)| count((logit > 0.0) == (target > 0.5)));
-                }
-                None => {}
-            }
+        Ok(Assessment::of_block(rows, block, loss, outputs, targets, total)?.score)
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            loss: self.loss + other.loss,
+            rows: self.rows + other.rows,
+            right: self.right + other.right,
+            answers: self.answers + other.answers,
+            absolute_error: self.absolute_error + other.absolute_error,
+            values: self.values + other.values,
         }
-        Ok(score)
     }
 }
 
 impl Sum for Score {
     fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
-        scores.fold(Self::default(), |sum, next| Self {
-            loss: sum.loss + next.loss,
-            rows: sum.rows + next.rows,
-            right: sum.right + next.right,
-            answers: sum.answers + next.answers,
-        })
+        scores.fold(Self::default(), Self::plus)
     }
 }
 
@@ -104,9 +112,22 @@ impl Scorer {
         loss: Loss,
         simd: Simd,
         weights: &[f32],
-        mut rows: Rows,
+        rows: Rows,
         index: usize,
     ) -> Result<Score> {
+        Ok(self.assess_block(learner, loss, simd, weights, rows, index)?.score)
+    }
+
+    /// How the weights do on the `index`th block of `rows`.
+    pub fn assess_block(
+        &mut self,
+        learner: &dyn Learner,
+        loss: Loss,
+        simd: Simd,
+        weights: &[f32],
+        mut rows: Rows,
+        index: usize,
+    ) -> Result<Assessment> {
         let Self { features, targets, outputs, gradient, memory } = self;
         let block = block_of(&rows, index);
         let width = learner.outputs();
@@ -117,7 +138,7 @@ impl Scorer {
         learner.predict(simd, weights, features, outputs, memory)?;
         let mut losses = LossSum::default();
         loss.evaluate(simd, width, outputs, targets, block.len(), gradient, &mut losses)?;
-        Score::of_block(&rows, block, loss, outputs, targets, losses.total())
+        Assessment::of_block(&rows, block, loss, outputs, targets, losses.total())
     }
 
     /// Writes the outputs for the `index`th block of `rows`, of a network that has no trained parameters.
@@ -144,8 +165,20 @@ impl Scorer {
         weights: &[f32],
         rows: Rows,
     ) -> Result<Score> {
+        Ok(self.assess(learner, loss, simd, weights, rows)?.score)
+    }
+
+    /// How the weights do on all of `rows`, on this thread.
+    pub fn assess(
+        &mut self,
+        learner: &dyn Learner,
+        loss: Loss,
+        simd: Simd,
+        weights: &[f32],
+        rows: Rows,
+    ) -> Result<Assessment> {
         (0..rows.len().div_ceil(SCORE_ROWS))
-            .map(|index| self.block(learner, loss, simd, weights, rows, index))
+            .map(|index| self.assess_block(learner, loss, simd, weights, rows, index))
             .sum()
     }
 }
