@@ -16,7 +16,7 @@ use world::World;
 
 use crate::base::{Device, Error, Machine, Result, Size};
 use crate::experiment::{AlgorithmName, Setup};
-use crate::model::learner::{Learner, Rows, Score};
+use crate::model::learner::{Assessment, Learner, Rows, Score};
 use crate::round::algorithm::Updates;
 use crate::round::checkpoint::{Manifest, Record};
 use crate::round::{Backend, ClientStore, Federation, Outcome, Round, Simulation};
@@ -284,8 +284,13 @@ impl Backend for Leader {
         Ok(outcomes)
     }
 
-    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
-        self.local.evaluate(learner, weights, rows)
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
+        self.local.assess_each(learner, weights, sets)
     }
 
     fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Simulation;
 use crate::base::Result;
-use crate::model::learner::{Rows, Score};
+use crate::model::learner::{Assessment, Rows, Score};
 use crate::round::checkpoint::{Manifest, Record};
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +67,21 @@ impl Simulation {
     /// How other weights than θ do on some rows.
     pub(crate) fn evaluate_weights(&mut self, weights: &[f32], rows: Rows) -> Result<Score> {
         self.backend.evaluate(&*self.federation.learner, weights, rows)
+    }
+
+    /// The same, with the classes that they confuse.
+    pub(crate) fn assess(&mut self, weights: &[f32], rows: Rows) -> Result<Assessment> {
+        Ok(self.assess_each(weights, &[rows])?.swap_remove(0))
+    }
+
+    /// The same for each of many sets of rows.
+    pub(crate) fn assess_each(&mut self, weights: &[f32], sets: &[Rows]) -> Result<Vec<Assessment>> {
+        self.backend.assess_each(&*self.federation.learner, weights, sets)
+    }
+
+    /// How those weights do on each client's own rows.
+    pub(crate) fn evaluate_clients_with(&mut self, weights: &[f32]) -> Result<Vec<Score>> {
+        self.backend.evaluate_clients(&self.federation, weights)
     }
 
     fn progress(&self) -> Progress {

@@ -26,7 +26,7 @@ pub(crate) struct Need {
     pub fixed: u64,
     /// The state of every client that can have trained by the end.
     pub state: u64,
-    /// A frozen prefix's outputs, for the rows of those clients and the test rows.
+    /// A frozen prefix's outputs, for the rows of those clients and the held-out rows.
     pub prefix: u64,
     /// The checkpoint, at its largest.
     pub disk: u64,
@@ -48,7 +48,7 @@ impl Need {
         let record = floats(simulation.record_len());
         let threads = cohort.min(simulation.options().threads.get() as u64);
 
-        let sets = [Some(&data.train), data.test.as_ref()].into_iter().flatten();
+        let sets = [Some(&data.train), data.test.as_ref(), data.validation.as_ref()].into_iter().flatten();
         let rows: usize = sets.map(|set| set.bytes() + 12 * set.len()).sum();
         let second_sum =
             if experiment.algorithm.name == AlgorithmName::Scaffold { sum_bytes(&model) } else { 0 };
@@ -131,7 +131,7 @@ impl Need {
     }
 }
 
-/// A frozen prefix's outputs for the test rows, and for as many of these clients as can be chosen, largest first.
+/// A frozen prefix's outputs for the held-out rows, and for as many of these clients as can be chosen, largest first.
 pub(crate) fn prefix_bytes(
     setup: &Setup,
     simulation: &Simulation,
@@ -144,8 +144,9 @@ pub(crate) fn prefix_bytes(
     let mut sizes = Vec::from_iter(clients.map(|client| setup.clients().rows(client).len()));
     sizes.sort_unstable();
     let client_rows: usize = sizes.iter().rev().take(turns).sum();
-    let test_rows = setup.data().test.as_ref().map_or(0, |test| test.len());
-    floats(simulation.prefix_width()).saturating_mul((client_rows + test_rows) as u64)
+    let data = setup.data();
+    let held_out_rows: usize = data.test.iter().chain(&data.validation).map(|set| set.len()).sum();
+    floats(simulation.prefix_width()).saturating_mul((client_rows + held_out_rows) as u64)
 }
 
 #[cfg(test)]

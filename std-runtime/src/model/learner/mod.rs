@@ -14,7 +14,7 @@ pub(crate) use network::{finish_update, start_update, trainer_within_cache};
 pub use node::NetworkNode;
 pub use rows::Rows;
 pub(crate) use rows::read_batch;
-pub use score::Score;
+pub use score::{Assessment, ClassScore, Confusion, Score};
 pub(crate) use score::{SCORE_ROWS, Scorer, predicted_class};
 
 use crate::base::Result;

@@ -15,7 +15,7 @@ use super::prefix::{KeptPrefix, Sets};
 use crate::base::sync::lock;
 use crate::base::{Error, Options, Result};
 use crate::model::Network;
-use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score, Scorer, trainer_within_cache};
+use crate::model::learner::{Assessment, Learner, Rows, SCORE_ROWS, Score, Scorer, trainer_within_cache};
 use crate::round::algorithm::{Broadcast, Updates};
 use crate::round::record::WorkingOrder;
 use crate::round::turn::{AnyClient, Client, Vectors};
@@ -184,21 +184,26 @@ impl Cores {
         outcomes
     }
 
-    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
         let loss = learner.training().loss();
         let simd = self.simd;
         let blocks = |set: usize| 0..sets[set].len().div_ceil(SCORE_ROWS);
         let jobs = Vec::from_iter((0..sets.len()).flat_map(|set| blocks(set).map(move |block| (set, block))));
-        let mut scores = self.share(jobs.len(), |lane, queue| {
-            let score = |job: usize| {
+        let mut parts = self.share(jobs.len(), |lane, queue| {
+            let assess = |job: usize| {
                 let (set, block) = jobs[job];
-                Ok((job, lane.scorer.block(learner, loss, simd, weights, sets[set], block)?))
+                Ok((job, lane.scorer.assess_block(learner, loss, simd, weights, sets[set], block)?))
             };
-            queue.iter().map(score).collect()
+            queue.iter().map(assess).collect()
         })?;
-        scores.sort_by_key(|&(job, _)| job);
-        let mut scores = scores.into_iter().map(|(_, score)| score);
-        Ok((0..sets.len()).map(|set| scores.by_ref().take(blocks(set).len()).sum()).collect())
+        parts.sort_by_key(|&(job, _)| job);
+        let mut parts = parts.into_iter().map(|(_, part)| part);
+        Ok((0..sets.len()).map(|set| parts.by_ref().take(blocks(set).len()).sum()).collect())
     }
 
     /// Writes the outputs of a frozen prefix for each set of rows. Threads share even a single set.
@@ -261,27 +266,30 @@ impl Backend for Cpu {
         Ok(outcomes)
     }
 
-    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
         let Self { cores, kept, .. } = self;
-        if let (Some(kept), Some(dataset)) = (kept, rows.as_whole()) {
-            kept.keep_test(dataset, |prefix, sets| cores.run_prefix(prefix, sets))?;
-            if let Some(rows) = kept.test_rows(dataset) {
-                return Ok(cores.evaluate_each(kept.head(), weights, &[rows])?[0]);
+        if let (Some(kept), [rows]) = (kept, sets)
+            && let Some(dataset) = rows.as_whole()
+        {
+            kept.keep_set(dataset, |prefix, sets| cores.run_prefix(prefix, sets))?;
+            if let Some(rows) = kept.set_rows(dataset) {
+                return cores.assess_each(kept.head(), weights, &[rows]);
             }
         }
-        Ok(cores.evaluate_each(learner, weights, &[rows])?[0])
-    }
-
-    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
-        self.cores.evaluate_each(learner, weights, sets)
+        cores.assess_each(learner, weights, sets)
     }
 
     fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {
         let Self { cores, kept, .. } = self;
         let mut scores = vec![Score::default(); federation.clients.len()];
         let mut score = |learner: &dyn Learner, clients: &[u32], sets: Vec<Rows>| -> Result<()> {
-            for (&client, score) in clients.iter().zip(cores.evaluate_each(learner, weights, &sets)?) {
-                scores[client as usize] = score;
+            for (&client, assessment) in clients.iter().zip(cores.assess_each(learner, weights, &sets)?) {
+                scores[client as usize] = assessment.score;
             }
             Ok(())
         };

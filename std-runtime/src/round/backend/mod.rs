@@ -13,7 +13,7 @@ pub(crate) use cpu::Cpu;
 
 use super::{ClientStore, Federation, Outcome, RecordLayout, Round};
 use crate::base::{Device, Options, Result};
-use crate::model::learner::{Learner, Rows, Score};
+use crate::model::learner::{Assessment, Learner, Rows, Score};
 use crate::round::algorithm::Updates;
 use crate::round::checkpoint::{Manifest, Record};
 
@@ -40,9 +40,25 @@ pub(crate) trait Backend: Send {
     /// Runs each client's local update, and adds the accepted ones to `updates`. Outcomes come in any order.
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>>;
 
-    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score>;
+    /// How the weights do on each of many sets of rows, most of which may be small.
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
+        let assessment = |score| {
+            let mut assessment = Assessment::default();
+            assessment.score = score;
+            assessment
+        };
+        Ok(self.evaluate_each(learner, weights, sets)?.into_iter().map(assessment).collect())
+    }
 
-    /// The score of each of many sets of rows, most of which may be small.
+    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
+        Ok(self.assess_each(learner, weights, &[rows])?[0].score)
+    }
+
     fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
         sets.iter().map(|&rows| self.evaluate(learner, weights, rows)).collect()
     }
@@ -50,7 +66,8 @@ pub(crate) trait Backend: Send {
     /// The score of each client's own rows.
     fn evaluate_clients(&mut self, federation: &Federation, weights: &[f32]) -> Result<Vec<Score>> {
         let sets = Vec::from_iter((0..federation.clients.len() as u32).map(|client| federation.rows(client)));
-        self.evaluate_each(&*federation.learner, weights, &sets)
+        let assessments = self.assess_each(&*federation.learner, weights, &sets)?;
+        Ok(assessments.into_iter().map(|assessment| assessment.score).collect())
     }
 
     /// The memory that it will take for a copy of the training rows.

@@ -11,6 +11,9 @@ use crate::model::learner::{NetworkLearner, Rows};
 use crate::model::network::training_row_len;
 use crate::round::Federation;
 
+/// A run evaluates two datasets again and again: the test set and the validation set.
+const MOST_SETS: usize = 2;
+
 /// Sets of rows, each with room for its outputs.
 pub(super) type Sets<'a> = Vec<(Rows<'a>, &'a mut [f32])>;
 
@@ -22,8 +25,8 @@ pub(super) struct KeptPrefix {
     used: u64,
     /// Each client's outputs, in the order of its rows. They are empty until it is chosen and finds room.
     clients: Vec<Box<[f32]>>,
-    /// The dataset that was last evaluated, and its outputs.
-    test: Option<(Dataset, Box<[f32]>)>,
+    /// The datasets that were evaluated, oldest first, each with its outputs.
+    sets: Vec<(Dataset, Box<[f32]>)>,
 }
 
 impl KeptPrefix {
@@ -42,7 +45,7 @@ impl KeptPrefix {
             budget: 0,
             used: 0,
             clients: vec![Box::default(); federation.clients.len()],
-            test: None,
+            sets: Vec::new(),
         }))
     }
 
@@ -61,7 +64,7 @@ impl KeptPrefix {
         self.budget = bytes;
         if self.used > bytes {
             self.clients.fill(Box::default());
-            self.test = None;
+            self.sets.clear();
             self.used = 0;
         }
     }
@@ -99,28 +102,29 @@ impl KeptPrefix {
         federation.rows(client).with_features(&self.clients[client as usize])
     }
 
-    /// Computes a dataset's outputs in place of those of the one before, if it has none and there is room.
-    pub fn keep_test(
+    /// Computes a dataset's outputs, if it has none and there is room. Those of the oldest set may have to go.
+    pub fn keep_set(
         &mut self,
         dataset: &Dataset,
         compute: impl FnOnce(&Network, Sets) -> Result<()>,
     ) -> Result<()> {
-        if self.test_rows(dataset).is_some() {
+        if self.set_rows(dataset).is_some() {
             return Ok(());
         }
-        if let Some((_, outputs)) = self.test.take() {
+        if self.sets.len() == MOST_SETS {
+            let (_, outputs) = self.sets.remove(0);
             self.used -= floats(outputs.len());
         }
         if let Some(mut outputs) = self.reserve(Rows::all(dataset)) {
             compute(&self.prefix, vec![(Rows::all(dataset), &mut outputs)])?;
-            self.test = Some((dataset.clone(), outputs));
+            self.sets.push((dataset.clone(), outputs));
         }
         Ok(())
     }
 
     /// The head's rows of that dataset, if they are kept.
-    pub fn test_rows(&self, dataset: &Dataset) -> Option<Rows<'_>> {
-        let (kept, outputs) = self.test.as_ref().filter(|(kept, _)| kept.is_clone_of(dataset))?;
+    pub fn set_rows(&self, dataset: &Dataset) -> Option<Rows<'_>> {
+        let (kept, outputs) = self.sets.iter().find(|(kept, _)| kept.is_clone_of(dataset))?;
         Some(Rows::all(kept).with_features(outputs))
     }
 
