@@ -1,12 +1,13 @@
 //! `report.html`, and the comparison of runs. Both are made from the runs' folders alone.
 
-mod compare;
+pub(crate) mod compare;
 mod curves;
 mod gossip;
 mod page;
 mod plot;
 mod population;
-mod record;
+pub(crate) mod record;
+mod scores;
 mod units;
 
 use std::path::Path;
@@ -16,6 +17,8 @@ use curves::{Cost, Measure, Series};
 use page::Page;
 use population::Population;
 use record::{Record, State};
+pub(crate) use scores::worst_tenth_mean;
+pub use scores::{ClassScores, ClientScores, Scores};
 
 use crate::base::Result;
 use crate::experiment::program;
