@@ -48,6 +48,7 @@
 //!
 //! - Memory is counted in elements of its slice, not in bytes. The `const fn` that sizes it ends in `_len`.
 //! - Parameters are flat, in *canonical order*: PyTorch's, with the tensors in model order and each row-major.
+//!   Those of [personal](Layer::personal) layers come after all the shared ones.
 //! - θ is the server's model, w a client's after its local update, and Δ = w − θ.
 //! - Settings are built by chained `const` calls, and checked by whatever first uses them.
 //!
@@ -70,6 +71,9 @@
 //! | `mse-bce` | those two losses |
 //! | `momentum` | SGD's momentum |
 //! | `adam` | Adam and AdamW |
+//! | `personal` | [`Layer::personal`] |
+//! | `class-weights` | `Training::class_weights` and `Training::balanced`, which do not exist without it |
+//! | `cosine` | `Training::cosine`, likewise |
 //!
 //! These are off by default:
 //!

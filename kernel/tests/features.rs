@@ -53,6 +53,7 @@ fn a_missing_feature_is_named() {
     needs!("mobile-activations", read([28, 0], &[]), read([30, 0], &[]));
     needs!("reshape", read([32, 0], &[1, 8]), read([34, 0], &[]));
     needs!("recurrent", read([35, 0], &[1]), read([38, 0], &[1]));
+    needs!("personal", plan(&[Layer::flatten(), Layer::linear(1).personal()]), read([16, 4], &[]));
     needs!("mse-bce", train(Loss::Mse, sgd), train(Loss::BceWithLogits, sgd));
     needs!("momentum", train(Loss::CrossEntropy, sgd.momentum(0.9)));
     needs!(

@@ -1,6 +1,6 @@
 //! A client's turn, under any algorithm: what it does before its local update, and after it.
 
-use super::{FedDyn, FedProx, Quantizer, RoundStart, Scaffold, StartVector, Upload, add_multiple};
+use super::{ExactSum, FedDyn, FedProx, Quantizer, RoundStart, Scaffold, StartVector, Upload, add_multiple};
 use crate::math::blocks;
 use crate::{Error, Result, Simd, Trainer, Turn, Vector};
 
@@ -84,8 +84,8 @@ impl ClientRule {
         Self { levels, bucket, ..self }
     }
 
-    /// Starts a turn over that many rows. The trainer's weights are θ, and its correction vector is the client's
-    /// state, which is zero until an update has been accepted.
+    /// Starts a turn over that many rows. The trainer's weights are θ and then any personal ones. Its correction vector
+    /// is the client's state, which is zero until an update has been accepted.
     ///
     /// Under a rule with no quantiser, and not SCAFFOLD, `start` may be `&mut ()`.
     #[inline]
@@ -115,10 +115,11 @@ impl ClientRule {
         self.correct(simd, model, control, state)
     }
 
-    /// Ends a turn that has no batch left. The trainer's correction vector and optimiser state are then the client's
-    /// next state, which it must keep only once the server has accepted the upload.
+    /// Ends a turn that has no batch left. The trainer's correction vector, optimiser state and personal weights are
+    /// then the client's next state, which it must keep only once the server has accepted the upload.
     ///
-    /// [`Error::BadState`] means that the update is not fit to send.
+    /// [`Error::BadState`] means that the update is not fit to send. So does [`Error::BadUpdate`], for a personal
+    /// weight that is not finite, or not below [`ExactSum::MAX_CHANGE`].
     #[inline]
     pub fn finish(&self, trainer: &mut Trainer, start: &mut impl RoundStart) -> Result<Upload> {
         self.finish_with(trainer, start, check_kept_state)
@@ -140,6 +141,7 @@ impl ClientRule {
             return Ok(upload);
         }
         check_state(trainer)?;
+        check_personal_weights(trainer)?;
         if !self.keeps_state() {
             return Ok(upload);
         }
@@ -164,7 +166,7 @@ impl ClientRule {
             return Err(Error::Order { rule: "SCAFFOLD needs the controls" });
         }
         // A vector that is missing or short is found before the training, and not after it.
-        let Some(last) = trainer.vector_len(Vector::Weights).checked_sub(1) else { return Ok(()) };
+        let Some(last) = trainer.shared_len().checked_sub(1) else { return Ok(()) };
         for vector in StartVector::ALL {
             if self.needs(vector) {
                 start.read(vector, last, &mut [0.0])?;
@@ -182,7 +184,7 @@ impl ClientRule {
     fn correct_in_pieces(&self, trainer: &mut Trainer, start: &mut dyn RoundStart) -> Result<()> {
         let mut control = [0.0; PIECE];
         let mut state = [0.0; PIECE];
-        for piece in blocks(trainer.vector_len(Vector::Weights), PIECE) {
+        for piece in blocks(trainer.shared_len(), PIECE) {
             let control = &mut control[..piece.len()];
             let state = &mut state[..piece.len()];
             start.read(StartVector::Control, piece.start, control)?;
@@ -203,7 +205,7 @@ impl ClientRule {
     ) -> Result<()> {
         let mut weights = [0.0; PIECE];
         let mut offset = [0.0; PIECE];
-        for piece in blocks(trainer.vector_len(Vector::Weights), PIECE) {
+        for piece in blocks(trainer.shared_len(), PIECE) {
             let weights = &mut weights[..piece.len()];
             let offset = &mut offset[..piece.len()];
             upload.decoded(trainer, start, piece.start, weights)?;
@@ -287,7 +289,7 @@ impl ClientRule {
         }
     }
 
-    /// Whether a client has state, which is then as long as the weights.
+    /// Whether a client has state, which is then as long as the shared weights.
     #[inline(always)]
     pub const fn keeps_state(&self) -> bool {
         matches!(self.kind, RuleKind::FedDyn(_) | RuleKind::Scaffold)
@@ -341,6 +343,26 @@ fn check_kept_state(trainer: &Trainer) -> Result<()> {
         trainer.read(Vector::State, index, &mut value)?;
         if !value[0].is_finite() {
             return Err(Error::BadState { index });
+        }
+    }
+    Ok(())
+}
+
+/// Refuses personal weights that the mean over clients could not take. The error counts in canonical order.
+#[inline(always)]
+fn check_personal_weights(trainer: &Trainer) -> Result<()> {
+    let is_fit = |weight: f32| weight.abs() < ExactSum::MAX_CHANGE;
+    let weights = trainer.working(Vector::Weights);
+    let personal = trainer.shared_len()..weights.len();
+    // A fold vectorises, and a search does not.
+    if weights[personal.clone()].iter().fold(true, |all, &weight| all & is_fit(weight)) {
+        return Ok(());
+    }
+    let mut weight = [0.0];
+    for index in personal {
+        trainer.read(Vector::Weights, index, &mut weight)?;
+        if !is_fit(weight[0]) {
+            return Err(Error::BadUpdate { index, change: weight[0] });
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use super::{Packer, Quantizer};
 use crate::math::{blocks, positive_zero};
 use crate::{Error, Result, Trainer, Turn, Vector};
 
-/// A vector as it was when the round started.
+/// A vector as it was when the round started. It has an element for each shared parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StartVector {
@@ -97,7 +97,8 @@ impl RoundStart for StartSlices<'_> {
     }
 }
 
-/// A finished turn's update, as bytes: the weights as little-endian floats, or what the rule's [`Quantizer`] packs.
+/// A finished turn's update, as bytes: the shared weights as little-endian floats, or what the rule's [`Quantizer`]
+/// packs of them.
 ///
 /// It holds none of them. It works any part out from the trainer, whose weights must stay as the turn left them.
 #[derive(Clone, Debug)]
@@ -109,7 +110,7 @@ pub struct Upload {
 impl Upload {
     #[inline(always)]
     pub(super) fn new(trainer: &Trainer, turn: Turn, quantizer: Option<Quantizer>) -> Self {
-        let parameters = trainer.vector_len(Vector::Weights);
+        let parameters = trainer.shared_len();
         Self {
             bytes_len: upload_len(quantizer, parameters),
             packer: quantizer.map(|quantizer| quantizer.packer(turn, parameters)),

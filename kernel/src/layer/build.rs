@@ -9,7 +9,7 @@ use super::group_norm::GroupNorm;
 use super::linear::Linear;
 use super::pool::Pool;
 use super::window::Window;
-use super::{Cell, Kind, Layer, Map, Op, Recurrent, Transpose};
+use super::{Cell, Kind, Layer, Map, Op, Recurrent, Role, Transpose};
 use crate::Shape;
 
 impl Layer {
@@ -206,7 +206,23 @@ impl Layer {
 
     /// Keeps this layer's parameters, and those of any branches, fixed and apart from the trained ones.
     pub const fn frozen(self) -> Self {
-        Self { frozen: true, ..self }
+        Self { role: Role::Frozen, ..self }
+    }
+
+    /// Keeps this layer's parameters, and those of any branches, with their client, as in FedPer. They train, but
+    /// are never corrected or uploaded, and lie after all the shared ones. A layer that is also frozen is frozen.
+    ///
+    /// ```
+    /// use fedkern::{Layer, Model, Shape, model};
+    ///
+    /// const MODEL: Model = model![Layer::input(Shape::new([4])), Layer::linear(3), Layer::linear(2).personal()];
+    /// assert_eq!((MODEL.shared_len(), MODEL.personal_len(), MODEL.trained_len()), (15, 8, 23));
+    /// ```
+    pub const fn personal(self) -> Self {
+        #[cfg(feature = "personal")]
+        return Self { role: self.role.and(Role::Personal), ..self };
+        #[cfg(not(feature = "personal"))]
+        self.misbuilt("this layer needs fedkern's Cargo feature `personal`")
     }
 
     /// Whether a linear, convolution or recurrent layer has a bias. It does until this is set.
@@ -335,7 +351,7 @@ impl Layer {
     }
 
     pub(super) const fn of(kind: Kind) -> Self {
-        Self { kind, frozen: false }
+        Self { kind, role: Role::Shared }
     }
 
     pub(super) const fn op(op: Op) -> Self {

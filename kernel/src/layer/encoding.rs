@@ -16,6 +16,15 @@ use crate::{Error, Result, Shape};
 const FROZEN: u8 = 1;
 /// A layer's bias, an input's gradient, or that a padded average leaves its padding out.
 const OPTION: u8 = 2;
+const PERSONAL: u8 = 4;
+const KNOWN_ROLES: u8 = if cfg!(feature = "personal") { FROZEN | PERSONAL } else { FROZEN };
+
+/// One text serves both causes, since a firmware without the feature has no flash to spare for a second check.
+const UNKNOWN_FLAG: &str = if cfg!(feature = "personal") {
+    "a layer has an unknown flag"
+} else {
+    "a flag is unknown, or needs the feature `personal`"
+};
 
 /// How many of [`Window::settings`] a code has fields for. A window takes the shortest code that can say it.
 const UNPADDED: usize = 2;
@@ -27,7 +36,9 @@ impl Layer {
     /// The layer must be one that was planned, so that its sizes fit their fields.
     pub(crate) fn encode(&self, put: &mut dyn FnMut(&[u8])) {
         let mut entry = |code: u8, option: bool, fields: &[&[usize]]| {
-            put(&[code, (u8::from(self.frozen) * FROZEN) | (u8::from(option) * OPTION)]);
+            let role =
+                (u8::from(self.role.is_frozen()) * FROZEN) | (u8::from(self.role.is_personal()) * PERSONAL);
+            put(&[code, role | (u8::from(option) * OPTION)]);
             fields.iter().for_each(|fields| put_fields(put, fields));
         };
         // Adding zero turns −0 into +0.
@@ -89,8 +100,8 @@ impl Layer {
         let [code, flags] = from.bytes()?;
         let option = flags & OPTION != 0;
         let has_option = matches!(code, 0..=4 | 21 | 22 | 25 | 26 | 35..=38);
-        if flags & !(FROZEN | if has_option { OPTION } else { 0 }) != 0 {
-            return Err(start.malformed("a layer has an unknown flag"));
+        if flags & !(KNOWN_ROLES | if has_option { OPTION } else { 0 }) != 0 {
+            return Err(start.malformed(UNKNOWN_FLAG));
         }
         let layer = match code {
             1 => Self::of(Kind::Input {
@@ -136,6 +147,8 @@ impl Layer {
             _ => return Err(start.malformed("a layer has an unknown code")),
         };
         from.check_whole()?;
+        let layer =
+            if cfg!(feature = "personal") && flags & PERSONAL != 0 { layer.personal() } else { layer };
         Ok(if flags & FROZEN != 0 { layer.frozen() } else { layer })
     }
 }
@@ -270,7 +283,8 @@ impl fmt::Display for Layer {
         {
             f.write_str(".bias(false)")?;
         }
-        f.write_str(if self.frozen { ".frozen()" } else { "" })
+        f.write_str(if self.role.is_personal() { ".personal()" } else { "" })?;
+        f.write_str(if self.role.is_frozen() { ".frozen()" } else { "" })
     }
 }
 

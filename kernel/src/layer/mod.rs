@@ -54,7 +54,34 @@ use crate::{Misfit, Shape, Simd};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layer {
     pub(crate) kind: Kind,
-    pub(crate) frozen: bool,
+    pub(crate) role: Role,
+}
+
+/// What becomes of a layer's parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Shared,
+    Frozen,
+    #[cfg(feature = "personal")]
+    Personal,
+}
+
+impl Role {
+    #[inline(always)]
+    pub const fn is_frozen(self) -> bool {
+        matches!(self, Self::Frozen)
+    }
+
+    #[inline(always)]
+    pub const fn is_personal(self) -> bool {
+        !matches!(self, Self::Shared | Self::Frozen)
+    }
+
+    /// The role of a layer that has both marks, as its own or from around it. Frozen wins, and then personal.
+    #[inline(always)]
+    pub const fn and(self, other: Self) -> Self {
+        if other.is_frozen() || matches!(self, Self::Shared) { other } else { self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

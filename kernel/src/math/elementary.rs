@@ -1,6 +1,7 @@
-//! exp, log and tanh: one definition for every back end, without branches so that it vectorises.
+//! exp, log, tanh and a schedule's cosine: one definition for every back end. Those that a layer takes have no
+//! branches, so that they vectorise.
 
-use core::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use core::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E};
 
 use super::fpu::{Arithmetic, Fpu};
 
@@ -79,6 +80,21 @@ pub(crate) fn sigmoid_slope(y: f32) -> f32 {
     y * (1.0 - y)
 }
 
+/// `(1 + cos(π·done / all)) / 2`, within 8 ulp. It falls from exactly 1 to exactly 0, and stays there.
+#[inline(never)]
+pub(crate) fn falling_cosine(fpu: Fpu, done: u32, all: u32) -> f32 {
+    let left = all.saturating_sub(done);
+    if left == done {
+        return 0.5;
+    }
+    // The squared sine of the nearer end's half angle keeps its precision where the cosine would cancel.
+    let angle = FRAC_PI_2 * (done.min(left) as f32 / all as f32);
+    let square = angle * angle;
+    let tail = polynomial!(fpu, square, [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0]);
+    let sine = fpu.fma(angle * square, tail, angle);
+    if done < left { fpu.fma(-sine, sine, 1.0) } else { sine * sine }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,6 +119,20 @@ mod tests {
         assert!(worst_error(tanh, libm::tanh, -0.0, f32::MIN) <= 3.0);
         assert!(worst_error(sigmoid, logistic, 0.0, f32::MAX) <= 3.0);
         assert!(worst_error(sigmoid, logistic, -0.0, -87.0) <= 3.0);
+    }
+
+    #[test]
+    fn the_falling_cosine_is_within_its_stated_error_of_libm() {
+        for all in (1..400).chain([1000, 65_537, u32::MAX]) {
+            for done in (0..all).step_by(all as usize / 5000 + 1) {
+                let share_left = f64::from(all - done) / f64::from(all);
+                let expected = libm::sin(core::f64::consts::FRAC_PI_2 * share_left).powi(2);
+                let ulp = f64::from((expected as f32).next_up() - expected as f32);
+                let error = f64::from(falling_cosine(Fpu::BASELINE, done, all)) - expected;
+                assert!(error.abs() <= 8.0 * ulp, "{done} of {all}: {} ulp", error / ulp);
+            }
+        }
+        assert_eq!([0, 3, 6, 7].map(|done| falling_cosine(Fpu::BASELINE, done, 6)), [1.0, 0.5, 0.0, 0.0]);
     }
 
     #[test]

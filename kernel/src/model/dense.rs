@@ -30,7 +30,7 @@ impl Model<'_> {
     pub(crate) fn is_perceptron(&self) -> bool {
         let nodes = self.steps().map(|(_, node)| node).skip_while(|node| node.kind == Kind::Flatten);
         let takes_turns = nodes.clone().enumerate().all(|(place, node)| match node.kind {
-            Kind::Op(Op::Linear(_)) => place % 2 == 0 && !node.frozen,
+            Kind::Op(Op::Linear(_)) => place % 2 == 0 && !node.is_frozen(),
             kind => place % 2 == 1 && kind.is_relu(),
         });
         takes_turns && nodes.count() % 2 == 1 && !self.input().flows && self.span[1] == self.nodes.len()

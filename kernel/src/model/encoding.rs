@@ -2,7 +2,7 @@
 
 use super::description::Description;
 use super::{Digest, Model, Node};
-use crate::layer::Reader;
+use crate::layer::{Reader, Role};
 use crate::{Error, Layer, MAX_LAYERS, Result, Trunk};
 
 const MAGIC: [u8; 3] = *b"FKD";
@@ -13,10 +13,13 @@ const TRUNK_FOLLOWS: u64 = u64::from_le_bytes(*b"FKD\x02\x01\0\0\0");
 const FINGERPRINT_FOLLOWS: u64 = u64::from_le_bytes(*b"FKD\x02\x02\0\0\0");
 
 impl<'a> Model<'a> {
-    /// The whole description, inputs and branch markers too. A layer is marked as frozen exactly if it has frozen
-    /// parameters, so descriptions that mean the same are the same.
+    /// The whole description, inputs and branch markers too. A layer is marked as frozen or personal exactly if it
+    /// has such parameters, so descriptions that mean the same are the same.
     pub fn description(&self) -> impl ExactSizeIterator<Item = Layer> + use<'a> {
-        self.nodes.iter().map(|node| Layer { kind: node.kind, frozen: node.frozen && node.parameters > 0 })
+        self.nodes.iter().map(|node| Layer {
+            kind: node.kind,
+            role: if node.parameters > 0 { node.role } else { Role::Shared },
+        })
     }
 
     /// Hands `put` the bytes that [`Description::from_bytes`] reads, a few at a time. They are the same on every

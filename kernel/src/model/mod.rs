@@ -12,6 +12,7 @@ mod node;
 mod outline;
 mod parameters;
 mod pass;
+mod personal;
 mod predict;
 mod resolve;
 mod scaling;
@@ -34,6 +35,7 @@ use node::Port;
 pub use outline::{LayerInfo, Operation};
 pub use parameters::TensorInfo;
 pub(crate) use pass::{Pass, WeightWork};
+use personal::Lens;
 use scaling::Scaling;
 pub use tape::Tape;
 pub(crate) use trunk::Intake;
@@ -46,7 +48,8 @@ use crate::{Optimizer, Shape};
 /// changes, and is cheap to copy.
 ///
 /// The trained parameters are one flat slice of the caller's, in *canonical order*: PyTorch's, with the tensors
-/// in model order and each row-major. The frozen ones are another, which may be in flash.
+/// in model order and each row-major. Those of [personal](crate::Layer::personal) layers come after all the others.
+/// The frozen ones are another slice, which may be in flash.
 ///
 /// ```
 /// use fedkern::{Layer, Model, Shape, Simd, model};
@@ -73,6 +76,7 @@ pub struct Model<'a> {
     keeps_narrow_end: bool,
     /// Whether any sample may have its [channels last](arrangement). A small dense model has no time to ask more.
     rearranges: bool,
+    has_personal_layers: bool,
 }
 
 impl<'a> Model<'a> {
@@ -94,6 +98,7 @@ impl<'a> Model<'a> {
             input_major: false,
             keeps_narrow_end: false,
             rearranges,
+            has_personal_layers: cfg!(feature = "personal") && Lens::of(nodes, span).personal > 0,
         }
     }
 
@@ -138,8 +143,11 @@ impl<'a> Model<'a> {
         self.output().shape
     }
 
-    /// The number of parameters that train.
+    /// The number of parameters that train, shared and personal.
     pub const fn trained_len(&self) -> usize {
+        if self.has_personal_layers() {
+            return Lens::of(self.nodes, self.span).total();
+        }
         self.trained_before(self.span[1]) - self.trained_before(self.span[0])
     }
 
@@ -196,6 +204,7 @@ impl<'a> Model<'a> {
         if index < self.nodes.len() { &self.nodes[index].input } else { &self.nodes[index - 1].output }
     }
 
+    /// It holds only where no layer is personal.
     const fn trained_before(&self, index: usize) -> usize {
         if index < self.nodes.len() { self.nodes[index].trained_start } else { self.plan.totals.trained }
     }
@@ -209,8 +218,10 @@ impl<'a> Model<'a> {
     /// Where a node's parameters lie: among the frozen ones if it is frozen, else among the trained ones.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn parameter_range(&self, node: &Node) -> Range<usize> {
-        let start = if node.frozen {
+        let start = if node.is_frozen() {
             node.frozen_start
+        } else if self.has_personal_layers() {
+            self.start_beside_personal(node)
         } else {
             node.trained_start - self.trained_before(self.span[0])
         };

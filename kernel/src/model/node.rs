@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::layer::{Footprint, Kind, Layer, Op};
+use crate::layer::{Footprint, Kind, Layer, Op, Role};
 use crate::{MAX_LAYERS, Shape};
 
 const _: () = assert!(2 * MAX_LAYERS <= u16::MAX as usize, "places and steps are kept in 16 bits");
@@ -11,11 +11,11 @@ const _: () = assert!(2 * MAX_LAYERS <= u16::MAX as usize, "places and steps are
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     pub(crate) kind: Kind,
-    pub(crate) frozen: bool,
+    pub(crate) role: Role,
     /// A branch's is its part of the parallel layer's input, and a join's is all of that input.
     pub(crate) input: Port,
     pub(crate) output: Port,
-    /// Where its parameters start among the trained ones, or would if it had any.
+    /// Where its parameters start among the whole model's trained ones, or would if it had any.
     pub(crate) trained_start: usize,
     pub(crate) frozen_start: usize,
     pub(crate) parameters: usize,
@@ -35,7 +35,7 @@ impl Node {
     /// What to fill a description's storage with.
     pub const EMPTY: Self = Self {
         kind: Kind::Flatten,
-        frozen: false,
+        role: Role::Shared,
         input: Port::new(Shape::new([]), false),
         output: Port::new(Shape::new([]), false),
         trained_start: 0,
@@ -49,11 +49,16 @@ impl Node {
     };
 
     pub(super) const fn unplanned(layer: Layer) -> Self {
-        Self { kind: layer.kind, frozen: layer.frozen, ..Self::EMPTY }
+        Self { kind: layer.kind, role: layer.role, ..Self::EMPTY }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_frozen(&self) -> bool {
+        self.role.is_frozen()
     }
 
     pub(crate) const fn trained_len(&self) -> usize {
-        if self.frozen { 0 } else { self.parameters }
+        if self.is_frozen() { 0 } else { self.parameters }
     }
 
     /// For a branch or a join, the place of its parallel or residual layer. For that, the place of the branch that it

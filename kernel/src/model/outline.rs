@@ -26,6 +26,8 @@ pub struct LayerInfo {
     pub output_flows: bool,
     /// Whether its parameters lie among the frozen ones.
     pub frozen: bool,
+    /// Whether it has trained parameters that stay with their client.
+    pub personal: bool,
     /// Where its weight, and then its bias, lie among the frozen or the trained parameters.
     pub parameters: Range<usize>,
     /// Where a batch norm's means, and then its variances, lie. That is always among the frozen parameters.
@@ -107,7 +109,8 @@ impl<'a> Model<'a> {
                 output: node.output.shape,
                 input_flows: node.input.flows,
                 output_flows: node.output.flows,
-                frozen: node.frozen,
+                frozen: node.is_frozen(),
+                personal: node.role.is_personal(),
                 parameters: model.parameter_range(node),
                 statistics: node.statistics(),
             })

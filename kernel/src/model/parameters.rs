@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::{Digest, Model, Node};
-use crate::layer::{Kind, Op};
+use crate::layer::{Kind, Op, Role};
 use crate::math::fpu::Fpu;
 use crate::math::in_standard_mode;
 use crate::math::matrix::{Matrix, MatrixMut};
@@ -25,6 +25,8 @@ pub struct TensorInfo {
     pub frozen: bool,
     /// Where it lies, among the frozen or the trained parameters.
     pub range: Range<usize>,
+    /// Whether it trains and stays with its client.
+    pub personal: bool,
 }
 
 impl Node {
@@ -43,14 +45,14 @@ impl Node {
 /// Those tensors of a layer that are present, one after another from `start` on.
 fn in_a_row<const N: usize>(
     layer: usize,
-    frozen: bool,
+    role: Role,
     mut start: usize,
     tensors: [Option<(&'static str, Shape)>; N],
 ) -> impl Iterator<Item = TensorInfo> {
     tensors.into_iter().flatten().map(move |(name, shape)| {
         let range = start..start + shape.len();
         start = range.end;
-        TensorInfo { layer, name, shape, frozen, range }
+        TensorInfo { layer, name, shape, frozen: role.is_frozen(), range, personal: role.is_personal() }
     })
 }
 
@@ -59,18 +61,18 @@ impl<'a> Model<'a> {
     pub fn tensors(&self) -> impl Iterator<Item = TensorInfo> + use<'a> {
         let model = *self;
         self.steps().flat_map(move |(layer, node)| {
-            let own = in_a_row(layer, node.frozen, model.parameter_range(node).start, node.tensors());
+            let own = in_a_row(layer, node.role, model.parameter_range(node).start, node.tensors());
             let channels = Shape::new([node.input.shape.dim(0)]);
             let statistics = ["running_mean", "running_var"]
                 .map(|name| node.kind.is_batch_norm().then_some((name, channels)));
-            own.chain(in_a_row(layer, true, node.statistics().start, statistics))
+            own.chain(in_a_row(layer, Role::Frozen, node.statistics().start, statistics))
         })
     }
 
     /// Draws starting weights as PyTorch's layers do: uniform within `1/√fan_in`, or `1/√out` for a recurrent layer.
     /// A norm starts with a scale of 1 and a shift of 0, and with a mean of 0 and a variance of 1.
     ///
-    /// A federation's start is that of `client` 0. Freezing a layer does not change what any layer draws.
+    /// A federation's start is that of `client` 0. A frozen or a personal layer changes no layer's draws.
     pub fn initialize(&self, seed: u64, client: u32, trained: &mut [f32], frozen: &mut [f32]) -> Result<()> {
         self.check_weights(trained)?;
         Error::check_length("frozen parameters", self.frozen_len(), frozen.len())?;
@@ -82,8 +84,8 @@ impl<'a> Model<'a> {
                 means.fill(0.0);
                 variances.fill(1.0);
             }
-            let values =
-                &mut (if node.frozen { &mut *frozen } else { &mut *trained })[self.parameter_range(node)];
+            let values = &mut (if node.is_frozen() { &mut *frozen } else { &mut *trained })
+                [self.parameter_range(node)];
             if let Kind::Op(Op::GroupNorm(_) | Op::BatchNorm(_)) = node.kind {
                 values.fill(0.0);
                 values[..weight.len()].fill(1.0);
@@ -104,7 +106,7 @@ impl<'a> Model<'a> {
         self.check_weights(weights)?;
         let mut digest = Digest::new();
         for (_, node) in self.steps() {
-            if node.frozen {
+            if node.is_frozen() {
                 digest.update(&self.frozen[self.parameter_range(node)]);
             } else {
                 self.in_canonical_order(self.parameter_range(node), &mut |block| {
@@ -129,7 +131,7 @@ impl<'a> Model<'a> {
         optimizer: &Optimizer,
     ) -> impl Iterator<Item = (usize, [usize; 2])> + use<'a> {
         let model = self.working_copy(optimizer);
-        let nodes = model.steps().map(|(_, node)| node).filter(move |node| model.is_transposed(node));
+        let nodes = model.trained_nodes().filter(move |node| model.is_transposed(node));
         nodes.map(move |node| (model.parameter_range(node).start, [node.output.len(), node.input.len()]))
     }
 
@@ -161,7 +163,7 @@ impl<'a> Model<'a> {
             && node.input.flows
             && node.output.len() <= LANES
             && self.nodes.last().is_some_and(|last| core::ptr::eq(last, node));
-        self.input_major && !node.frozen && !is_narrow_end
+        self.input_major && !node.is_frozen() && !is_narrow_end
     }
 
     /// Copies the canonical elements `offset..` out of a vector that lies as this model's weights do.
@@ -198,7 +200,7 @@ impl<'a> Model<'a> {
     /// Visits the blocks that, each read row by row, hold those elements of the canonical order.
     fn in_canonical_order(&self, wanted: Range<usize>, visit: &mut dyn FnMut(Block)) {
         let mut at = wanted.start;
-        for (_, node) in self.steps().filter(|(_, node)| !node.frozen) {
+        for node in self.trained_nodes() {
             let Range { start, end } = self.parameter_range(node);
             let end = end.min(wanted.end);
             if self.is_transposed(node) {

@@ -447,7 +447,7 @@ impl Model<'_> {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn parameters_of<'w>(&'w self, node: &Node, weights: &'w [f32]) -> &'w [f32] {
-        &(if node.frozen { self.frozen } else { weights })[self.parameter_range(node)]
+        &(if node.is_frozen() { self.frozen } else { weights })[self.parameter_range(node)]
     }
 }
 

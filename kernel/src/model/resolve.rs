@@ -1,9 +1,9 @@
 //! The first half of planning: checks a list of layers, and finds their shapes and parameters.
 
-use super::arrangement;
 use super::node::{Branches, Node, Port, is_residual};
+use super::{arrangement, personal};
 use crate::error::{Error, Misfit, Result, check};
-use crate::layer::{Footprint, Kind};
+use crate::layer::{Footprint, Kind, Role};
 use crate::tensor::cut::split_part;
 use crate::{MAX_LEN, Shape};
 
@@ -42,16 +42,19 @@ pub(super) const fn resolve(nodes: &mut [Node]) -> Result<Totals> {
             return Err(Error::Layer { index, kind: resolver.nodes[index].kind.name(), input, misfit });
         }
     }
+    if cfg!(feature = "personal") {
+        personal::put_last(resolver.nodes);
+    }
     if count == 0 { Err(Error::NoParts { operation: "a model" }) } else { Ok(resolver.totals) }
 }
 
 impl Resolver<'_> {
     const fn add(&mut self, is_last: bool) -> Result<(), Misfit> {
         let index = self.totals.nodes;
-        let is_marked_frozen = self.nodes[index].frozen;
-        let is_in_frozen_branch = matches!(self.branch, Some(branch) if self.nodes[branch].frozen);
+        let own_role = self.nodes[index].role;
+        let role_around = if let Some(branch) = self.branch { self.nodes[branch].role } else { Role::Shared };
         let node = &mut self.nodes[index];
-        node.frozen |= is_in_frozen_branch;
+        node.role = own_role.and(role_around);
         node.input = self.current;
         node.output = self.current;
         node.trained_start = self.totals.trained;
@@ -81,7 +84,7 @@ impl Resolver<'_> {
             Kind::Parallel | Kind::Residual => {
                 self.nodes[index].parent = if let Some(branch) = self.branch { branch as u16 } else { 0 };
             }
-            Kind::Branch { slice } => check!(self.branch(index, slice, is_marked_frozen)),
+            Kind::Branch { slice } => check!(self.branch(index, slice, own_role)),
             Kind::Join => check!(self.join(index)),
             Kind::Misbuilt(rule) => return Err(Misfit::Rule(rule)),
         }
@@ -121,7 +124,7 @@ impl Resolver<'_> {
         let node = &mut self.nodes[index];
         node.parameters = footprint.parameters();
         node.output = Port::new(footprint.output, node.input.flows || node.trained_len() > 0);
-        let total = if node.frozen { &mut self.totals.frozen } else { &mut self.totals.trained };
+        let total = if node.is_frozen() { &mut self.totals.frozen } else { &mut self.totals.trained };
         *total = total.saturating_add(node.parameters);
         if node.kind.is_batch_norm() {
             // It has as many statistics as parameters.
@@ -208,7 +211,7 @@ impl Resolver<'_> {
         self.totals.inputs > 1 && parallel == self.totals.inputs
     }
 
-    const fn branch(&mut self, index: usize, slice: Option<[usize; 2]>, frozen: bool) -> Result<(), Misfit> {
+    const fn branch(&mut self, index: usize, slice: Option<[usize; 2]>, role: Role) -> Result<(), Misfit> {
         let taken = match self.branch {
             Some(before) if !self.awaits_first_branch(index) => match self.nodes[before].kind {
                 Kind::Branch { slice: Some([_, to]) } => to,
@@ -235,9 +238,9 @@ impl Resolver<'_> {
             }
             (column, port.shape) = split_part(port.shape, 0, port.shape.len() / port.shape.dim(0), from..to);
         }
-        let frozen = frozen || self.nodes[parallel].frozen;
+        let role = role.and(self.nodes[parallel].role);
         let node = &mut self.nodes[index];
-        node.frozen = frozen;
+        node.role = role;
         node.input = port;
         node.output = port;
         node.column = column;

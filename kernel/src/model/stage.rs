@@ -14,8 +14,8 @@ impl<'a> Model<'a> {
         self.top_level().map(move |layer| nodes[layer].iter().map(cost).sum())
     }
 
-    /// The model that those top-level layers are on their own. Its trained parameters are the next
-    /// [`trained_len`](Self::trained_len) after those of the layers before it.
+    /// The model that those top-level layers are on their own. Its shared parameters are the next
+    /// [`shared_len`](Self::shared_len) after those of the layers before it, and so are its personal ones.
     ///
     /// It takes an input gradient wherever the whole model does, and draws the same dropout masks. The scaling and
     /// any trunk go with the first layer.

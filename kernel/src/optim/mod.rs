@@ -66,7 +66,7 @@ pub struct OptimizerSettings {
 pub struct Correction<'a> {
     /// What each weight is multiplied by, the `a` of `a·w − c`.
     pub scale: f32,
-    /// One value for each trained parameter.
+    /// One value for each shared parameter. A trainer leaves personal ones uncorrected.
     pub offset: &'a [f32],
 }
 
@@ -169,6 +169,7 @@ impl Optimizer {
         Ok(())
     }
 
+    /// The correction may end before the weights do.
     pub(crate) fn step_checked(
         &self,
         simd: Simd,
@@ -190,7 +191,10 @@ impl Optimizer {
         }
         let mut parameters = Parameters::new(weights, correction, state);
         // In blocks, so that the zeros are written while the gradient is still in the cache.
-        for block in crate::math::blocks(gradient.len(), 2048) {
+        let mut start = 0;
+        while start < gradient.len() {
+            let block = start..parameters.run_end(start).min(start + 2048);
+            start = block.end;
             step.apply(simd, parameters.part(block.clone()), &gradient[block.clone()]);
             gradient[block].fill(0.0);
         }

@@ -14,6 +14,8 @@ const SECOND_RATE: f32 = 0.001;
 const EPSILON: f32 = 1e-8;
 
 /// Weights, with what an optimiser keeps for each. A moment that it does not keep is empty.
+///
+/// The correction's offset ends where the personal weights start.
 pub(crate) struct Parameters<'a> {
     pub weights: &'a mut [f32],
     pub offset: Option<&'a [f32]>,
@@ -28,11 +30,21 @@ impl<'a> Parameters<'a> {
         Self { weights, offset: correction.map(|correction| correction.offset), first, second }
     }
 
+    /// Where the weights from `start` on end that are all corrected, or all not.
+    #[inline(always)]
+    pub fn run_end(&self, start: usize) -> usize {
+        match self.offset {
+            Some(offset) if cfg!(feature = "personal") && start < offset.len() => offset.len(),
+            _ => self.weights.len(),
+        }
+    }
+
+    /// The range lies within one such run.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn part(&mut self, range: Range<usize>) -> Parameters<'_> {
         Parameters {
             weights: &mut self.weights[range.clone()],
-            offset: self.offset.map(|offset| &offset[range.clone()]),
+            offset: self.offset.and_then(|offset| offset.get(range.clone())),
             first: self.first.get_mut(range.clone()).unwrap_or_default(),
             second: self.second.get_mut(range).unwrap_or_default(),
         }

@@ -1,6 +1,6 @@
 //! How a trainer carves its one buffer.
 
-use super::Training;
+use super::{ClassWeights, Training, Weighting};
 use crate::math::COMPACT;
 use crate::model::Mode;
 use crate::{Error, Model, Result};
@@ -13,9 +13,9 @@ const SECTIONS: usize = 6;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Vector {
-    /// The trained parameters.
+    /// The trained parameters: the shared ones, and then any personal ones.
     Weights,
-    /// The correction's offset. It is empty unless the training is [`corrected`](Training::corrected).
+    /// The correction's offset, for each shared parameter. It is empty unless the training is [`corrected`](Training::corrected).
     Correction,
     /// The optimiser's state. See [`Optimizer::state_len`](crate::Optimizer::state_len).
     State,
@@ -27,6 +27,7 @@ pub(super) struct Arena<'a> {
     pub offset: &'a mut [f32],
     pub state: &'a mut [f32],
     pub gradient: &'a mut [f32],
+    /// The targets of the rows at hand and, at the very end, any balanced class weights.
     pub targets: &'a mut [f32],
     /// Activations and scratch: all that is left.
     pub workspace: &'a mut [f32],
@@ -48,15 +49,33 @@ impl Training {
 
     /// The lengths of [`Arena`]'s fields.
     const fn sections(&self, model: &Model) -> [usize; SECTIONS] {
-        let (parameters, rows) = (model.trained_len(), self.rows_at_once());
+        let parameters = model.trained_len();
+        let rows = self.rows_at_once();
+        let outputs = model.output_shape().len();
         [
             parameters,
-            if self.corrected { parameters } else { 0 },
+            if self.corrected { parameters - model.personal_len() } else { 0 },
             self.optimizer.state_len(parameters),
             if self.needs_gradient_buffer() { parameters } else { 0 },
-            rows.saturating_mul(self.loss.target_len(model.output_shape().len())),
+            rows.saturating_mul(self.loss.target_len(outputs)).saturating_add(self.balanced_len(outputs)),
             model.workspace_len(Mode::Train, rows),
         ]
+    }
+
+    /// How many class weights lie in the arena.
+    #[inline(always)]
+    pub(super) const fn balanced_len(&self, outputs: usize) -> usize {
+        if matches!(self.weighting(), Weighting::Balanced) { self.class_weights_len(outputs) } else { 0 }
+    }
+
+    /// The class weights in force, given an arena's [`targets`](Arena::targets).
+    #[inline(always)]
+    pub(super) fn class_weights_in<'a>(&self, targets: &'a [f32], outputs: usize) -> ClassWeights<'a> {
+        ClassWeights::new(match self.weighting() {
+            Weighting::Equal => &[],
+            Weighting::Balanced => &targets[targets.len() - self.balanced_len(outputs)..],
+            Weighting::Given(weights) => weights,
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use core::hint::black_box;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::LossSum;
+use super::loss::RowScale;
 use crate::Simd;
 use crate::math::elementary::{exp, log};
 use crate::math::fpu::{Arithmetic, Fpu};
@@ -30,7 +31,7 @@ pub(super) fn cross_entropy(
     width: usize,
     logits: &[f32],
     labels: &[f32],
-    scale: f32,
+    scale: RowScale,
     gradient: &mut [f32],
     losses: &mut LossSum,
 ) {
@@ -53,7 +54,7 @@ pub(super) fn of_columns(
     columns: &mut [Column; MAX_CLASSES],
     width: usize,
     labels: &[f32],
-    scale: f32,
+    scale: RowScale,
     losses: &mut LossSum,
 ) {
     simd.vectorize(
@@ -64,8 +65,15 @@ pub(super) fn of_columns(
                 Some(labels) => classes = *labels,
                 None => classes[..labels.len()].copy_from_slice(labels),
             }
-            let each_row = into_gradient(fpu, columns, width, classes, scale);
-            each_row[..labels.len()].iter().for_each(|&loss| losses.add(loss));
+            let mut row_losses = into_gradient(fpu, columns, width, classes, scale.mean);
+            if scale.class_weights.are_present() {
+                let weight = |row| labels.get(row).and_then(|&label| scale.class_weights.of(label));
+                let weights: Column = from_fn(|row| weight(row).unwrap_or(1.0));
+                for column in columns[..width].iter_mut().chain([&mut row_losses]) {
+                    *column = each_row(|row| column[row] * weights[row]);
+                }
+            }
+            row_losses[..labels.len()].iter().for_each(|&loss| losses.add(loss));
         },
     );
 }
@@ -137,6 +145,7 @@ mod tests {
     use super::*;
     use crate::Loss;
     use crate::testing::{cases, noise, same_bits};
+    use crate::train::ClassWeights;
 
     proptest! {
         #![proptest_config(cases(300))]
@@ -144,15 +153,19 @@ mod tests {
         #[test]
         fn it_equals_the_plain_cross_entropy(
             (width, rows) in (1..=MAX_CLASSES + 1, 1..3 * ROWS),
+            is_weighted in any::<bool>(),
             spread in select(&[1.0, 30.0, 200.0]),
             (place, odd) in (any::<Index>(), select(&[0.0, 0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN])),
         ) {
             let mut logits: Vec<f32> = noise(1, rows * width).iter().map(|value| value * spread).collect();
             *place.get_mut(&mut logits) = odd;
             let labels: Vec<f32> = (0..rows).map(|row| (row * 7 % width) as f32).collect();
+            let weights = Vec::from_iter(noise(2, width).iter().filter(|_| is_weighted).map(|weight| weight.abs()));
+            let weights = ClassWeights::new(&weights);
             let gradient_and_loss = |simd| {
                 let (mut gradient, mut losses) = (vec![9.0; logits.len()], LossSum::default());
-                Loss::CrossEntropy.evaluate_checked(simd, width, &logits, &labels, 50, &mut gradient, &mut losses);
+                let loss = Loss::CrossEntropy;
+                loss.evaluate_checked(weights, simd, width, &logits, &labels, 50, &mut gradient, &mut losses);
                 (gradient, losses.total())
             };
             let plain = gradient_and_loss(Simd::SCALAR);

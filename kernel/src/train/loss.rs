@@ -1,6 +1,6 @@
 //! Losses. Each is a mean over the batch, as in PyTorch.
 
-use super::few_classes;
+use super::{ClassWeights, few_classes};
 use crate::math::elementary::{exp, log, sigmoid};
 use crate::math::fpu::{Arithmetic, Fpu};
 use crate::math::sum::{RunningSum, sum, sum_pairs};
@@ -90,7 +90,29 @@ impl Loss {
         gradient: &mut [f32],
         losses: &mut LossSum,
     ) -> Result<()> {
+        self.evaluate_weighted(&[], simd, width, outputs, targets, batch, gradient, losses)
+    }
+
+    /// [`evaluate`](Self::evaluate) with a weight for each class, unless there are none.
+    #[doc(hidden)] // For the back ends that have no trainer.
+    #[expect(clippy::too_many_arguments, reason = "as for `evaluate`")]
+    pub fn evaluate_weighted(
+        self,
+        class_weights: &[f32],
+        simd: Simd,
+        width: usize,
+        outputs: &[f32],
+        targets: &[f32],
+        batch: usize,
+        gradient: &mut [f32],
+        losses: &mut LossSum,
+    ) -> Result<()> {
         self.check()?;
+        Error::check_feature("class-weights", cfg!(feature = "class-weights"), !class_weights.is_empty())?;
+        let class_weights = ClassWeights::new(class_weights);
+        if class_weights.are_present() {
+            Error::check_length("targets of a row that has a class", 1, self.target_len(width))?;
+        }
         Error::check_room("a row of outputs", 1, width)?;
         let rows = outputs.len().div_ceil(width);
         Error::check_length("outputs", rows.saturating_mul(width), outputs.len())?;
@@ -99,8 +121,11 @@ impl Loss {
         Error::check_limit("rows of a part of a batch", batch, rows)?;
         for (row, target) in targets.chunks(self.target_len(width)).enumerate() {
             self.check_target(row, target, width)?;
+            class_weights.check_target(row, target)?;
         }
-        in_standard_mode(|| self.evaluate_checked(simd, width, outputs, targets, batch, gradient, losses));
+        in_standard_mode(|| {
+            self.evaluate_checked(class_weights, simd, width, outputs, targets, batch, gradient, losses)
+        });
         Ok(())
     }
 
@@ -108,6 +133,7 @@ impl Loss {
     #[inline(never)]
     pub(super) fn evaluate_checked(
         self,
+        class_weights: ClassWeights,
         simd: Simd,
         width: usize,
         outputs: &[f32],
@@ -126,7 +152,7 @@ impl Loss {
                 width,
                 outputs,
                 targets,
-                1.0 / batch as f32,
+                RowScale { mean: 1.0 / batch as f32, class_weights },
                 gradient,
                 losses,
             );
@@ -136,7 +162,8 @@ impl Loss {
             #[inline(always)]
             |fpu| {
                 if self == Self::CrossEntropy || !cfg!(feature = "mse-bce") {
-                    return cross_entropy(fpu, width, outputs, targets, 1.0 / batch as f32, gradient, losses);
+                    let scale = RowScale { mean: 1.0 / batch as f32, class_weights };
+                    return cross_entropy(fpu, width, outputs, targets, scale, gradient, losses);
                 }
                 let rows = outputs.chunks(width).zip(targets.chunks(width));
                 for ((outputs, targets), gradient) in rows.zip(gradient.chunks_mut(width)) {
@@ -158,11 +185,19 @@ impl Loss {
                             },
                         )
                     };
-                    losses.add(total / width as f32);
+                    losses.add(class_weights.weigh(targets[0], total / width as f32, gradient));
                 }
             },
         );
     }
+}
+
+/// What each row's gradient is multiplied by.
+#[derive(Clone, Copy)]
+pub(super) struct RowScale<'a> {
+    /// One over the batch's size.
+    pub mean: f32,
+    pub class_weights: ClassWeights<'a>,
 }
 
 /// With `e = exp(z − max z)`: the loss is `ln Σe − (z − max z)[label]`, and its gradient `e/Σe − onehot`.
@@ -172,7 +207,7 @@ fn cross_entropy(
     width: usize,
     logits: &[f32],
     labels: &[f32],
-    scale: f32,
+    RowScale { mean: scale, class_weights }: RowScale,
     gradient: &mut [f32],
     losses: &mut LossSum,
 ) {
@@ -200,6 +235,11 @@ fn cross_entropy(
         }
         for (total, chosen) in totals.iter_mut().zip(chosen) {
             *total = log(fpu, *total) - chosen;
+        }
+        if class_weights.are_present() {
+            for ((loss, &label), gradient) in totals.iter_mut().zip(labels).zip(gradient.chunks_mut(width)) {
+                *loss = class_weights.weigh(label, *loss, gradient);
+            }
         }
         totals[..labels.len()].iter().for_each(|&loss| losses.add(loss));
     }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod batches;
+mod class_weights;
 mod few_classes;
 mod loss;
 #[cfg(vectors)]
@@ -12,6 +13,8 @@ mod training;
 
 pub use arena::Vector;
 pub use batches::{Batch, Batches};
+use class_weights::ClassWeights;
+pub use class_weights::Weighting;
 pub use loss::{Loss, LossSum};
 pub use samples::{Samples, Table};
 pub use trainer::{GradientTask, Trainer};

@@ -7,7 +7,8 @@
 use core::ops::Range;
 
 use super::few_classes::{self, MAX_CLASSES, ROWS};
-use super::{Loss, LossSum, Training};
+use super::loss::RowScale;
+use super::{ClassWeights, Loss, LossSum, Training};
 use crate::layer::Activation;
 use crate::math::matrix::{Matrix, MatrixMut};
 use crate::math::product::small::{self, COLUMNS, Ends};
@@ -66,8 +67,10 @@ pub(super) struct Step<'a> {
     pub simd: Simd,
     pub descent: Descent,
     pub weights: &'a mut [f32],
+    /// It ends where the personal weights start.
     pub correction: Option<&'a [f32]>,
     pub labels: &'a [f32],
+    pub class_weights: ClassWeights<'a>,
     pub losses: &'a mut LossSum,
 }
 
@@ -119,6 +122,7 @@ impl Step<'_> {
         let (gradient, scratch) = scratch.split_at_mut(classes * MAX_ROWS);
         let mut logits = [[0.0; ROWS]; MAX_CLASSES];
         let mut bias_gradient = [0.0; MAX_CLASSES];
+        let scale = RowScale { mean: 1.0 / rows as f32, class_weights: self.class_weights };
         let turned = &mut scratch[..inputs * ROWS];
         for (block, labels) in self.labels.chunks(ROWS).enumerate() {
             let first = block * ROWS;
@@ -136,7 +140,7 @@ impl Step<'_> {
                 ROWS,
                 Ends::RowBias(bias),
             );
-            few_classes::of_columns(simd, &mut logits, classes, labels, 1.0 / rows as f32, self.losses);
+            few_classes::of_columns(simd, &mut logits, classes, labels, scale, self.losses);
             for (class, block) in logits[..classes].iter().enumerate() {
                 gradient[class * MAX_ROWS + first..][..ROWS].copy_from_slice(block);
                 let add = |terms: &[f32]| terms.iter().fold(bias_gradient[class], |total, term| total + term);
@@ -150,7 +154,7 @@ impl Step<'_> {
         small::product(simd, dx, dy, &self.weights[layer.weights()], inputs, Ends::ReluGradient(x));
         self.descend(layer.weights(), dy.transposed(), x, inputs);
         let Some(bias) = layer.bias() else { return };
-        let correction = self.correction.map(|correction| &correction[bias.clone()]);
+        let correction = self.correction.and_then(|correction| correction.get(bias.clone()));
         let descent = self.descent;
         simd.vectorize(
             #[inline(always)]
@@ -172,7 +176,7 @@ impl Step<'_> {
     /// Steps those parameters along the gradient `a · b`, which has so many `cols`.
     #[inline(always)]
     fn descend(&mut self, parameters: Range<usize>, a: Matrix, b: &[f32], cols: usize) {
-        let correction = self.correction.map(|correction| &correction[parameters.clone()]);
+        let correction = self.correction.and_then(|correction| correction.get(parameters.clone()));
         let ends = match correction {
             Some(correction) if self.descent.weight_decay == 0.0 => {
                 Ends::UndecayedStep(self.descent, correction)

@@ -3,9 +3,10 @@
 use core::ops::Range;
 
 use super::arena::{Arena, Vector};
+use super::class_weights::Counts;
 #[cfg(vectors)]
 use super::perceptron::{self, Perceptron};
-use super::{Batch, Batches, LossSum, Samples, Training};
+use super::{Batch, Batches, Loss, LossSum, Samples, Training, Weighting};
 use crate::math::product::copy_floats;
 use crate::math::{COMPACT, blocks, in_standard_mode, positive_zero};
 use crate::model::{Intake, Mode, Pass, WeightWork};
@@ -51,6 +52,8 @@ pub struct Trainer<'a> {
     optimizer: Optimizer,
     batches: Option<Batches>,
     losses: LossSum,
+    /// The round's rows whose classes are yet to be counted. Without the feature it takes no room.
+    uncounted: [usize; cfg!(feature = "class-weights") as usize],
 }
 
 /// One batch's gradient, for [`Trainer::step_with`] to have computed elsewhere.
@@ -74,6 +77,7 @@ impl<'a> Trainer<'a> {
     pub fn new(model: Model<'a>, training: Training, simd: Simd, arena: &'a mut [f32]) -> Result<Self> {
         model.check()?;
         training.check()?;
+        training.check_classes(model.output_len())?;
         let arena = Arena::carve(&model, &training, arena)?;
         #[cfg(vectors)]
         let perceptron = Perceptron::of(&model, &training, simd, arena.workspace.len());
@@ -89,6 +93,7 @@ impl<'a> Trainer<'a> {
             optimizer: training.optimizer,
             batches: None,
             losses: LossSum::default(),
+            uncounted: [0; _],
         })
     }
 
@@ -100,6 +105,7 @@ impl<'a> Trainer<'a> {
     /// Changes the settings and ends any round. The vectors stay, so the new settings must have the same ones.
     pub fn set_training(&mut self, training: Training) -> Result<()> {
         training.check()?;
+        training.check_classes(self.model.output_len())?;
         self.arena.check_fits(&self.model, &training)?;
         #[cfg(vectors)]
         {
@@ -123,6 +129,12 @@ impl<'a> Trainer<'a> {
     /// The length of a vector.
     pub fn vector_len(&self, vector: Vector) -> usize {
         self.arena.vector(vector).len()
+    }
+
+    /// [`Model::shared_len`]: where any personal parameters start among the weights.
+    #[inline(always)]
+    pub fn shared_len(&self) -> usize {
+        self.arena.weights.len() - self.model.personal_len()
     }
 
     /// Sets the elements of a vector from `offset` on.
@@ -174,6 +186,7 @@ impl<'a> Trainer<'a> {
         self.batches = Some(self.training.batches(turn, rows)?);
         self.optimizer = optimizer;
         self.losses = LossSum::default();
+        self.uncounted = [if self.training.weighting() == Weighting::Balanced { rows } else { 0 }; _];
         if !self.training.keep_state {
             self.clear(Vector::State);
         }
@@ -181,12 +194,17 @@ impl<'a> Trainer<'a> {
     }
 
     /// Trains on the round's next batch, and tells whether any is left. A step that fails can be tried again.
+    ///
+    /// Under balanced class weights, the first steps each count a batch of rows instead.
     pub fn step(&mut self, samples: &mut dyn Samples) -> Result<bool> {
         in_standard_mode(
             #[inline(always)]
             move || {
                 let Some(batch) = self.round()?.peek() else { return Ok(false) };
                 let rows = batch.len();
+                if self.uncounted != [0; _] {
+                    return self.count_classes(rows, samples).map(|()| true);
+                }
                 let losses = self.losses;
                 for part in blocks(rows, self.training.rows_at_once()) {
                     if let Err(error) = self.read_part(part.clone(), samples) {
@@ -206,7 +224,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// Takes a step along a gradient that `compute` accumulates, on other threads for instance.
-    /// The training must be [`buffered`](Training::buffered).
+    /// The training must be [`buffered`](Training::buffered), and any class weights are for `compute` to apply.
     #[doc(hidden)] // For the runtime's pipelines.
     pub fn step_with<E: From<Error>>(
         &mut self,
@@ -254,9 +272,15 @@ impl<'a> Trainer<'a> {
     /// Sets the start of a vector to values that are in that order.
     #[doc(hidden)]
     pub fn set_working(&mut self, vector: Vector, values: &[f32]) -> Result<()> {
+        self.set_working_from(vector, 0, values)
+    }
+
+    /// The same from `offset` on.
+    #[doc(hidden)]
+    pub fn set_working_from(&mut self, vector: Vector, offset: usize, values: &[f32]) -> Result<()> {
         let room = self.arena.vector_mut(vector);
-        Error::check_room("a trainer's vector", values.len(), room.len())?;
-        copy_floats(self.simd, room, values);
+        Error::check_room("a trainer's vector", offset.saturating_add(values.len()), room.len())?;
+        copy_floats(self.simd, &mut room[offset..], values);
         Ok(())
     }
 
@@ -276,9 +300,9 @@ impl<'a> Trainer<'a> {
         self.optimizer.learning_rate()
     }
 
-    /// The weights and the correction's offset, for a rule that goes element by element.
+    /// The shared weights and the correction's offset, for a rule that goes element by element.
     pub(crate) fn weights_and_offset(&mut self) -> (&[f32], &mut [f32]) {
-        (self.arena.weights, self.arena.offset)
+        (&self.arena.weights[..self.shared_len()], self.arena.offset)
     }
 
     fn round(&self) -> Result<&Batches> {
@@ -311,7 +335,31 @@ impl<'a> Trainer<'a> {
 /// The phases of a step. Each is a function of its own, so the stack holds the locals of one at a time.
 /// A `part` is a range of the batch's rows.
 impl Trainer<'_> {
-    /// The only phase that can fail.
+    /// Counts the classes of up to so many more rows. After the last row, the counts become the balanced weights.
+    #[inline(never)]
+    fn count_classes(&mut self, at_most: usize, samples: &mut dyn Samples) -> Result<()> {
+        let rows = self.round()?.client_rows();
+        Error::check_length("rows, as at the start of the round", rows, samples.len())?;
+        let Some(uncounted) = self.uncounted.first_mut() else { return Ok(()) };
+        let counts_start = self.arena.targets.len() - self.training.balanced_len(self.model.output_len());
+        let (target, counts) = self.arena.targets.split_at_mut(counts_start);
+        let mut counts = Counts(counts);
+        if *uncounted == rows {
+            counts.clear();
+        }
+        let mut intake = Intake::new(&self.model, self.simd, Mode::Train, 1, self.arena.workspace);
+        for row in (rows - *uncounted..rows).take(at_most) {
+            samples.read(row, intake.sample(0), &mut target[..1])?;
+            counts.add(row, target[0])?;
+            *uncounted -= 1;
+        }
+        if *uncounted == 0 {
+            counts.balance();
+        }
+        Ok(())
+    }
+
+    /// The only phase of training that can fail.
     #[inline(never)]
     fn read_part(&mut self, part: Range<usize>, samples: &mut dyn Samples) -> Result<()> {
         let Some(batches) = &self.batches else { return Ok(()) };
@@ -320,6 +368,11 @@ impl Trainer<'_> {
         let width = self.model.output_len();
         let loss = self.training.loss;
         let target_len = loss.target_len(width);
+        // Under class weights, a target of binary cross-entropy is a class too.
+        let (rule, classes) = match self.training.class_weights_len(width) {
+            0 => (loss, width),
+            classes => (Loss::CrossEntropy, classes),
+        };
         let mut intake =
             Intake::aligned(&self.model, self.simd, Mode::Train, part.len(), self.arena.workspace);
         let mut rows = batch.rows_in(self.simd, part).enumerate().peekable();
@@ -329,7 +382,7 @@ impl Trainer<'_> {
             }
             let target = &mut self.arena.targets[index * target_len..][..target_len];
             samples.read(row, intake.sample(index), target)?;
-            loss.check_target(row, target, width)?;
+            rule.check_target(row, target, classes)?;
             intake.accept(index)?;
         }
         Ok(())
@@ -343,8 +396,18 @@ impl Trainer<'_> {
         let loss = self.training.loss;
         let width = self.model.output_len();
         let targets = &self.arena.targets[..part.len() * loss.target_len(width)];
+        let class_weights = self.training.class_weights_in(self.arena.targets, width);
         let (outputs, gradient) = pass.output_and_gradient();
-        loss.evaluate_checked(self.simd, width, outputs, targets, batch_rows, gradient, &mut self.losses);
+        loss.evaluate_checked(
+            class_weights,
+            self.simd,
+            width,
+            outputs,
+            targets,
+            batch_rows,
+            gradient,
+            &mut self.losses,
+        );
     }
 
     /// Without a gradient buffer, this also steps the weights.
@@ -378,6 +441,7 @@ impl Trainer<'_> {
             weights,
             correction: self.training.corrected.then_some(offset),
             labels: &targets[..rows],
+            class_weights: self.training.class_weights_in(targets, self.model.output_len()),
             losses: &mut self.losses,
         };
         step.take(perceptron, inputs, scratch);

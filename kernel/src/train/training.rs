@@ -2,6 +2,8 @@
 
 use super::{Batches, Loss};
 use crate::error::{Error, Result, check};
+use crate::math::elementary::falling_cosine;
+use crate::math::fpu::Fpu;
 use crate::math::{in_standard_mode, power};
 use crate::{Optimizer, Turn};
 
@@ -25,6 +27,12 @@ pub struct Training {
     lr_decay: f32,
     micro_batch: usize,
     buffered: bool,
+    #[cfg(feature = "cosine")]
+    cosine_rounds: u32,
+    #[cfg(feature = "class-weights")]
+    pub(super) class_weights: &'static [f32],
+    #[cfg(feature = "class-weights")]
+    pub(super) balanced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +56,12 @@ impl Training {
             lr_decay: 1.0,
             micro_batch: usize::MAX,
             buffered: false,
+            #[cfg(feature = "cosine")]
+            cosine_rounds: 0,
+            #[cfg(feature = "class-weights")]
+            class_weights: &[],
+            #[cfg(feature = "class-weights")]
+            balanced: false,
         }
     }
 
@@ -91,6 +105,42 @@ impl Training {
         Self { lr_decay, ..self }
     }
 
+    /// Also multiplies the rate in round r by `(1 + cos(π·(r − 1) / rounds)) / 2`, as PyTorch's `CosineAnnealingLR`
+    /// does. After those rounds the rate is 0. With 0 `rounds` there is no such factor.
+    ///
+    /// ```
+    /// use fedkern::{Loss, Optimizer, Training};
+    ///
+    /// const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.4)).cosine(3);
+    /// assert!((TRAINING.optimizer_in(3).learning_rate() - 0.1).abs() < 1e-7);
+    /// ```
+    #[cfg(feature = "cosine")]
+    pub const fn cosine(self, rounds: u32) -> Self {
+        Self { cosine_rounds: rounds, ..self }
+    }
+
+    /// The same with the first round's rate in every round.
+    #[doc(hidden)] // For whatever is given each round's rate.
+    #[inline(always)]
+    pub const fn at_constant_rate(self) -> Self {
+        Self {
+            lr_decay: 1.0,
+            #[cfg(feature = "cosine")]
+            cosine_rounds: 0,
+            ..self
+        }
+    }
+
+    /// The rounds that the cosine runs over, or 0.
+    #[doc(hidden)] // For the runtime's export.
+    #[inline(always)]
+    pub const fn cosine_rounds(&self) -> u32 {
+        #[cfg(feature = "cosine")]
+        return self.cosine_rounds;
+        #[cfg(not(feature = "cosine"))]
+        0
+    }
+
     /// Whether the optimiser's state carries over from one round to the next, or starts at zero.
     pub const fn keep_state(self, keep_state: bool) -> Self {
         Self { keep_state, ..self }
@@ -126,6 +176,7 @@ impl Training {
         check!(self.loss.check());
         check!(self.optimizer.check());
         check!(Error::check_not_negative("lr_decay", self.lr_decay));
+        check!(self.check_weighting());
         let zero = match (self.batch, self.micro_batch, self.length) {
             (0, ..) => "batch",
             (_, 0, _) => "micro_batch",
@@ -139,8 +190,12 @@ impl Training {
     /// The optimiser at that round's rate. Rounds count from 1.
     pub fn optimizer_in(&self, round: u32) -> Optimizer {
         in_standard_mode(|| {
-            let decay = power(self.lr_decay, round.saturating_sub(1), 1.0, |a, b| a * b);
-            self.optimizer.lr(self.optimizer.learning_rate() * decay)
+            let done = round.saturating_sub(1);
+            let mut rate = self.optimizer.learning_rate() * power(self.lr_decay, done, 1.0, |a, b| a * b);
+            if self.cosine_rounds() > 0 {
+                rate *= falling_cosine(Fpu::BASELINE, done, self.cosine_rounds());
+            }
+            self.optimizer.lr(rate)
         })
     }
 
