@@ -5,6 +5,7 @@
 
 mod world;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{self, Path};
@@ -57,8 +58,10 @@ enum Command {
     Open { folder: OsString, saved: ByteBuf },
     /// Train your share of this cohort. The model and the server's state follow.
     Train { round: u32, cohort: Vec<u32>, dropout: f64 },
-    /// Add that many sums to the leader's.
+    /// Add that many sums to the leader's, and what has changed of the sum of personal weights.
     Reduce { sums: usize },
+    /// Send the records of your share of these clients.
+    Records { clients: Vec<u32> },
     /// Put your records on the disk.
     Save,
     /// A checkpoint of these records is safe.
@@ -72,6 +75,7 @@ enum Command {
 struct Reply {
     outcomes: Vec<Outcome>,
     sums: usize,
+    /// A vector for each of some clients: an update that the server holds whole, or a record.
     held: Vec<(u32, Vec<f32>)>,
     records: ByteBuf,
 }
@@ -181,13 +185,14 @@ impl Cluster {
                 simulation.store.open(folder, self.world.rank, budget, &records(&saved)?, owns)?;
             }
             Command::Train { round, cohort, dropout } => {
-                self.world.broadcast(&mut simulation.model);
+                self.world.broadcast(&mut simulation.model[..simulation.federation.shared_len()]);
                 self.world.broadcast(&mut simulation.server_state);
                 reply.outcomes = simulation.train(round, &self.own_part(&cohort), dropout)?;
                 reply.sums = simulation.updates.sums_in_use();
                 reply.held = simulation.updates.take_held();
             }
-            Command::Reduce { sums } => self.reduce(&mut simulation.updates, sums)?,
+            Command::Reduce { sums } => self.reduce(&simulation.federation, &mut simulation.updates, sums)?,
+            Command::Records { clients } => reply.held = self.own_records(&simulation.store, &clients)?,
             Command::Save => reply.records = ByteBuf::from(Record::encode(&simulation.store.save()?)),
             Command::Committed { saved } => simulation.store.committed(&records(&saved)?),
             Command::Stop => {}
@@ -203,10 +208,23 @@ impl Cluster {
         cohort.iter().copied().filter(|&client| self.owns(client)).collect()
     }
 
-    /// Adds every rank's first `sums` to the leader's. They are whole numbers, so no order changes a bit.
-    fn reduce(&self, updates: &mut Updates, sums: usize) -> Result<()> {
+    /// The records that this rank has of those clients.
+    fn own_records(&self, store: &ClientStore, clients: &[u32]) -> Result<Vec<(u32, Vec<f32>)>> {
+        let mut records = Vec::new();
+        for client in self.own_part(clients) {
+            records.extend(store.get(client)?.map(|record| (client, record)));
+        }
+        Ok(records)
+    }
+
+    /// Adds every rank's first `sums`, and its changes to personal weights, to the leader's. They are whole numbers, so
+    /// no order changes a bit.
+    fn reduce(&self, federation: &Federation, updates: &mut Updates, sums: usize) -> Result<()> {
         for number in 0..sums {
             updates.sum(number)?.reduce(|words| self.world.add_at_root(words));
+        }
+        if federation.personal_len() > 0 {
+            updates.personal()?.reduce(|words| self.world.add_at_root(words));
         }
         Ok(())
     }
@@ -280,7 +298,7 @@ impl Backend for Leader {
             outcomes.extend(reply.outcomes);
             reply.held.into_iter().for_each(|(client, vector)| updates.hold(client, vector));
         }
-        cluster.ask(&Command::Reduce { sums }, || cluster.reduce(updates, sums))?;
+        cluster.ask(&Command::Reduce { sums }, || cluster.reduce(round.federation, updates, sums))?;
         Ok(outcomes)
     }
 
@@ -303,6 +321,14 @@ impl Backend for Leader {
 
     fn write_back(&mut self, _store: &ClientStore) -> Result<()> {
         Err(Error::setting("--mpi", "a client's state stays with the rank that owns it"))
+    }
+
+    fn records(&mut self, store: &ClientStore, clients: &[u32]) -> Result<Vec<Option<Vec<f32>>>> {
+        let command = Command::Records { clients: clients.into() };
+        let (own, replies) = self.cluster.ask(&command, || self.cluster.own_records(store, clients))?;
+        let others = replies.into_iter().flat_map(|reply| reply.held);
+        let mut records = BTreeMap::from_iter(own.into_iter().chain(others));
+        Ok(clients.iter().map(|client| records.remove(client)).collect())
     }
 
     fn open_store(

@@ -8,7 +8,7 @@ use super::{AggregateName, AlgorithmName, Experiment, ServerOptimizerName, Topol
 use crate::base::{Error, Result};
 use crate::data;
 use crate::round::algorithm::{
-    Algorithm, Central, FedAvg, FedDyn, FedPaq, FedProx, Gossip, Scaffold, Server, Topology,
+    Algorithm, Central, FedAvg, FedDyn, FedPaq, FedProx, Gossip, Local, Scaffold, Server, Topology,
 };
 
 impl Experiment {
@@ -29,11 +29,11 @@ impl Experiment {
             AlgorithmName::FedPaq => Arc::new(self.served(FedPaq)?),
             AlgorithmName::Gossip => Arc::new(self.gossip(clients, names)?),
             AlgorithmName::Central => Arc::new(Central),
-            AlgorithmName::Local => return Err(Error::setting("algorithm.name", "local is not built yet")),
+            AlgorithmName::Local => Arc::new(Local),
         })
     }
 
-    /// What its clients do, but for a quantiser. Gossip's nodes and central training follow no rule, and train plainly.
+    /// What its clients do, but for a quantiser. Without a server they follow no rule, and train plainly.
     pub(crate) fn client_rule(&self) -> Result<ClientRule> {
         // Only gossip needs to know its clients.
         if self.algorithm.name == AlgorithmName::Gossip {

@@ -9,7 +9,7 @@ use fedkern::{ClientRule, Training};
 use super::{Call, Hub, Mirror, Upload};
 use crate::base::sync::lock;
 use crate::base::{Error, Options, Outcome, Result, Verdict};
-use crate::model::learner::{Learner, Rows, Score};
+use crate::model::learner::{Assessment, Learner, Rows};
 use crate::round::algorithm::{Algorithm, Update, Updates};
 use crate::round::checkpoint::{Manifest, Record};
 use crate::round::{Backend, ClientStore, Cpu, Federation, Members, RecordLayout, Round};
@@ -46,7 +46,7 @@ impl Devices {
         federation: &Federation,
         options: &Options,
     ) -> Result<Self> {
-        let mut rule = device_rule(&*federation.algorithm, federation.learner.parameters())?;
+        let mut rule = device_rule(&*federation.algorithm, federation.shared_len())?;
         if let Some(quantizer) = federation.quantizer {
             rule = rule.quantized(quantizer.levels(), quantizer.bucket());
         }
@@ -55,9 +55,8 @@ impl Devices {
 }
 
 impl Backend for Devices {
-    /// Devices never send their optimisers' state.
     fn record_layout(&self, federation: &Federation) -> RecordLayout {
-        RecordLayout { optimizer_len: 0, ..federation.record_layout() }
+        federation.record_layout().of_coordinator()
     }
 
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
@@ -74,8 +73,13 @@ impl Backend for Devices {
         lock(&self.hub).run(call, &mut RoundMirror { round, rule: self.rule, updates, weights })
     }
 
-    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
-        self.cpu.evaluate(learner, weights, rows)
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
+        self.cpu.assess_each(learner, weights, sets)
     }
 
     fn members_before(&mut self) -> Result<Option<Members>> {

@@ -38,6 +38,8 @@ pub struct Inspection {
     pub parameters: u64,
     /// Those that train.
     pub trained_parameters: u64,
+    /// Those of them that stay with each client.
+    pub personal_parameters: u64,
     /// Of the linear, convolution and recurrent layers, for one sample's forward pass.
     pub multiply_adds: u64,
     /// What the user should know of how the file was read.
@@ -57,6 +59,7 @@ struct Line {
     output: Vec<usize>,
     parameters: u64,
     trained_parameters: u64,
+    personal: bool,
     multiply_adds: u64,
     /// A layer's other keys, as an experiment gives them.
     settings: Map<String, Value>,
@@ -94,6 +97,7 @@ impl Inspection {
             output: model.output_shape().dims().into(),
             parameters: network.parameter_count() as u64,
             trained_parameters: layers.iter().map(|line| line.trained_parameters).sum(),
+            personal_parameters: model.personal_len() as u64,
             multiply_adds: layers.iter().map(|line| line.multiply_adds).sum(),
             layers,
             notes,
@@ -165,6 +169,7 @@ impl<I: Iterator<Item = LayerInfo>> Walk<'_, I> {
             output: info.output.dims().into(),
             parameters: count(|_| true),
             trained_parameters: count(|tensor| !tensor.frozen),
+            personal: tensors.clone().any(|tensor| tensor.personal),
             multiply_adds: weights * uses_of_a_weight(layer, &info) as u64,
             settings: settings(layer)?,
             ..Line::default()
@@ -205,6 +210,7 @@ impl Line {
             Self { int8: true, .. } => "int8",
             Self { parameters: 0, .. } => "",
             Self { trained_parameters: 0, .. } => "frozen",
+            Self { personal: true, .. } => "personal",
             _ => "train",
         };
         let settings = self.settings.iter().map(|(key, value)| format!("{key}={value}"));
@@ -243,7 +249,10 @@ impl fmt::Display for Inspection {
         }
 
         writeln!(f, "\noutput {:?}", self.output)?;
-        writeln!(f, "{} parameters, of which {} train", self.parameters, self.trained_parameters)?;
-        writeln!(f, "{} multiply-adds for each sample", self.multiply_adds)
+        write!(f, "{} parameters, of which {} train", self.parameters, self.trained_parameters)?;
+        if self.personal_parameters > 0 {
+            write!(f, ", and {} of those stay with each client", self.personal_parameters)?;
+        }
+        writeln!(f, "\n{} multiply-adds for each sample", self.multiply_adds)
     }
 }

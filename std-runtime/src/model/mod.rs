@@ -1,5 +1,6 @@
 //! Networks, their files, and the ways to train one on a host.
 
+mod fine_tuning;
 pub(crate) mod import;
 mod inspection;
 pub(crate) mod int8;
@@ -17,6 +18,7 @@ mod tflite;
 pub mod trainers;
 pub mod weights;
 
+pub(crate) use fine_tuning::FineTuning;
 pub use inspection::Inspection;
 pub use layer::{LayerKind, LayerSpec, Padding};
 pub use loss::LossName;

@@ -40,10 +40,34 @@ pub(crate) fn freeze_all_but_last(layers: &mut [LayerSpec], count: usize) -> Res
     }
     let first_trained = all - count;
     visit(layers, &mut 0, None, &mut |layer, owner| {
-        let has_parameters = layer.is_weighted() || layer.is_norm();
-        layer.frozen |= has_parameters && owner.unwrap_or(0) < first_trained;
+        layer.frozen |= layer.has_parameters() && owner.unwrap_or(0) < first_trained;
     });
     Ok(())
+}
+
+/// The same, where only the layers that still train are counted.
+pub(crate) fn freeze_all_but_last_trained(layers: &mut [LayerSpec], count: usize) -> Result<(), String> {
+    let mut trains = Vec::new();
+    list_trained(layers, false, &mut trains);
+    let trained = Vec::from_iter((0..trains.len()).filter(|&number| trains[number]));
+    match trained.len().checked_sub(count).and_then(|skipped| trained.get(skipped)) {
+        Some(first) => freeze_all_but_last(layers, trains.len() - first),
+        None => Err(format!(
+            "must be from 1 to the {} linear, convolution and recurrent layers that train, not {count}",
+            trained.len()
+        )),
+    }
+}
+
+/// Tells of each counted layer whether it trains.
+fn list_trained(layers: &[LayerSpec], is_in_frozen: bool, trains: &mut Vec<bool>) {
+    for layer in layers {
+        let is_frozen = is_in_frozen || layer.frozen;
+        if layer.is_weighted() {
+            trains.push(!is_frozen);
+        }
+        layer.branches().iter().for_each(|branch| list_trained(branch, is_frozen, trains));
+    }
 }
 
 /// Shows `change` each layer with the number of its owner: the last counted layer on its path, which may be itself.
@@ -189,6 +213,18 @@ mod tests {
             assert_eq!(trained(&layers), expected);
         }
         assert!(freeze_all_but_last(&mut layers(), 5).unwrap_err().contains("the 4 linear"));
+    }
+
+    #[test]
+    fn a_frozen_layer_is_not_counted_among_the_last_that_train() {
+        let tuned = |count| {
+            let mut layers = layers();
+            layers[3].frozen = true;
+            freeze_all_but_last_trained(&mut layers, count).map(|()| trained(&layers))
+        };
+        assert_eq!(tuned(1).unwrap(), "5 6");
+        assert_eq!(tuned(2).unwrap(), "0 1 2 4 5 6");
+        assert!(tuned(3).unwrap_err().contains("the 2 linear"));
     }
 
     #[test]

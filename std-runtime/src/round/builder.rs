@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fedkern::Quantizer;
 
-use super::{Backend, ClientStore, Federation, Simulation, backend};
+use super::{Backend, ClientStore, Federation, PersonalSum, Simulation, backend};
 use crate::base::{Error, Options, Result};
 use crate::data::Dataset;
 use crate::data::partition::Clients;
@@ -61,6 +61,7 @@ impl SimulationBuilder {
             quantizer: None,
             dropout: 0.0,
             cost: Cost::default(),
+            personal_start: Arc::default(),
             node_start: None,
         };
         Self { federation, start: start.into(), options: Options::default() }
@@ -135,9 +136,11 @@ impl SimulationBuilder {
             rule.check_settings()?;
             federation.quantizer = federation.quantizer.or(rule.quantizer()?);
         }
+        Error::check_shape("the starting weights", &[federation.learner.parameters()], &[model.len()])?;
+        let parameters =
+            federation.algorithm.shared_len(model.len(), federation.learner.personal_parameters());
+        federation.personal_start = model[parameters..].into();
         let Federation { learner, algorithm, holders, per_round, dropout, .. } = &federation;
-        let parameters = learner.parameters();
-        Error::check_shape("the starting weights", &[parameters], &[model.len()])?;
         if !(1..=holders.len()).contains(per_round) {
             let reason =
                 format!("must be from 1 to the {} clients that hold rows, not {per_round}", holders.len());
@@ -150,10 +153,12 @@ impl SimulationBuilder {
         let clients = federation.clients.len();
         algorithm.check(&Conditions { training, quantizer: federation.quantizer, parameters, clients })?;
         let backend = open(&federation, &options)?;
+        let layout = backend.record_layout(&federation);
         let mut simulation = Simulation {
             server_state: vec![0.0; algorithm.server_state_len(parameters)],
-            store: ClientStore::new(backend.record_layout(&federation), clients),
-            updates: Updates::new(&options, parameters),
+            personal_sum: personal_sum(&layout.personal_start, holders.len(), &options)?,
+            updates: Updates::new(&options, parameters, layout.personal_len()),
+            store: ClientStore::new(layout, clients),
             next: Default::default(),
             federation,
             options,
@@ -166,10 +171,21 @@ impl SimulationBuilder {
             simulation.set_prefix_budget(budget_outside_a_run(&simulation.options));
         }
         if simulation.is_gossip() && simulation.federation.node_start.is_some() {
-            simulation.model = simulation.mean_of(&simulation.federation.holders.clone())?;
+            let mean = simulation.mean_of(&simulation.federation.holders.clone())?;
+            simulation.model[..parameters].copy_from_slice(&mean);
         }
         Ok(simulation)
     }
+}
+
+/// The sum over that many clients' personal weights before the first round, if they have any.
+fn personal_sum(start: &[f32], clients: usize, options: &Options) -> Result<Option<PersonalSum>> {
+    if start.is_empty() {
+        return Ok(None);
+    }
+    let reason = "a personal layer starts with a weight that is not finite, or 2^19 or more in magnitude";
+    let sum = PersonalSum::at_start(options.simd, start, clients);
+    sum.map(Some).map_err(|_| Error::setting("model", reason))
 }
 
 impl std::fmt::Debug for SimulationBuilder {

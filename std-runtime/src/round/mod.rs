@@ -11,6 +11,8 @@ pub(crate) mod checkpoint;
 mod cost;
 pub(crate) mod memory;
 mod nodes;
+mod own_models;
+mod personal_sum;
 mod record;
 mod state;
 mod store;
@@ -25,6 +27,7 @@ pub use cost::Cost;
 use fedkern::{Purpose, Quantizer, Stream};
 pub use nodes::NodeScore;
 use nodes::NodeStart;
+pub(crate) use personal_sum::PersonalSum;
 pub(crate) use record::RecordLayout;
 pub(crate) use store::ClientStore;
 pub(crate) use turn::Round;
@@ -59,7 +62,10 @@ pub struct Simulation {
     pub(crate) backend: Box<dyn Backend>,
     /// The rounds that are done.
     round: u32,
+    /// θ, and then the clients' mean of their personal weights.
     pub(crate) model: Vec<f32>,
+    /// What that mean is taken from, if the records have personal weights.
+    personal_sum: Option<PersonalSum>,
     pub(crate) server_state: Vec<f32>,
     pub(crate) store: ClientStore,
     pub(crate) updates: Updates,
@@ -81,15 +87,28 @@ pub(crate) struct Federation {
     pub(crate) quantizer: Option<Quantizer>,
     pub(crate) dropout: f64,
     pub(crate) cost: Cost,
+    /// The starting values of the trained parameters that stay with the clients.
+    pub(crate) personal_start: Arc<[f32]>,
     node_start: Option<Box<NodeStart>>,
 }
 
 impl Federation {
+    /// The length of θ: how many of the trained parameters, from the first, are federated.
+    pub(crate) fn shared_len(&self) -> usize {
+        self.learner.parameters() - self.personal_len()
+    }
+
+    /// How many stay with the clients.
+    pub(crate) fn personal_len(&self) -> usize {
+        self.personal_start.len()
+    }
+
     /// What a client keeps between rounds, in canonical order.
     pub(crate) fn record_layout(&self) -> RecordLayout {
         RecordLayout {
-            algorithm_len: self.algorithm.client_state_len(self.learner.parameters()),
+            algorithm_len: self.algorithm.client_state_len(self.shared_len()),
             optimizer_len: self.learner.kept_state_len(),
+            personal_start: self.personal_start.clone(),
             ..RecordLayout::default()
         }
     }
@@ -121,6 +140,9 @@ impl Simulation {
     }
 
     /// The server's trained parameters, θ. In gossip it is the mean of the nodes' models.
+    ///
+    /// Any personal weights follow, each as its plain mean over the clients that hold rows. A client that has not
+    /// trained yet counts with the starting weights.
     pub fn weights(&self) -> &[f32] {
         &self.model
     }
@@ -130,7 +152,8 @@ impl Simulation {
         &self.server_state
     }
 
-    /// A client's state, if it has any yet: the algorithm's, such as FedDyn's gₖ, and then any kept by its optimiser.
+    /// A client's state, if it has any yet: the algorithm's, such as FedDyn's gₖ, then any kept by its optimiser, and
+    /// then its personal weights.
     pub fn client_state(&mut self, client: u32) -> Result<Option<Vec<f32>>> {
         self.backend.write_back(&self.store)?;
         self.store.get(client)
@@ -194,7 +217,7 @@ impl Simulation {
         self.check_rate(self.round + 1)?;
         let meeting = self.meet()?;
         let number = self.round + 1;
-        let parameters = self.model.len();
+        let parameters = self.federation.shared_len();
         let mut outcomes = self.train(number, cohort, dropout)?;
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 
@@ -203,7 +226,11 @@ impl Simulation {
         let mut report = RoundReport::new(number, outcomes, meeting, traffic);
         let members = self.backend.members_after(&report.outcomes);
         self.change_members(members)?;
+        let any_personal = self.add_personal_changes()?;
         let divergence = self.aggregate(&mut report)?;
+        if any_personal && divergence.is_none() {
+            self.take_personal_mean()?;
+        }
         let slowest = report.outcomes.iter().map(|outcome| outcome.trained).max().unwrap_or(0);
         report.simulated_seconds = self.federation.cost.seconds(slowest, report.bytes_up);
         report.train_seconds = started.elapsed().as_secs_f64();
@@ -220,7 +247,7 @@ impl Simulation {
         let server = Broadcast {
             round: number,
             lr: federation.learner.training().optimizer_in(number).learning_rate(),
-            model: &self.model,
+            model: &self.model[..federation.shared_len()],
             state: &self.server_state,
             simd: self.options.simd,
         };
@@ -243,6 +270,20 @@ impl Simulation {
         }
         self.federation.holders = after;
         Ok(())
+    }
+
+    /// Brings the sum of the personal weights up to date with the records, and tells whether it has changed.
+    fn add_personal_changes(&mut self) -> Result<bool> {
+        let Some(sum) = &mut self.personal_sum else { return Ok(false) };
+        let changes = self.updates.personal()?;
+        let has_changes = !changes.is_empty();
+        sum.take_from(changes)?;
+        Ok(has_changes)
+    }
+
+    fn take_personal_mean(&mut self) -> Result<()> {
+        let Some(sum) = &mut self.personal_sum else { return Ok(()) };
+        sum.mean(self.federation.holders.len(), &mut self.model[self.federation.shared_len()..])
     }
 
     /// Moves θ, or tells why the run has diverged.
@@ -277,8 +318,9 @@ impl Simulation {
         let [model, state] = &mut self.next;
         model.clone_from(&self.model);
         state.clone_from(&self.server_state);
-        algorithm.server_step(model, state, &mut self.updates, holders.len())?;
-        fedkern::backend::check_model(model)?;
+        let theta = &mut model[..self.federation.shared_len()];
+        algorithm.server_step(theta, state, &mut self.updates, holders.len())?;
+        fedkern::backend::check_model(theta)?;
         fedkern::backend::check_model(state)?;
         std::mem::swap(model, &mut self.model);
         std::mem::swap(state, &mut self.server_state);

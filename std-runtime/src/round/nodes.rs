@@ -32,9 +32,8 @@ impl Simulation {
     /// How each node's own model does. Only gossip has nodes.
     pub fn evaluate_nodes(&mut self, test: Option<&Dataset>) -> Result<Vec<NodeScore>> {
         let nodes = if self.is_gossip() { self.federation.holders.clone() } else { Vec::new() };
-        self.backend.write_back(&self.store)?;
         let score = |client| {
-            let model = self.node_model(client)?;
+            let model = self.client_weights(client)?;
             let learner = &*self.federation.learner;
             let train = self.backend.evaluate(learner, &model, self.federation.rows(client))?;
             let test =
@@ -84,7 +83,7 @@ impl Simulation {
     /// Counts the meeting's bytes, and brings the nodes that had no update accepted into the sum of all models.
     pub(super) fn finish_gossip(&mut self, report: &mut RoundReport) -> Result<()> {
         // Each neighbour sends its model to the node that called it, and gets the mean back.
-        let bytes = (report.meeting.len() as u64 - 1) * Traffic::of_model(self.model.len()).up;
+        let bytes = (report.meeting.len() as u64 - 1) * Traffic::of_model(self.federation.shared_len()).up;
         report.bytes_up = bytes;
         report.bytes_down = bytes;
         for &node in &self.federation.holders {
@@ -103,7 +102,7 @@ impl Simulation {
             let model = self.node_model(node)?;
             self.updates.sum(0)?.add(&model, 1)?;
         }
-        let mut mean = vec![0.0; self.model.len()];
+        let mut mean = vec![0.0; self.federation.shared_len()];
         self.updates.sum(0)?.mean(&mut mean)?;
         Ok(mean)
     }
@@ -113,8 +112,8 @@ impl Simulation {
         Some(federation.algorithm.as_gossip()?.meeting(federation.seed, round, &federation.holders))
     }
 
-    /// A node has no record until the first round.
-    fn node_model(&self, node: u32) -> Result<Vec<f32>> {
+    /// The weights of a node that are not personal. It has no record until the first round.
+    pub(super) fn node_model(&self, node: u32) -> Result<Vec<f32>> {
         let mut model = match (self.store.get(node)?, &self.federation.node_start) {
             (Some(record), _) => record,
             (None, None) => self.model.clone(),
@@ -124,7 +123,7 @@ impl Simulation {
                 model
             }
         };
-        model.truncate(self.model.len());
+        model.truncate(self.federation.shared_len());
         Ok(model)
     }
 }

@@ -1,47 +1,93 @@
 //! What a client's record holds, and the order in which it lies in memory.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use fedkern::backend::copy_floats;
 use fedkern::{Model, Simd, Training};
 
-/// A client's record is its algorithm's state, and then any that its optimiser keeps.
+/// A client's record is its algorithm's state, then any that its optimiser keeps, and then its personal weights.
+///
+/// On the disk, and wherever a record is shown, each part is in canonical order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RecordLayout {
     pub algorithm_len: usize,
     pub optimizer_len: usize,
-    /// The order in memory. On the disk, and wherever a record is shown, it is canonical.
-    pub order: WorkingOrder,
+    /// The personal weights of a client that has not trained yet. These are canonical in memory too.
+    pub personal_start: Arc<[f32]>,
+    /// The order in memory of the algorithm's state, and of all else that is as long as θ.
+    pub shared_order: WorkingOrder,
+    /// That of the optimiser's state, which covers the personal weights too.
+    pub trained_order: WorkingOrder,
 }
 
-/// The two parts of a record.
+/// The three parts of a record.
 #[derive(Clone, Copy)]
 pub(crate) struct ClientState<'a> {
     pub algorithm: &'a [f32],
     pub optimizer: &'a [f32],
+    pub personal: &'a [f32],
 }
 
 impl RecordLayout {
+    /// What is left of it where the clients are devices, which send neither their optimisers' state nor personal weights.
+    pub fn of_coordinator(self) -> Self {
+        Self { optimizer_len: 0, personal_start: Arc::default(), ..self }
+    }
+
     pub fn len(&self) -> usize {
-        self.algorithm_len + self.optimizer_len
+        self.algorithm_len + self.optimizer_len + self.personal_len()
+    }
+
+    pub fn personal_len(&self) -> usize {
+        self.personal_start.len()
+    }
+
+    /// The record of a client that has not trained yet.
+    pub fn new_record(&self) -> Vec<f32> {
+        let mut record = vec![0.0; self.len()];
+        record[self.algorithm_len + self.optimizer_len..].copy_from_slice(&self.personal_start);
+        record
     }
 
     pub fn split<'a>(&self, record: &'a [f32]) -> ClientState<'a> {
-        let (algorithm, optimizer) = record.split_at(self.algorithm_len);
-        ClientState { algorithm, optimizer }
+        let (algorithm, rest) = record.split_at(self.algorithm_len);
+        let (optimizer, personal) = rest.split_at(self.optimizer_len);
+        ClientState { algorithm, optimizer, personal }
+    }
+
+    fn split_mut<'a>(&self, record: &'a mut [f32]) -> [&'a mut [f32]; 3] {
+        let (algorithm, rest) = record.split_at_mut(self.algorithm_len);
+        let (optimizer, personal) = rest.split_at_mut(self.optimizer_len);
+        [algorithm, optimizer, personal]
+    }
+
+    /// Rearranges a canonical record as it lies in memory.
+    pub fn enter(&self, record: &mut [f32]) {
+        let [algorithm, optimizer, _] = self.split_mut(record);
+        self.shared_order.enter(algorithm);
+        self.trained_order.enter(optimizer);
+    }
+
+    /// Brings a record that is in memory into canonical order.
+    pub fn leave(&self, record: &mut [f32]) {
+        let [algorithm, optimizer, _] = self.split_mut(record);
+        self.shared_order.leave(algorithm);
+        self.trained_order.leave(optimizer);
     }
 
     /// A copy of a record that is in memory, in canonical order.
     pub fn canonical(&self, record: &[f32]) -> Vec<f32> {
         let mut copy = record.to_vec();
-        self.order.leave(&mut copy);
+        self.leave(&mut copy);
         copy
     }
 
     pub fn write(&self, simd: Simd, record: &mut [f32], state: ClientState) {
-        let (algorithm, optimizer) = record.split_at_mut(self.algorithm_len);
+        let [algorithm, optimizer, personal] = self.split_mut(record);
         copy_floats(simd, algorithm, state.algorithm);
         copy_floats(simd, optimizer, state.optimizer);
+        copy_floats(simd, personal, state.personal);
     }
 }
 
@@ -56,12 +102,13 @@ pub(crate) struct WorkingOrder {
 }
 
 impl WorkingOrder {
-    pub fn of(model: &Model, training: &Training) -> Self {
-        let transposed = model.transposed_tensors(&training.optimizer_in(1)).collect();
-        Self { parameters: model.trained_len(), transposed }
+    /// That of a model's first `parameters`.
+    pub fn of(model: &Model, training: &Training, parameters: usize) -> Self {
+        let tensors = model.transposed_tensors(&training.optimizer_in(1));
+        Self { parameters, transposed: tensors.filter(|&(start, _)| start < parameters).collect() }
     }
 
-    /// Rearranges vectors that follow one another, each as long as the model. A rest, such as Adam's count, stays.
+    /// Rearranges vectors that follow one another, each of its length. A rest, such as Adam's count, stays.
     pub fn enter<T: Copy>(&self, vectors: &mut [T]) {
         self.transpose(vectors, |size| size);
     }

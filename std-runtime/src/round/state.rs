@@ -5,7 +5,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Simulation;
-use crate::base::Result;
+use super::memory::sum_bytes;
+use crate::base::{Result, floats};
 use crate::model::learner::{Assessment, Rows, Score};
 use crate::round::checkpoint::{Manifest, Record};
 
@@ -31,6 +32,7 @@ impl Simulation {
         manifest.put_json("simulation", &self.progress())?;
         manifest.put_floats("model", &self.model);
         manifest.put_floats("server", &self.server_state);
+        self.personal_sum.iter_mut().for_each(|sum| sum.save(&mut manifest));
         manifest.put("clients", Record::encode(&records));
         manifest.commit()?;
         self.backend.committed(&mut self.store, &records)
@@ -38,7 +40,8 @@ impl Simulation {
 
     /// About what [`commit`](Self::commit) would write.
     pub(crate) fn unsaved_bytes(&self) -> u64 {
-        self.store.unsaved_bytes() + 4 * (self.model.len() + self.server_state.len()) as u64
+        let vectors = floats(self.model.len() + self.server_state.len());
+        self.store.unsaved_bytes() + vectors + sum_bytes(self.store.layout().personal_len())
     }
 
     /// The floats in each client's record.
@@ -106,6 +109,7 @@ impl Simulation {
         self.failed_rounds = then.failed_rounds;
         manifest.take_floats("model", &mut self.model)?;
         manifest.take_floats("server", &mut self.server_state)?;
+        self.personal_sum.iter_mut().try_for_each(|sum| sum.restore(manifest))?;
         self.backend.restore(manifest)?;
         Record::decode(&manifest.take("clients")?)
             .ok_or_else(|| manifest.damaged("its list of clients is cut"))

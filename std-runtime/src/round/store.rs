@@ -69,7 +69,7 @@ impl ClientStore {
         look(entry.as_ref().and_then(|entry| entry.memory.as_deref()).unwrap_or_default())
     }
 
-    /// Lends a client's record to `change`, which must leave it as it was unless it accepts. A new one is zeros.
+    /// Lends a client's record to `change`, which must leave it as it was unless it accepts.
     pub fn update(&self, client: u32, change: impl FnOnce(&mut [f32]) -> Result<Verdict>) -> Result<Verdict> {
         if self.layout.len() == 0 {
             return change(&mut []);
@@ -89,7 +89,7 @@ impl ClientStore {
         }
         match &self.files {
             Some(files) if !self.take_room() => {
-                self.layout.order.leave(&mut record);
+                self.layout.leave(&mut record);
                 entry.place = Some(files.write(entry.place.filter(|_| !entry.is_pinned), &record)?);
                 entry.is_pinned = false;
             }
@@ -173,17 +173,17 @@ impl ClientStore {
         self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
     }
 
-    /// The record at that place, or zeros, as it lies in memory.
+    /// The record at that place, or a new one, as it lies in memory.
     fn load(&self, client: u32, place: Option<Place>) -> Result<Box<[f32]>> {
         let mut record = self.read(client, place)?;
         if place.is_some() {
-            self.layout.order.enter(&mut record);
+            self.layout.enter(&mut record);
         }
         Ok(record.into())
     }
 
     fn read(&self, client: u32, place: Option<Place>) -> Result<Vec<f32>> {
-        let mut record = vec![0.0; self.layout.len()];
+        let mut record = self.layout.new_record();
         if let (Some(files), Some(place)) = (&self.files, place) {
             files.read(Record { client, place }, &mut record)?;
         }

@@ -8,7 +8,7 @@ use fedkern::{Correction, ExactSum, LossSum, Purpose, Samples, Turn};
 
 use super::algorithm::{Broadcast, Update, Updates};
 use super::record::ClientState;
-use super::{ClientStore, Federation};
+use super::{ClientStore, Federation, PersonalSum};
 use crate::base::{Outcome, Result, Verdict};
 use crate::model::learner::{LocalUpdate, Worker};
 
@@ -89,16 +89,23 @@ impl Round<'_> {
         record: &mut [f32],
         updates: &mut Updates,
     ) -> Result<()> {
+        let layout = self.store.layout();
+        let personal = layout.split(record).personal;
+        PersonalSum::check(update.weights.len(), next.personal)?;
         self.federation.algorithm.accept(&self.server, update, updates)?;
-        self.store.layout().write(self.server.simd, record, next);
+        if !personal.is_empty() {
+            updates.personal()?.replace(personal, next.personal)?;
+        }
+        layout.write(self.server.simd, record, next);
         Ok(())
     }
 
     /// [Admits](Self::admit) an update whose client has not worked out its next state, or has kept it to itself.
+    /// `kept` is the rest of its next record: its optimiser's state, and its personal weights.
     pub fn follow(
         &self,
         update: &Update,
-        optimizer: &[f32],
+        kept: &[f32],
         record: &mut [f32],
         updates: &mut Updates,
     ) -> Result<()> {
@@ -111,7 +118,8 @@ impl Round<'_> {
             algorithm.accept(&self.server, update, &mut updates.for_thread())?;
         }
         algorithm.next_state(&self.server, update, &mut state)?;
-        self.admit(update, ClientState { algorithm: &state, optimizer }, record, updates)
+        let (optimizer, personal) = kept.split_at(self.store.layout().optimizer_len);
+        self.admit(update, ClientState { algorithm: &state, optimizer, personal }, record, updates)
     }
 }
 
@@ -125,6 +133,8 @@ pub(super) struct AnyClient<'a> {
 #[derive(Default)]
 pub(super) struct Vectors {
     pub weights: Vec<f32>,
+    pub personal: Vec<f32>,
+    start: Vec<f32>,
     offset: Vec<f32>,
     kept_state: Vec<f32>,
 }
@@ -137,10 +147,10 @@ impl Client for AnyClient<'_> {
         state: ClientState,
         samples: &mut dyn Samples,
     ) -> Result<LossSum> {
-        let Vectors { weights, offset, kept_state } = self.vectors;
+        let Vectors { weights, start, offset, kept_state, .. } = self.vectors;
         let algorithm = &round.federation.algorithm;
         let model = round.server.model;
-        weights.resize(model.len(), 0.0);
+        weights.resize(model.len() + state.personal.len(), 0.0);
         state.optimizer.clone_into(kept_state);
         let mut correction = None;
         if let Some(scale) = algorithm.correction_scale() {
@@ -149,16 +159,29 @@ impl Client for AnyClient<'_> {
             correction = Some(Correction { scale, offset });
         }
         // A node's state is its own model.
-        let start = if algorithm.as_gossip().is_some() { state.algorithm } else { model };
+        let shared = if algorithm.as_gossip().is_some() { state.algorithm } else { model };
+        let start = joined(shared, state.personal, start);
         self.worker.train(LocalUpdate { turn, samples, start, correction, kept_state, weights })
     }
 
     fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
         let Vectors { weights, kept_state, .. } = self.vectors;
         fedkern::backend::check_kept_state(kept_state)?;
+        let (shared, personal) = weights.split_at_mut(round.server.model.len());
         if let Some(quantizer) = round.federation.quantizer {
-            quantizer.round_trip(round.server.simd, turn, round.server.model, weights)?;
+            quantizer.round_trip(round.server.simd, turn, round.server.model, shared)?;
         }
-        round.follow(&round.update(turn.client, weights), kept_state, record, updates)
+        kept_state.extend_from_slice(personal);
+        round.follow(&round.update(turn.client, shared), kept_state, record, updates)
     }
+}
+
+/// The `shared` weights and then the `personal` ones, in `room` unless there are none of those.
+fn joined<'a>(shared: &'a [f32], personal: &[f32], room: &'a mut Vec<f32>) -> &'a [f32] {
+    if personal.is_empty() {
+        return shared;
+    }
+    shared.clone_into(room);
+    room.extend_from_slice(personal);
+    room
 }

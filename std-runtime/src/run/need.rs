@@ -7,7 +7,8 @@ use fedkern::Model;
 
 use crate::base::budget::{check_memory, default_budget, usable};
 use crate::base::{Error, Machine, Result, Size, floats, machine};
-use crate::experiment::{AggregateName, AlgorithmName, Setup};
+use crate::experiment::{AggregateName, AlgorithmName, Keep, Setup};
+use crate::model::FineTuning;
 use crate::round::Simulation;
 use crate::round::checkpoint::Record;
 use crate::round::memory::{model_bytes, sum_bytes};
@@ -44,6 +45,8 @@ impl Need {
         let [cohort, holders, clients] =
             [simulation.next_cohort().len(), simulation.holders(), setup.clients().len()].map(|n| n as u64);
         let weights = floats(model.trained_len());
+        let shared_len = simulation.federation.shared_len();
+        let personal_len = simulation.store.layout().personal_len();
         let server_state = floats(simulation.server_state().len());
         let record = floats(simulation.record_len());
         let threads = cohort.min(simulation.options().threads.get() as u64);
@@ -51,15 +54,20 @@ impl Need {
         let sets = [Some(&data.train), data.test.as_ref(), data.validation.as_ref()].into_iter().flatten();
         let rows: usize = sets.map(|set| set.bytes() + 12 * set.len()).sum();
         let second_sum =
-            if experiment.algorithm.name == AlgorithmName::Scaffold { sum_bytes(&model) } else { 0 };
+            if experiment.algorithm.name == AlgorithmName::Scaffold { sum_bytes(shared_len) } else { 0 };
         let holds_cohort =
             experiment.uses("server.aggregate") && experiment.server.aggregate != AggregateName::Mean;
-        let held = if holds_cohort { cohort.saturating_mul(weights) } else { 0 };
-        // The server steps on a copy of its state, and a checkpoint makes two more.
-        let server = model_bytes(&model) + 4 * server_state + second_sum;
+        let held = if holds_cohort { cohort.saturating_mul(floats(shared_len)) } else { 0 };
+        let personal_sum = if personal_len > 0 { sum_bytes(personal_len) } else { 0 };
+        let best = if experiment.keep == Keep::Best { weights } else { 0 };
+        // The server steps on a copy of its state, and a checkpoint makes two more of that, of the personal sum and
+        // of the best model.
+        let personal = floats(personal_len) + 3 * personal_sum;
+        let server = model_bytes(&model) + 4 * server_state + second_sum + personal + 3 * best;
         // Beside its arena, a thread has a candidate's weights, correction and state, a record, and its sums.
         let arena = floats(setup.training()?.arena_len(&model).saturating_add(Model::FAST_SCRATCH));
-        let thread = arena.saturating_add(2 * (weights + record) + sum_bytes(&model) + second_sum);
+        let sums = sum_bytes(model.trained_len()) + second_sum + floats(personal_len);
+        let thread = arena.saturating_add(2 * (weights + record) + sums);
         let prefix_slots = if simulation.prefix_width() > 0 { clients * PREFIX_SLOT_BYTES } else { 0 };
         let parts = [
             PROGRAM_BYTES,
@@ -69,12 +77,13 @@ impl Need {
             held,
             thread.saturating_mul(threads),
             simulation.backend.copied_bytes(),
+            own_models_bytes(setup, simulation)?,
         ];
 
         // A changed record takes a second slot until the next checkpoint. Gossip gives every node a record at once.
         let turns = cohort * u64::from(experiment.rounds);
         let slots = if simulation.is_gossip() { 2 * holders } else { turns.min(2 * holders) };
-        let manifest = weights + server_state + Record::BYTES as u64 * holders;
+        let manifest = weights + best + server_state + personal_sum + Record::BYTES as u64 * holders;
         Ok(Self {
             fixed: parts.into_iter().fold(0, u64::saturating_add),
             state: record.saturating_mul(slots.min(holders)),
@@ -129,6 +138,28 @@ impl Need {
             _ => Ok(()),
         }
     }
+}
+
+/// What it takes at the end to fine-tune and score the clients' own models, a group of them at a time.
+fn own_models_bytes(setup: &Setup, simulation: &Simulation) -> Result<u64> {
+    let tuning = setup.fine_tuning();
+    if setup.data().test_of_clients.is_none() || (tuning.is_none() && !simulation.keeps_own_weights()) {
+        return Ok(0);
+    }
+    let model = setup.network().model();
+    let group = simulation.own_models_at_once().min(setup.clients().len());
+    let models = floats(simulation.record_len() + model.trained_len()).saturating_mul(group as u64);
+    let Some(tuning) = tuning else { return Ok(models) };
+    let largest =
+        setup.clients().holders().map(|client| setup.clients().rows(client).len()).max().unwrap_or(0);
+    let prefix = tuning.network.cut_after_prefix().map(|halves| halves.prefix);
+    let width = prefix.map_or(0, |prefix| prefix.model().output_shape().len());
+    let kept = largest.saturating_mul(width).min(FineTuning::MOST_KEPT_FLOATS);
+    // Beside an arena, a thread has the client's network, that network's halves, and the weights that it ends on.
+    let arena = setup.training()?.arena_len(&model).saturating_add(Model::FAST_SCRATCH);
+    let thread = floats(arena.saturating_add(kept + 3 * (model.trained_len() + model.frozen_len())));
+    let threads = group.min(simulation.options().threads.get());
+    Ok(models.saturating_add(thread.saturating_mul(threads as u64)))
 }
 
 /// A frozen prefix's outputs for the held-out rows, and for as many of these clients as can be chosen, largest first.

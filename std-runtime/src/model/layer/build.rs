@@ -170,6 +170,11 @@ impl LayerSpec {
         Self { frozen: true, ..self }
     }
 
+    /// Has each client train and keep its weights, and those of any branches, and never upload them.
+    pub fn personal(self) -> Self {
+        Self { personal: true, ..self }
+    }
+
     /// Names its tensors `NAME.weight` and `NAME.bias`, in place of its position.
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
@@ -335,7 +340,7 @@ impl LayerSpec {
     }
 
     fn of(kind: super::LayerKind) -> Self {
-        Self { kind, frozen: false, name: None, stray: None }
+        Self { kind, frozen: false, personal: false, name: None, stray: None }
     }
 
     pub(super) fn misbuilt(self, setting: &'static str) -> Self {

@@ -39,6 +39,9 @@ pub struct LayerSpec {
     /// Whether its weights, and those of any branches, stay as they start.
     #[serde(skip_serializing_if = "Not::not")]
     pub frozen: bool,
+    /// Whether each client keeps its weights, and those of any branches, to itself. Frozen ones stay frozen.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub personal: bool,
     /// Stands for the layer's position in the names of its tensors.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -191,6 +194,16 @@ impl LayerSpec {
     /// Whether its parameters only scale and shift each channel.
     pub(crate) fn is_norm(&self) -> bool {
         matches!(self.kind, LayerKind::GroupNorm { .. } | LayerKind::BatchNorm { .. })
+    }
+
+    /// Whether it has parameters of its own, and not only in branches.
+    pub(crate) fn has_parameters(&self) -> bool {
+        self.is_weighted() || self.is_norm()
+    }
+
+    /// Whether it, or a layer in its branches, has parameters that are not frozen.
+    pub(crate) fn trains(&self) -> bool {
+        !self.frozen && (self.has_parameters() || self.branches().iter().flatten().any(Self::trains))
     }
 
     /// What its tensors' names start with, at `position` in a list whose names start with `prefix`.

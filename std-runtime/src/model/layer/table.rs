@@ -44,9 +44,11 @@ pub(super) struct LayerTable {
     splits: Option<Vec<usize>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     branches: Option<Vec<Vec<LayerSpec>>>,
-    // A `LayerSpec` writes these two itself.
+    // A `LayerSpec` writes these three itself.
     #[serde(default, skip_serializing)]
     frozen: bool,
+    #[serde(default, skip_serializing)]
+    personal: bool,
     #[serde(skip_serializing)]
     name: Option<String>,
 }
@@ -167,7 +169,7 @@ impl TryFrom<LayerTable> for LayerSpec {
         layer = table.bias.into_iter().fold(layer, Self::bias);
         layer = table.splits.into_iter().fold(layer, Self::splits);
         layer.check_settings()?;
-        Ok(Self { frozen: table.frozen, name: table.name, ..layer })
+        Ok(Self { frozen: table.frozen, personal: table.personal, name: table.name, ..layer })
     }
 }
 

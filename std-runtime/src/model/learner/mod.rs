@@ -28,6 +28,12 @@ pub trait Learner: Send + Sync {
     /// The number of trained parameters.
     fn parameters(&self) -> usize;
 
+    /// How many of those, at their end, are personal: they stay with each client, and get no correction.
+    /// A learner that wraps another must pass this on.
+    fn personal_parameters(&self) -> usize {
+        self.as_network().map_or(0, |network| network.model().personal_len())
+    }
+
     /// The number of outputs for one sample.
     fn outputs(&self) -> usize;
 
@@ -77,7 +83,7 @@ pub struct LocalUpdate<'a> {
     pub samples: &'a mut dyn Samples,
     /// The weights to start from.
     pub start: &'a [f32],
-    /// What the algorithm adds to each gradient.
+    /// What the algorithm adds to the gradient of each weight that is not personal.
     pub correction: Option<Correction<'a>>,
     /// The optimiser's state, to start from and to overwrite. It is empty unless the client keeps it.
     pub kept_state: &'a mut [f32],

@@ -23,6 +23,7 @@ impl FlatLayers {
             let name = spec.full_name(prefix, position);
             let layer = opening_layer(spec)
                 .map_err(|reason| Error::setting("model.layers", format!("layer {name}: {reason}")))?;
+            let layer = if spec.personal { layer.personal() } else { layer };
             self.push(if spec.frozen { layer.frozen() } else { layer }, &name);
             match &spec.kind {
                 LayerKind::Parallel { splits, branches } => {

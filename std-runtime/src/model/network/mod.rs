@@ -184,7 +184,7 @@ impl Network {
         &self.scaling
     }
 
-    /// The trained parameters, in canonical order.
+    /// The trained parameters, in canonical order: the shared ones, and then any personal ones.
     pub fn weights(&self) -> &[f32] {
         &self.weights
     }

@@ -12,6 +12,11 @@ impl Algorithm for Central {
         "central"
     }
 
+    /// Its one client has nobody to keep a layer from.
+    fn shared_len(&self, parameters: usize, _personal: usize) -> usize {
+        parameters
+    }
+
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         ExactSum::check_update(server.simd, server.model, update.weights)?;
         updates.hold(update.client, update.weights.into());

@@ -2,6 +2,8 @@
 //!
 //! An algorithm holds only its settings. The loop keeps the server's and each client's state for it, as flat
 //! vectors that start at zero. That is what lets any algorithm run on any number of threads.
+//!
+//! It never sees a personal weight. Its model, its updates and its counts of `parameters` are of the shared ones alone.
 
 mod central;
 mod fedavg;
@@ -9,6 +11,7 @@ mod feddyn;
 mod fedpaq;
 mod fedprox;
 mod gossip;
+mod local;
 mod scaffold;
 mod server;
 mod updates;
@@ -20,6 +23,7 @@ use fedkern::{ClientRule, Quantizer, Simd, Training};
 pub use fedkern::{FedDyn, FedProx};
 pub use fedpaq::FedPaq;
 pub use gossip::{Gossip, Topology};
+pub use local::Local;
 pub use scaffold::Scaffold;
 pub use server::Server;
 pub use updates::Updates;
@@ -144,6 +148,12 @@ pub trait Algorithm: Send + Sync {
         Err(format!("the algorithm `{}`", self.name()))
     }
 
+    /// How many of a learner's trained `parameters` it federates, where the last are marked as `personal`.
+    #[doc(hidden)] // Only the algorithms without a federation have another answer.
+    fn shared_len(&self, parameters: usize, personal: usize) -> usize {
+        parameters.saturating_sub(personal)
+    }
+
     /// Itself, if it is gossip, whose clients start from models of their own.
     #[doc(hidden)] // Only `Gossip` is.
     fn as_gossip(&self) -> Option<&Gossip> {
@@ -165,7 +175,7 @@ pub struct Conditions {
     pub training: Training,
     /// What uploads go through.
     pub quantizer: Option<Quantizer>,
-    /// The number of trained parameters.
+    /// The number of trained parameters that are not personal.
     pub parameters: usize,
     /// The number of clients, those without rows too.
     pub clients: usize,

@@ -62,6 +62,10 @@ impl<A: Algorithm> Algorithm for Server<A> {
         self.optimizer.state_len(parameters)
     }
 
+    fn shared_len(&self, parameters: usize, personal: usize) -> usize {
+        self.algorithm.shared_len(parameters, personal)
+    }
+
     fn client_rule(&self) -> Option<ClientRule> {
         self.algorithm.client_rule()
     }

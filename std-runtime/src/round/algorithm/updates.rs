@@ -7,6 +7,7 @@ use fedkern::{ExactSum, Simd};
 
 use crate::base::sync::lock;
 use crate::base::{Options, Result};
+use crate::round::PersonalSum;
 
 /// A round's accepted updates, in forms that do not depend on their order. Each thread fills its own.
 #[derive(Clone, Debug)]
@@ -16,6 +17,9 @@ pub struct Updates {
     parameters: usize,
     sums: Vec<ExactSum<Vec<i64>>>,
     held: BTreeMap<u32, Held>,
+    personal_len: usize,
+    /// What they change of the sum of the clients' personal weights. It takes no memory until it is used.
+    personal: Option<PersonalSum>,
     /// Vectors of earlier rounds, for all threads. New ones would cost a page fault for every thousand values.
     spare: Arc<Mutex<Vec<Vec<f32>>>>,
 }
@@ -28,20 +32,22 @@ struct Held {
 }
 
 impl Updates {
-    pub(crate) fn new(options: &Options, parameters: usize) -> Self {
+    pub(crate) fn new(options: &Options, parameters: usize, personal_len: usize) -> Self {
         Self {
             simd: options.simd,
             threads: options.threads.get(),
             parameters,
             sums: Vec::new(),
             held: BTreeMap::new(),
+            personal_len,
+            personal: None,
             spare: Arc::default(),
         }
     }
 
     /// An empty one for a thread to fill, which this one then [takes from](Self::take_from).
     pub(crate) fn for_thread(&self) -> Self {
-        Self { sums: Vec::new(), held: BTreeMap::new(), spare: self.spare.clone(), ..*self }
+        Self { sums: Vec::new(), held: BTreeMap::new(), personal: None, spare: self.spare.clone(), ..*self }
     }
 
     /// The exact, model-sized sum of that number. Most algorithms need only number 0.
@@ -56,6 +62,14 @@ impl Updates {
     pub fn sums<const N: usize>(&mut self) -> Result<&mut [ExactSum<Vec<i64>>; N]> {
         self.sum(N.saturating_sub(1))?;
         Ok(self.sums.first_chunk_mut().expect("they were just made"))
+    }
+
+    /// The changes to the sum of the clients' personal weights.
+    pub(crate) fn personal(&mut self) -> Result<&mut PersonalSum> {
+        Ok(match &mut self.personal {
+            Some(changes) => changes,
+            none => none.insert(PersonalSum::new(self.simd, self.personal_len)?),
+        })
     }
 
     pub(super) fn simd(&self) -> Simd {
@@ -112,6 +126,9 @@ impl Updates {
                 own => own.merge(sum)?,
             }
         }
+        if let Some(changes) = &mut other.personal {
+            self.personal()?.take_from(changes)?;
+        }
         self.held.append(&mut other.held);
         other.clear();
         Ok(())
@@ -119,6 +136,7 @@ impl Updates {
 
     pub(crate) fn clear(&mut self) {
         self.sums.iter_mut().filter(|sum| sum.count() > 0).for_each(ExactSum::clear);
+        self.personal.iter_mut().for_each(PersonalSum::clear);
         let borrowed = std::mem::take(&mut self.held).into_values().filter(|held| held.is_borrowed);
         lock(&self.spare).extend(borrowed.map(|held| held.vector));
     }

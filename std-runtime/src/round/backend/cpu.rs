@@ -159,7 +159,8 @@ impl Cores {
                 Some((network, rule)) => {
                     let trainer =
                         trainer_within_cache(network, learner.training().corrected(corrected), simd, memory)?;
-                    &mut KernelClient { trainer, rule, canonical, weights: &mut vectors.weights }
+                    let Vectors { weights, personal, .. } = vectors;
+                    &mut KernelClient { trainer, rule, canonical, weights, personal }
                 }
                 None => &mut AnyClient { worker: learner.worker(simd, corrected, memory)?, vectors },
             };
@@ -233,9 +234,15 @@ fn has_work_for(others: usize, job: usize, jobs: usize, size: impl Fn(usize) -> 
 
 impl Backend for Cpu {
     fn record_layout(&self, federation: &Federation) -> RecordLayout {
-        let order = kernel_parts(federation, &*federation.learner)
-            .map(|(network, _)| WorkingOrder::of(&network.model(), federation.learner.training()));
-        RecordLayout { order: order.unwrap_or_default(), ..federation.record_layout() }
+        let canonical = federation.record_layout();
+        let Some((network, _)) = kernel_parts(federation, &*federation.learner) else { return canonical };
+        let model = network.model();
+        let order = |parameters| WorkingOrder::of(&model, federation.learner.training(), parameters);
+        RecordLayout {
+            shared_order: order(model.shared_len()),
+            trained_order: order(model.trained_len()),
+            ..canonical
+        }
     }
 
     fn train(&mut self, round: &Round, cohort: &[u32], updates: &mut Updates) -> Result<Vec<Outcome>> {
@@ -244,7 +251,7 @@ impl Backend for Cpu {
         if self.packed_bytes > 0 && cores.packed.is_none() {
             cores.packed = Some(PackedRows::new(federation)?);
         }
-        let order = &round.store.layout().order;
+        let order = &round.store.layout().shared_order;
         let canonical = round.server;
         let model = order.working(canonical.model);
         // No other rule has its clients read the server's state.

@@ -17,6 +17,8 @@ pub(super) struct KernelClient<'a> {
     pub canonical: Broadcast<'a>,
     /// Room for the weights in that order.
     pub weights: &'a mut Vec<f32>,
+    /// Room for the personal weights, which are always in that order.
+    pub personal: &'a mut Vec<f32>,
 }
 
 impl Client for KernelClient<'_> {
@@ -36,6 +38,9 @@ impl Client for KernelClient<'_> {
         for (vector, values) in start {
             self.trainer.set_working(vector, values)?;
         }
+        if !state.personal.is_empty() {
+            self.trainer.write(Vector::Weights, model.len(), state.personal)?;
+        }
         let start = &mut StartSlices::working([model, control, state.algorithm]);
         self.rule.begin(&mut self.trainer, turn, samples.len(), start)?;
         while self.trainer.step(samples)? {}
@@ -54,10 +59,16 @@ impl Client for KernelClient<'_> {
         self.rule.finish(&mut self.trainer, start)?;
         quantized?;
 
-        let update = round.update(turn.client, self.trainer.working(Vector::Weights));
+        let shared_len = round.server.model.len();
+        self.personal.resize(layout.personal_len(), 0.0);
+        if !self.personal.is_empty() {
+            self.trainer.read(Vector::Weights, shared_len, self.personal)?;
+        }
+        let update = round.update(turn.client, &self.trainer.working(Vector::Weights)[..shared_len]);
         let next = ClientState {
             algorithm: &self.trainer.working(Vector::Correction)[..layout.algorithm_len],
             optimizer: &self.trainer.working(Vector::State)[..layout.optimizer_len],
+            personal: self.personal,
         };
         round.admit(&update, next, record, updates).or_else(|refusal| {
             // The same refusal again, but with the place that the user knows the bad element by.

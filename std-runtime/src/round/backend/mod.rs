@@ -103,6 +103,12 @@ pub(crate) trait Backend: Send {
         Ok(())
     }
 
+    /// Those clients' records, wherever it keeps them, in canonical order. A client that has not trained has none.
+    fn records(&mut self, store: &ClientStore, clients: &[u32]) -> Result<Vec<Option<Vec<f32>>>> {
+        self.write_back(store)?;
+        clients.iter().map(|&client| store.get(client)).collect()
+    }
+
     /// On a resume, takes back from `manifest` the sections that it [saved](Self::save).
     fn restore(&mut self, _manifest: &mut Manifest) -> Result<()> {
         Ok(())

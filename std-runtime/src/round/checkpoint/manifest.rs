@@ -112,16 +112,21 @@ impl Manifest {
     }
 
     pub fn take_floats(&mut self, name: &str, floats: &mut [f32]) -> Result<()> {
+        let section = self.take_sized(name, size_of_val(floats))?;
+        read_floats(floats, |bytes| bytes.copy_from_slice(&section));
+        Ok(())
+    }
+
+    /// Takes a section that must have the `needed` bytes.
+    pub fn take_sized(&mut self, name: &str, needed: usize) -> Result<Vec<u8>> {
         let section = self.take(name)?;
-        let needed = size_of_val(floats);
         if section.len() != needed {
             let found = section.len();
             return Err(
                 self.refusal(format_args!("its `{name}` has {found} bytes, and this run's has {needed}"))
             );
         }
-        read_floats(floats, |bytes| bytes.copy_from_slice(&section));
-        Ok(())
+        Ok(section)
     }
 
     /// Refuses a section that is left, since the next checkpoint would lose it.

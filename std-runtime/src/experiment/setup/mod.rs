@@ -1,5 +1,7 @@
 //! An experiment, with its data read and its parts checked against each other.
 
+mod personal;
+
 use std::sync::Arc;
 
 use fedkern::{Model, Training};
@@ -11,7 +13,7 @@ use crate::experiment::program::Overrides;
 use crate::experiment::{AlgorithmName, Experiment, Original, PipelineSection, Start};
 use crate::model::learner::{Learner, NetworkLearner};
 use crate::model::pipeline::{PipelineLearner, Schedule};
-use crate::model::{LossName, Network, SavedModel};
+use crate::model::{FineTuning, LayerKind, LayerSpec, LossName, Network, SavedModel};
 use crate::round::algorithm::{Algorithm, Conditions, Traffic};
 use crate::round::{Simulation, SimulationBuilder};
 
@@ -40,6 +42,7 @@ pub struct Setup {
     clients: Arc<Clients>,
     network: Network,
     algorithm: Arc<dyn Algorithm>,
+    fine_tuning: Option<FineTuning>,
     /// What the user should know of `model.from` or `model.init`.
     pub(crate) start_notes: Vec<String>,
     /// The file of `model.from`, if it was read.
@@ -75,6 +78,7 @@ impl Setup {
         allow: fn(&Model) -> Result<()>,
         data: impl FnOnce(Task, &Demands) -> Result<Data, DataError>,
     ) -> Result<Self> {
+        personal::check_marks(&start.experiment.model.layers)?;
         let network = start.network(shape, allow)?;
         let task = task(&start.experiment, &network)?;
         let data = data(task, &start.demands).map_err(|error| start.explain(error))?;
@@ -87,8 +91,11 @@ impl Setup {
             _ => data.deal(experiment.dealing(), seed)?,
         };
         let algorithm = experiment.algorithm(clients.len(), data.train.owner_names().unwrap_or_default())?;
+        let fine_tuning = experiment.fine_tuning(&network)?;
+        let clients = Arc::new(clients);
         let setup =
-            Self { experiment, data, clients: Arc::new(clients), network, algorithm, start_notes, original };
+            Self { experiment, data, clients, network, algorithm, fine_tuning, start_notes, original };
+        setup.check_keep()?;
         setup.algorithm.check(&setup.conditions()?)?;
         Ok(setup)
     }
@@ -125,18 +132,20 @@ impl Setup {
 
     /// The bytes that one chosen client receives and sends in a round.
     pub(crate) fn traffic(&self) -> Result<Traffic> {
-        let parameters = self.network.weights().len();
+        let parameters = self.shared_len();
         Ok(self.algorithm.traffic(parameters).packed(self.experiment.quantizer()?, parameters))
     }
 
-    /// What the user should know: keys without effect, what reading the data did, how the starting model was read, clients
-    /// without rows, and coarse uploads.
+    /// What the user should know: keys without effect, what reading the data did, how the starting model was read, a sigmoid
+    /// that is applied twice, personal models that go unscored, clients without rows, and coarse uploads.
     pub fn notes(&self) -> Vec<String> {
         let all = self.clients.len();
         let holders = self.clients.holders().count();
         let mut notes = self.experiment.notes();
         notes.extend(self.plain_mean_note());
         notes.extend(self.data.notes.iter().chain(&self.start_notes).cloned());
+        notes.extend(self.sigmoid_note());
+        notes.extend(self.personal_notes());
         if (1..all).contains(&holders) {
             notes.push(format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
         }
@@ -145,6 +154,21 @@ impl Setup {
             notes.extend(coarse.map(|reason| format!("feddyn may degrade at a large alpha: {reason}")));
         }
         notes
+    }
+
+    /// The note on a model that squashes its outputs before a loss that does so again.
+    fn sigmoid_note(&self) -> Option<String> {
+        let (loss, own) = match self.experiment.model.loss {
+            LossName::CrossEntropy => ("cross_entropy", "softmax"),
+            LossName::BceWithLogits => ("bce_with_logits", "sigmoid"),
+            LossName::Mse => return None,
+        };
+        ends_on_sigmoid(self.network.layers()).then(|| {
+            format!(
+                "the model ends on a sigmoid, but {loss} takes logits and applies a {own} of its own, so training will \
+                 be slow and predictions skewed; remove that layer"
+            )
+        })
     }
 
     /// The note on a robust aggregate that even a whole cohort is too small for.
@@ -260,7 +284,7 @@ impl Setup {
         Ok(Conditions {
             training: self.experiment.training()?,
             quantizer: self.experiment.quantizer()?,
-            parameters: self.network.weights().len(),
+            parameters: self.shared_len(),
             clients: self.clients.len(),
         })
     }
@@ -289,6 +313,19 @@ impl Setup {
 fn draw_node_start(network: &Network, seed: u64, node: u32, weights: &mut [f32]) -> Result<()> {
     // Frozen layers are never averaged, so all nodes share the federation's.
     Ok(network.model().initialize(seed, node, weights, &mut network.frozen().to_vec())?)
+}
+
+/// Whether any of the outputs come from a sigmoid, and are at most moved or dropped after it.
+fn ends_on_sigmoid(layers: &[LayerSpec]) -> bool {
+    use LayerKind::*;
+    let computes = |kind: &&LayerKind| {
+        !matches!(kind, Flatten | Reshape { .. } | ChannelsFirst | ChannelsLast | Dropout { .. })
+    };
+    match layers.iter().map(|layer| &layer.kind).rfind(computes) {
+        Some(Sigmoid) => true,
+        Some(Parallel { branches, .. }) => branches.iter().any(|branch| ends_on_sigmoid(branch)),
+        _ => false,
+    }
 }
 
 /// What the labels mean to the network, unless it cannot learn them.
