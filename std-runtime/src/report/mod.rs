@@ -1,27 +1,32 @@
 //! `report.html`, and the comparison of runs. Both are made from the runs' folders alone.
 
+mod classes;
 pub(crate) mod compare;
 mod curves;
 mod gossip;
+mod overview;
 mod page;
 mod plot;
 mod population;
+mod ranking;
 pub(crate) mod record;
 mod scores;
+mod table;
 mod units;
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 pub use compare::{Comparison, Target};
 use curves::{Cost, Measure, Series};
-use page::Page;
+use page::{Figure, Page};
+use plot::Mark;
 use population::Population;
-use record::{Record, State};
+use record::Record;
 pub(crate) use scores::worst_tenth_mean;
 pub use scores::{ClassScores, ClientScores, Scores};
 
-use crate::base::Result;
-use crate::experiment::program;
+use crate::base::{Error, Result};
 use crate::folder::clients;
 
 pub(crate) const FILE: &str = "report.html";
@@ -31,53 +36,68 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
     let run = Record::open(folder.as_ref())?;
     let clients = run.folder.join(clients::FILE);
     let population = clients.exists().then(|| Population::read(&clients)).transpose()?;
-    let data = Path::new(run.setting("data.train")).file_name().unwrap_or_default();
-    let mut page = Page::new(&format!("{} on {}", run.setting("algorithm.name"), data.display()));
-    if let Some(reason) = run.divergence() {
-        page.warning(&format!("This run failed, and keeps its last good model: {reason}."));
-    } else if run.state() == State::Unfinished {
-        let done = run.metrics.len();
-        page.warning(&format!("This run has done {done} of its {} rounds.", run.setting("rounds")));
-    } else if let Some(summary) = &run.summary {
-        summary.warnings.iter().for_each(|warning| page.warning(&format!("In this run, {warning}.")));
-    }
-    let (overrides, _) = program::split(&run.experiment);
-    if !overrides.is_empty() {
-        page.warning(&format!("This run had {}, whatever its experiment says.", program::listed(&overrides)));
-    }
-    page.facts(facts(&run, population.as_ref()));
+    let mut page = Page::new(&overview::title(&run));
+    overview::warn(&mut page, &run);
 
-    let series = [Series { label: "", color: plot::BLUE, runs: std::slice::from_ref(&run) }];
-    for (cost, heading) in Cost::PLOTTED {
-        let figures =
-            Measure::ALL.into_iter().filter_map(|measure| curves::figure(&series, measure, cost, None));
-        page.section(heading, &Vec::from_iter(figures))?;
+    let mut scores = None;
+    let mut personal = Vec::new();
+    // A run that was resumed keeps the scores of its earlier end, and those are left out with its summary.
+    if let Some(summary) = &run.summary {
+        scores = read_scores(&run, &mut page)?;
+        if population.is_some() {
+            personal = ranking::read_personal(&clients)?;
+        }
+        let tested = scores.as_ref().map_or(0, |scores| scores.clients.len());
+        let ranked = if personal.is_empty() { tested } else { personal.len() };
+        page.headlines(&overview::headlines(summary, ranked));
+        let basis = overview::basis(&run, summary, scores.as_ref());
+        if !basis.is_empty() {
+            page.paragraph(&basis);
+        }
+    }
+    page.facts(overview::facts(&run, population.as_ref().map(|population| population.samples.len())));
+    page.contents();
+
+    let [(rounds, heading), other_costs @ ..] = Cost::PLOTTED;
+    page.section(heading, &curves(&run, rounds))?;
+    if let Some(scores) = &scores {
+        classes::show(&mut page, scores)?;
+    }
+    ranking::show(&mut page, scores.as_ref(), &personal)?;
+    for (cost, heading) in other_costs {
+        page.section(heading, &curves(&run, cost))?;
     }
     if let Some(population) = population {
         page.section("Gossip", &gossip::figures(&run.folder, population.samples.len())?)?;
-        page.section("Clients", &population.figures())?;
+        page.section("Clients in training", &population.figures())?;
     }
     page.heading("Experiment");
     page.code(&run.experiment);
     Ok(page.finish())
 }
 
-fn facts(run: &Record, population: Option<&Population>) -> impl Iterator<Item = (&'static str, String)> {
-    let summary = run.summary.as_ref();
-    let spent = |cost: Cost| Some(cost.total(&run.metrics)).filter(|&total| total > 0.0);
-    let rejected = run.metrics.iter().map(|metrics| metrics.rejected).fold(0, usize::saturating_add);
-    let facts = [
-        ("Test accuracy", summary.and_then(|summary| summary.test_accuracy).map(units::percent)),
-        ("Test loss", summary.and_then(|summary| summary.test_loss).map(|loss| units::rounded(loss, 4))),
-        ("Rounds", Some(units::count(run.metrics.len()))),
-        ("Clients", population.map(|population| units::count(population.samples.len()))),
-        ("Parameters", summary.map(|summary| units::count(summary.parameters))),
-        ("Rejected updates", (rejected > 0).then(|| units::count(rejected))),
-        ("Uploaded", spent(Cost::BytesUp).map(units::bytes)),
-        ("Downloaded", spent(Cost::BytesDown).map(units::bytes)),
-        ("Simulated time", spent(Cost::SimulatedTime).map(units::seconds)),
-        ("Training time", summary.map(|summary| units::seconds(summary.train_seconds))),
-        ("Digest", summary.map(|summary| summary.digest.clone())),
-    ];
-    facts.into_iter().filter_map(|(name, value)| Some((name, value?)))
+/// A run with millions of clients can write more than is read back. It must still get its page.
+fn read_scores(run: &Record, page: &mut Page) -> Result<Option<Scores>> {
+    match Scores::read(&run.folder) {
+        Err(Error::File { cause, .. }) if cause.kind() == ErrorKind::FileTooLarge => {
+            page.warning(&format!("This page leaves out {}, as {cause}.", Scores::FILE));
+            Ok(None)
+        }
+        read => read,
+    }
+}
+
+/// Each measure against that cost. Against rounds, the best one is marked.
+fn curves(run: &Record, cost: Cost) -> Vec<Figure> {
+    let series = [Series { label: "", color: plot::BLUE, runs: std::slice::from_ref(run) }];
+    let figures = Measure::ALL.into_iter().filter_map(|measure| curves::figure(&series, measure, cost, None));
+    let mut figures = Vec::from_iter(figures);
+    let best = run.summary.as_ref().and_then(|summary| summary.best_round);
+    if let Some(round) = best.filter(|_| cost == Cost::Rounds) {
+        for Figure { caption, plot, .. } in &mut figures {
+            plot.marks.insert(0, Mark::Upright { x: round.into() });
+            *caption += &format!(" The dashed line is round {round}, which was saved.");
+        }
+    }
+    figures
 }

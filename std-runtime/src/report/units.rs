@@ -10,6 +10,11 @@ pub(super) fn rounded(value: f64, digits: usize) -> String {
     }
 }
 
+/// A loss or an error. Those of a usual size have four decimals, so that they line up in a column.
+pub(super) fn figure(value: f64) -> String {
+    if (0.01..100.0).contains(&value) { format!("{value:.4}") } else { rounded(value, 4) }
+}
+
 pub(super) fn percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
@@ -37,6 +42,11 @@ pub(super) fn count(count: usize) -> String {
     }
 }
 
+/// So many of a thing, given its name for one and for several.
+pub(super) fn counted(count: usize, [one, several]: [&str; 2]) -> String {
+    format!("{} {}", self::count(count), if count == 1 { one } else { several })
+}
+
 /// At most `limit` characters, on one line.
 pub(super) fn shortened(text: &str, limit: usize) -> String {
     let shown =
@@ -46,6 +56,16 @@ pub(super) fn shortened(text: &str, limit: usize) -> String {
     } else {
         shown.take(limit - 1).chain(['…']).collect()
     }
+}
+
+/// The same, but it is the middle that goes, since long names often differ only at their ends.
+pub(super) fn elided(text: &str, limit: usize) -> String {
+    let len = text.chars().count();
+    if len <= limit {
+        return shortened(text, limit);
+    }
+    let end = String::from_iter(text.chars().skip(len - limit / 2));
+    shortened(text, limit - limit / 2) + &shortened(&end, limit)
 }
 
 /// The least and the greatest of the finite values, if there are any.

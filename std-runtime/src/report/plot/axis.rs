@@ -65,6 +65,11 @@ impl Axis {
         self
     }
 
+    /// From its highest value to its lowest, as the rows of a matrix go.
+    pub fn reversed(self) -> Self {
+        Self { low: self.high, high: self.low, ..self }
+    }
+
     /// The characters in the longest label.
     pub(super) fn label_len(&self) -> usize {
         self.ticks.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0)

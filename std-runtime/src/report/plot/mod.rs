@@ -12,6 +12,7 @@ pub const INK: Color = Color(0x22, 0x26, 0x2b);
 pub const GREY: Color = Color(0x8a, 0x91, 0x99);
 pub const WHITE: Color = Color(0xff, 0xff, 0xff);
 pub const BLUE: Color = color(0);
+pub const ORANGE: Color = color(1);
 
 /// The `index`th of 20 colours. The first six are Okabe and Ito's, which colour-blind readers can tell apart, and
 /// the second ten are tints of the first.
@@ -44,6 +45,8 @@ pub enum Mark {
     Text { center: Point, text: String, color: Color },
     /// A dashed line across the plot.
     Rule { y: f64 },
+    /// A dashed line from its bottom to its top.
+    Upright { x: f64 },
 }
 
 pub struct Plot {

@@ -110,6 +110,8 @@ impl Plot {
     }
 
     fn draw_mark(&self, area: &DrawingArea<SVGBackend, Cartesian2d<Axis, Axis>>, mark: &Mark) -> Drawn {
+        let dashed =
+            |ends: [Point; 2]| DashedPathElement::new(ends, units(7.0), units(5.0), GREY.stroke_width(4));
         match *mark {
             Mark::Line { ref points, color, width } => {
                 self.visible(&thinned(points)).iter().try_for_each(|piece| match piece[..] {
@@ -129,10 +131,12 @@ impl Plot {
                 font(color).pos(Pos::new(HPos::Center, VPos::Center)),
             )),
             Mark::Rule { y } if self.y.holds(y) => {
-                let ends = [(self.x.range().start, y), (self.x.range().end, y)];
-                area.draw(&DashedPathElement::new(ends, units(7.0), units(5.0), GREY.stroke_width(4)))
+                area.draw(&dashed([(self.x.range().start, y), (self.x.range().end, y)]))
             }
-            Mark::Rule { .. } => Ok(()),
+            Mark::Upright { x } if self.x.holds(x) => {
+                area.draw(&dashed([(x, self.y.range().start), (x, self.y.range().end)]))
+            }
+            Mark::Rule { .. } | Mark::Upright { .. } => Ok(()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A model's scores on labelled rows: `evaluation.json`, and what `fedkern evaluate` prints.
 
 mod json;
+mod text;
 
 use serde::{Deserialize, Serialize};
 
