@@ -91,6 +91,16 @@ impl Data {
         &self.gpu
     }
 
+    /// Every row's target, where that is one label. It refuses any among the clients' `rows`, which have been checked,
+    /// that is not one of so many `classes`.
+    pub(crate) fn labels(&self, classes: usize, rows: &[Vec<u32>]) -> Result<Vec<f32>> {
+        let labels = self.targets.read(0..self.rows)?;
+        for row in rows.iter().flatten().map(|&row| row as usize) {
+            Loss::CrossEntropy.check_target(row, &labels[row..=row], classes)?;
+        }
+        Ok(labels)
+    }
+
     /// Refuses whatever would send a kernel outside the data.
     pub(crate) fn check(&self, model: &Model, loss: Loss, rows: &[u32]) -> Result<()> {
         let inputs = model.input_shape().len();

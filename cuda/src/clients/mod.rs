@@ -1,5 +1,6 @@
 //! A federation's clients, with their data and state on the GPU from one round to the next.
 
+mod class_weights;
 mod optimizer;
 mod rule;
 mod schedule;
@@ -7,6 +8,7 @@ mod schedule;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use class_weights::ClassWeights;
 use fedkern::backend::RuleKind;
 use fedkern::{Batches, ClientRule, ExactSum, LossSum, Model, Training, Turn};
 use optimizer::Stepper;
@@ -16,7 +18,7 @@ use schedule::{Owned, Schedule};
 use crate::error::{check_index, check_length, check_size, out_of_order};
 use crate::gpu::{Buffer, Gpu, MOST_CLIENTS, MOST_ELEMENTS, arguments};
 use crate::network::{Network, Pass, Task};
-use crate::{Data, Result};
+use crate::{Data, Error, Result};
 
 /// Trains a round's clients side by side, as [`fedkern::Trainer`] does one after another.
 ///
@@ -45,6 +47,7 @@ pub struct Clients {
     owned: Vec<Owned>,
     network: Network,
     training: Training,
+    class_weights: Option<ClassWeights>,
     rule: ClientRule,
     stepper: Stepper,
     /// Each client's committed state: the algorithm's, and then any that its optimiser keeps.
@@ -171,6 +174,7 @@ impl Clients {
         rows: Vec<Vec<u32>>,
         cohort: usize,
     ) -> Result<Self> {
+        Self::check_model(model)?;
         rows.iter().try_for_each(|own| data.check(model, training.loss(), own))?;
         let gpu = data.gpu().clone();
         let parameters = model.trained_len();
@@ -180,6 +184,7 @@ impl Clients {
         let network =
             Network::new(&gpu, model, Task { rows: batch, backward: true, loss: Some(training.loss()) })?;
         let stepper = Stepper::new(&gpu, model, &training.optimizer_in(1))?;
+        let class_weights = ClassWeights::new(&training, &data, &rows, model.output_shape().len())?;
 
         let all_rows = rows.concat();
         check_size("the rows of all clients", all_rows.len(), u32::MAX as usize)?;
@@ -210,6 +215,7 @@ impl Clients {
             owned,
             network,
             training,
+            class_weights,
             rule,
             stepper,
             records,
@@ -218,6 +224,18 @@ impl Clients {
             sums,
             wave,
         })
+    }
+
+    /// [`check_model`](crate::check_model), and what only a federation refuses. It needs no GPU.
+    #[doc(hidden)] // For the runtime, which refuses before it looks for one.
+    pub fn check_model(model: &Model) -> Result<()> {
+        crate::check_model(model)?;
+        match model.layers().find(|layer| layer.personal) {
+            Some(layer) => {
+                Err(Error::Unsupported { what: format!("the layer `{}` with `personal`", layer.name) })
+            }
+            None => Ok(()),
+        }
     }
 
     /// The most clients that train at once. A larger cohort runs in waves, to the same bits.
@@ -307,7 +325,7 @@ impl Clients {
     }
 
     /// Every step of those clients' turns.
-    fn run_wave(&self, round: &Round, Members { clients, .. }: &Members) -> Result<Vec<LossSum>> {
+    fn run_wave(&self, round: &Round, Members { clients, numbers }: &Members) -> Result<Vec<LossSum>> {
         let Self { network, wave, .. } = self;
         let gpu = &network.gpu;
         let optimizer = self.training.optimizer_in(round.number);
@@ -331,10 +349,14 @@ impl Clients {
                     ..network.pass(&wave.workspace, &wave.weights, [step.clients, step.rows])
                 };
                 let picks = picks.pointer().at(step.first_batch * width);
+                let losses = losses.pointer().at(step.first_loss);
                 // SAFETY: `new` checked every client's rows, and made the network and the wave for the largest batch
                 // and for this optimiser and rule. The schedule has a size, a key, picks and losses for each batch.
                 unsafe {
-                    self.data.run(&pass, picks, width, losses.pointer().at(step.first_loss))?;
+                    self.data.run(&pass, picks, width, losses)?;
+                    if let Some(class_weights) = &self.class_weights {
+                        class_weights.apply(&pass, numbers, losses)?;
+                    }
                     self.stepper.descend(&pass, wave, &optimizer, self.rule.correction_scale())?;
                 }
             }

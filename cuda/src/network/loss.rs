@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub(crate) struct LossStage {
     loss: Loss,
     outputs: Region,
-    gradient: Region,
+    pub gradient: Region,
     pub targets: Region,
     /// Each row's total for cross-entropy, and else each output's loss.
     terms: Region,

@@ -3,11 +3,13 @@
 //! [`NetworkLearner`] is fedkern's own. [`PipelineLearner`](crate::pipeline::PipelineLearner) spreads it over
 //! threads, and [`ShimLearner`](crate::shim::ShimLearner) brings a model of your own.
 
+mod class_weights;
 mod network;
 mod node;
 mod rows;
 mod score;
 
+pub(crate) use class_weights::class_weights_of;
 use fedkern::{Correction, LossSum, Samples, Simd, Training, Turn};
 pub use network::NetworkLearner;
 pub(crate) use network::{finish_update, start_update, trainer_within_cache};

@@ -21,6 +21,7 @@ impl NetworkLearner {
     /// It takes the network's layers, frozen weights and scaling. Each update brings its own trained weights.
     pub fn new(network: Network, training: Training) -> Result<Self> {
         training.check()?;
+        training.check_classes(network.model().output_shape().len())?;
         let rows = (MOST_ACTIVATIONS / network.model().head().tape_len(1)).clamp(1, training.rows_at_once());
         Ok(Self { network, training: training.micro_batch(rows) })
     }

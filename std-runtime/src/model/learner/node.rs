@@ -39,7 +39,7 @@ pub struct NetworkNode {
 impl NetworkNode {
     /// A node that starts from the network's weights. `seed` and `client` key its random streams.
     ///
-    /// The trainers' steps and rates take the place of the training's length, rate and decay.
+    /// The trainers' steps and rates take the place of the training's length, rate, decay and cosine.
     pub fn new(network: Network, training: Training, data: Dataset, seed: u64, client: u32) -> Result<Self> {
         let weights = network.weights().to_vec();
         let learner = NetworkLearner::new(network, training.batch(training.batch_size().min(data.len())))?;
@@ -82,14 +82,18 @@ impl Node for NetworkNode {
         if steps == 0 {
             return Ok(());
         }
-        let (turn, start) =
-            (Turn { round: self.turn.round.wrapping_add(1), ..self.turn }, self.weights.clone());
-        let (training, memory) =
-            (self.learner.training().steps(steps).lr(rate).lr_decay(1.0), &mut Vec::new());
-        let (samples, weights, kept_state) =
-            (&mut Rows::all(&self.data), &mut self.weights, &mut self.kept_state);
-        let update = LocalUpdate { turn, samples, start: &start, correction: None, kept_state, weights };
-        self.learner.trainer(self.simd, training.corrected(false), memory)?.train(update)?;
+        let turn = Turn { round: self.turn.round.wrapping_add(1), ..self.turn };
+        let start = self.weights.clone();
+        let training = self.learner.training().steps(steps).lr(rate).at_constant_rate().corrected(false);
+        let update = LocalUpdate {
+            turn,
+            samples: &mut Rows::all(&self.data),
+            start: &start,
+            correction: None,
+            kept_state: &mut self.kept_state,
+            weights: &mut self.weights,
+        };
+        self.learner.trainer(self.simd, training, &mut Vec::new())?.train(update)?;
         self.turn = turn;
         Ok(())
     }

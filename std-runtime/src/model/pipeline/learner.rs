@@ -6,14 +6,14 @@ use std::sync::mpsc::channel;
 use std::thread;
 
 use fedkern::backend::GradientTask;
-use fedkern::{LossSum, Model, Samples, Simd, Tape, Trainer, Training, WeightGradStore};
+use fedkern::{Batch, LossSum, Model, Samples, Simd, Tape, Trainer, Training, WeightGradStore};
 
 use super::balance::balance;
 use super::rank::{self, Channel, Chunks, Halt, Stage};
 use super::{RankLoad, Schedule};
 use crate::base::{Error, Result};
 use crate::model::learner::{
-    Learner, LocalUpdate, NetworkLearner, Worker, finish_update, read_batch, start_update,
+    Learner, LocalUpdate, NetworkLearner, Worker, class_weights_of, finish_update, read_batch, start_update,
 };
 
 /// A [`Learner`] that cuts its network into stages of even cost, and each batch into chunks.
@@ -74,7 +74,14 @@ impl Learner for PipelineLearner {
         // The ranks hold the activations, so the trainer needs room for none to speak of.
         let training = self.training().corrected(corrected).buffered(true).micro_batch(1);
         let memories = self.stages.iter().map(|_| StageMemory::default()).collect();
-        let ranks = Ranks { learner: self, simd, memories, features: Vec::new(), targets: Vec::new() };
+        let ranks = Ranks {
+            learner: self,
+            simd,
+            memories,
+            class_weights: Vec::new(),
+            features: Vec::new(),
+            targets: Vec::new(),
+        };
         Ok(Box::new(PipelineWorker { trainer: self.plain.trainer(simd, training, memory)?, ranks }))
     }
 
@@ -98,6 +105,11 @@ struct PipelineWorker<'a> {
 impl Worker for PipelineWorker<'_> {
     fn train(&mut self, update: LocalUpdate) -> Result<LossSum> {
         start_update(&mut self.trainer, &update)?;
+        let model = self.ranks.learner.plain.network().model();
+        let inputs = model.input_shape().len();
+        let outputs = model.output_shape().len();
+        self.ranks.class_weights =
+            class_weights_of(update.samples, self.trainer.training(), inputs, outputs)?;
         while self.trainer.step_with(|task| self.ranks.gradient(task, update.samples))? {}
         finish_update(&self.trainer, update)
     }
@@ -116,14 +128,42 @@ struct Ranks<'a> {
     learner: &'a PipelineLearner,
     simd: Simd,
     memories: Vec<StageMemory>,
+    /// Those of the client at hand.
+    class_weights: Vec<f32>,
     features: Vec<f32>,
     targets: Vec<f32>,
 }
 
 impl Ranks<'_> {
-    /// One batch's gradient. Each stage adds to its own part of it.
+    /// One batch's gradient.
     fn gradient(&mut self, task: GradientTask, samples: &mut dyn Samples) -> Result<()> {
-        let GradientTask { model, mut weights, mut gradient, batch, losses, .. } = task;
+        let GradientTask { model, weights, gradient, batch, losses, .. } = task;
+        if model.personal_len() == 0 {
+            return self.run_stages(model, weights, gradient, batch, samples, losses);
+        }
+        // A stage wants its personal parameters right behind its shared ones, and not behind those of all stages.
+        let mut ranges = Vec::new();
+        for layers in &self.learner.stages {
+            ranges.extend(model.stage(layers.clone())?.ranges_in_whole());
+        }
+        let places = || ranges.iter().cloned().flatten();
+        let staged_weights = Vec::from_iter(places().map(|place| weights[place]));
+        let mut staged_gradient = vec![0.0; gradient.len()];
+        self.run_stages(model, &staged_weights, &mut staged_gradient, batch, samples, losses)?;
+        places().zip(staged_gradient).for_each(|(place, value)| gradient[place] = value);
+        Ok(())
+    }
+
+    /// The weights and the gradient lie stage by stage. Each stage adds to its own part of the gradient.
+    fn run_stages(
+        &mut self,
+        model: Model,
+        mut weights: &[f32],
+        mut gradient: &mut [f32],
+        batch: Batch,
+        samples: &mut dyn Samples,
+        losses: &mut LossSum,
+    ) -> Result<()> {
         let PipelineLearner { schedule, stages, loads, .. } = self.learner;
         let loss = self.learner.training().loss();
         let widths = [model.input_shape().len(), loss.target_len(model.output_shape().len())];
@@ -131,6 +171,7 @@ impl Ranks<'_> {
         let chunks = &Chunks {
             simd: self.simd,
             loss,
+            class_weights: &self.class_weights,
             count: schedule.chunks(),
             rows: batch.rows().len(),
             features: &self.features,

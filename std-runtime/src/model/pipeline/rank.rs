@@ -14,6 +14,7 @@ use crate::base::Error;
 pub(super) struct Chunks<'a> {
     pub simd: Simd,
     pub loss: Loss,
+    pub class_weights: &'a [f32],
     pub count: usize,
     pub rows: usize,
     pub features: &'a [f32],
@@ -120,10 +121,19 @@ impl Stage<'_> {
         }
         if let Some(losses) = &mut self.losses {
             output_gradient.resize(output.len(), 0.0);
-            let Chunks { simd, loss, rows, .. } = *chunks;
+            let Chunks { simd, loss, class_weights, rows, .. } = *chunks;
             let width = self.model.output_shape().len();
             let targets = chunks.part(chunks.targets, chunk);
-            loss.evaluate(simd, width, output, targets, rows, &mut output_gradient, losses)?;
+            loss.evaluate_weighted(
+                class_weights,
+                simd,
+                width,
+                output,
+                targets,
+                rows,
+                &mut output_gradient,
+                losses,
+            )?;
         }
         self.waiting.push_back((tape, output_gradient));
         Ok(())

@@ -5,11 +5,12 @@ use ndarray::{ArrayD, ArrayViewD};
 
 use super::{Module, Shim};
 use crate::base::{Error, Result};
-use crate::model::learner::{Learner, LocalUpdate, Worker, read_batch};
+use crate::model::learner::{Learner, LocalUpdate, Worker, class_weights_of, read_batch};
 
 /// A [`Learner`] for any [`Module`] with one input. The batches, the loss and the optimiser are the kernel's.
 ///
-/// Each thread trains a copy of the shim. Samples reach it unscaled.
+/// Each thread trains a copy of the shim. Samples reach it unscaled. All its trained parameters are shared, so a network
+/// with personal layers is refused.
 #[derive(Debug)]
 pub struct ShimLearner<M> {
     shim: Shim<M>,
@@ -24,8 +25,14 @@ impl<M: Module> ShimLearner<M> {
     pub fn new(shim: &Shim<M>, sample: &[usize], training: Training) -> Result<Self> {
         training.check()?;
         let outputs = shim.predict(&[ArrayD::zeros([&[1], sample].concat()).view()])?.len();
+        training.check_classes(outputs)?;
+        let mut shim = shim.copy();
+        if shim.module_mut().has_personal_layers() {
+            let reason = "a model behind a shim cannot have `personal` layers; use a `NetworkLearner`";
+            return Err(Error::setting("model.layers", reason));
+        }
         let parameters = shim.weights().len();
-        Ok(Self { shim: shim.copy(), sample: sample.into(), training, parameters, outputs })
+        Ok(Self { shim, sample: sample.into(), training, parameters, outputs })
     }
 
     fn sample_len(&self) -> usize {
@@ -97,6 +104,7 @@ impl<M: Module> Worker for ShimWorker<'_, M> {
         shim.zero_gradients();
 
         let widths = [learner.sample_len(), loss.target_len(width)];
+        let class_weights = class_weights_of(samples, training, learner.sample_len(), width)?;
         let mut features = Vec::new();
         let mut targets = Vec::new();
         let mut losses = LossSum::default();
@@ -106,7 +114,17 @@ impl<M: Module> Worker for ShimWorker<'_, M> {
             let (output, backward) = shim.begin_update(&[learner.batch(&features)?])?;
             let flat = Vec::from_iter(output.iter().copied());
             let mut gradient = vec![0.0; output.len()];
-            loss.evaluate(simd, width, &flat, &targets, batch.rows().len(), &mut gradient, &mut losses)?;
+            let rows = batch.rows().len();
+            loss.evaluate_weighted(
+                &class_weights,
+                simd,
+                width,
+                &flat,
+                &targets,
+                rows,
+                &mut gradient,
+                &mut losses,
+            )?;
             backward(ArrayViewD::from_shape(output.shape(), &gradient).map_err(Error::custom)?)?;
             shim.finish_update(&mut |_, weights: &mut [f32], gradient: &mut [f32]| {
                 Ok(optimizer.step(simd, weights, gradient, state, correction)?)

@@ -63,6 +63,12 @@ pub trait Module: Clone + Send {
     /// Keys the next forward pass's random draws, so that a federation's result does not depend on its threads.
     fn set_dropout_key(&mut self, _key: DropoutKey) {}
 
+    /// Whether some of its parameters must stay with their client.
+    #[doc(hidden)] // Only a network's can.
+    fn has_personal_layers(&self) -> bool {
+        false
+    }
+
     /// Moves the model, or fails and leaves it as it was.
     fn to_device(&mut self, device: Device) -> Result<()> {
         match device {

@@ -79,11 +79,15 @@ impl Module for NetworkModule {
 
     fn parameters(&mut self) -> Vec<Parameter<'_>> {
         let tensors = self.network.named_tensors();
-        let (mut trained, mut frozen) = self.network.parameters_mut();
-        let mut gradient = &mut self.gradient[..];
+        let shared_len = self.network.model().shared_len();
+        let (trained, mut frozen) = self.network.parameters_mut();
+        // Each has the shared parameters, and then the personal ones.
+        let mut trained: [&mut [f32]; 2] = trained.split_at_mut(shared_len).into();
+        let mut gradient: [&mut [f32]; 2] = self.gradient.split_at_mut(shared_len).into();
         let parameter = |(name, info): (String, fedkern::TensorInfo)| {
-            let value = take(if info.frozen { &mut frozen } else { &mut trained }, info.shape)?;
-            let gradient = if info.frozen { None } else { Some(take(&mut gradient, info.shape)?) };
+            let part = usize::from(info.personal);
+            let value = take(if info.frozen { &mut frozen } else { &mut trained[part] }, info.shape)?;
+            let gradient = if info.frozen { None } else { Some(take(&mut gradient[part], info.shape)?) };
             Some(Parameter { name, value, gradient })
         };
         tensors.into_iter().filter_map(parameter).collect()
@@ -132,6 +136,10 @@ impl Module for NetworkModule {
 
     fn set_dropout_key(&mut self, key: DropoutKey) {
         self.next_key = Some(key);
+    }
+
+    fn has_personal_layers(&self) -> bool {
+        self.network.model().personal_len() > 0
     }
 
     fn to_device(&mut self, device: Device) -> Result<()> {

@@ -10,9 +10,12 @@ use super::Backend;
 use crate::base::{Error, Result};
 use crate::data::Dataset;
 use crate::model::Network;
-use crate::model::learner::{Learner, Rows, SCORE_ROWS, Score};
+use crate::model::learner::{Assessment, Learner, Rows, SCORE_ROWS};
 use crate::round::algorithm::Updates;
 use crate::round::{ClientStore, Federation, Outcome, Round, Verdict};
+
+/// A run comes back to its test set and its validation set.
+const OTHER_DATASETS: usize = 2;
 
 pub(super) struct Cuda {
     gpu: Gpu,
@@ -22,8 +25,8 @@ pub(super) struct Cuda {
     sums: usize,
     /// What the clients' data is a copy of.
     train: Dataset,
-    /// The last other data that was evaluated on, and its copy.
-    other: Option<(Dataset, Data)>,
+    /// The other data that was last evaluated on, with its copies. The latest is last.
+    others: Vec<(Dataset, Data)>,
     /// The clients whose state has been fetched from the store, and those of them for whom it has changed since.
     fetched: BTreeSet<u32>,
     changed: BTreeSet<u32>,
@@ -43,7 +46,7 @@ impl Cuda {
         let network =
             learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?.clone();
         let model = network.model();
-        fedkern_cuda::check_model(&model).map_err(fail)?;
+        Clients::check_model(&model).map_err(fail)?;
 
         let gpu = Gpu::open(ordinal).map_err(fail)?;
         let training = *learner.training();
@@ -51,7 +54,17 @@ impl Cuda {
         let rows = (0..clients.len()).map(|client| clients.rows(client).to_vec()).collect();
         let clients = Clients::new(&model, training, rule, copy, rows, *per_round).map_err(fail)?;
         let (train, [fetched, changed]) = (data.clone(), Default::default());
-        Ok(Self { gpu, ordinal, network, clients, sums: rule.sums(), train, other: None, fetched, changed })
+        Ok(Self {
+            gpu,
+            ordinal,
+            network,
+            clients,
+            sums: rule.sums(),
+            train,
+            others: Vec::new(),
+            fetched,
+            changed,
+        })
     }
 
     /// The copy of a dataset on the GPU.
@@ -59,9 +72,12 @@ impl Cuda {
         if dataset.is_clone_of(&self.train) {
             return Ok(self.clients.data());
         }
-        let copy = match self.other.take().filter(|(source, _)| source.is_clone_of(dataset)) {
-            Some((_, copy)) => copy,
+        let copy = match self.others.iter().position(|(source, _)| source.is_clone_of(dataset)) {
+            Some(place) => self.others.remove(place).1,
             None => {
+                if self.others.len() == OTHER_DATASETS {
+                    self.others.remove(0);
+                }
                 // A wave can be shorter, and a dataset cannot.
                 self.clients.free_wave()?;
                 Data::upload(
@@ -72,7 +88,8 @@ impl Cuda {
                 )?
             }
         };
-        Ok(&self.other.insert((dataset.clone(), copy)).1)
+        self.others.push((dataset.clone(), copy));
+        Ok(&self.others[self.others.len() - 1].1)
     }
 }
 
@@ -115,15 +132,16 @@ impl Backend for Cuda {
         outcomes.into_iter().map(outcome).collect()
     }
 
-    fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
-        Ok(self.evaluate_each(learner, weights, &[rows])?.into_iter().sum())
-    }
-
     /// Sets of one dataset go through the GPU together.
-    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
+    fn assess_each(
+        &mut self,
+        learner: &dyn Learner,
+        weights: &[f32],
+        sets: &[Rows],
+    ) -> Result<Vec<Assessment>> {
         let network = self.network.clone();
         let fail = Error::gpu(self.ordinal);
-        let mut scores = Vec::new();
+        let mut assessments = Vec::new();
         for sets in sets.chunk_by(|left, right| left.dataset().is_clone_of(right.dataset())) {
             let places = sets.iter().flat_map(|rows| (0..rows.len()).map(|row| Ok(rows.place(row)? as u32)));
             let places: Vec<u32> = places.collect::<Result<_>>()?;
@@ -135,11 +153,11 @@ impl Backend for Cuda {
                 let blocks = (0..rows.len())
                     .step_by(SCORE_ROWS)
                     .map(|first| first..rows.len().min(first + SCORE_ROWS));
-                scores
-                    .push(blocks.map(|block| score(learner, rows, block, &mut results)).sum::<Result<_>>()?);
+                let blocks = blocks.map(|block| assess_block(learner, rows, block, &mut results));
+                assessments.push(blocks.sum::<Result<_>>()?);
             }
         }
-        Ok(scores)
+        Ok(assessments)
     }
 
     fn write_back(&mut self, store: &ClientStore) -> Result<()> {
@@ -152,13 +170,13 @@ impl Backend for Cuda {
     }
 }
 
-/// The score of one block, from the next rows' outputs and losses.
-fn score<'a>(
+/// The assessment of one block, from the next rows' outputs and losses.
+fn assess_block<'a>(
     learner: &dyn Learner,
     rows: &Rows,
     block: Range<usize>,
     results: impl Iterator<Item = (&'a [f32], f32)>,
-) -> Result<Score> {
+) -> Result<Assessment> {
     let width = rows.dataset().target_width();
     let mut outputs = Vec::new();
     let mut losses = LossSum::default();
@@ -168,5 +186,5 @@ fn score<'a>(
         outputs.extend_from_slice(output);
         losses.add(loss);
     }
-    Score::of_block(rows, block, learner.training().loss(), &outputs, &targets, losses.total())
+    Assessment::of_block(rows, block, learner.training().loss(), &outputs, &targets, losses.total())
 }
