@@ -11,6 +11,7 @@ mod ranks {
     use std::fs;
     use std::process::{Command, Stdio};
 
+    use crate::personal::{EACH_CLIENT, PERSONAL};
     use crate::{Desk, QUICK};
 
     const FEDKERN: &str = env!("CARGO_BIN_EXE_fedkern");
@@ -49,7 +50,7 @@ mod ranks {
     #[test]
     #[ignore = "needs MPI; run by .ci/mpi"]
     fn any_number_of_ranks_ends_on_one_process_s_bits() {
-        let cases: [&[&str]; 7] = [
+        let cases: [&[&str]; 9] = [
             &["algorithm.name=feddyn", "local.momentum=0.5", "local.keep_state=true"],
             &["algorithm.name=fedavg", "server.optimizer=adam", "server.lr=0.01", "clients.per_round=1"],
             &["algorithm.name=fedprox", "server.aggregate=median"],
@@ -57,6 +58,8 @@ mod ranks {
             &["algorithm.name=fedpaq", "upload.levels=7", "cost.seconds_per_sample=0.1"],
             &["algorithm.name=fedavg", "clients.dropout=1.0"],
             &[crate::memory::FROZEN_PREFIX],
+            &[PERSONAL, EACH_CLIENT, "personalize.epochs=1", "clients.dropout=0.3"],
+            &["algorithm.name=local", EACH_CLIENT, "clients.per_round=1"],
         ];
         for case in cases.map(sets) {
             let desk = Desk::new();
@@ -73,7 +76,7 @@ mod ranks {
     #[ignore = "needs MPI; run by .ci/mpi"]
     fn a_checkpoint_resumes_on_another_number_of_ranks() {
         let desk = Desk::new();
-        let partial = ["--set", "clients.per_round=6", "--resume"];
+        let partial = ["--set", "clients.per_round=6", "--set", PERSONAL, "--set", EACH_CLIENT, "--resume"];
         for (count, rounds, memory) in
             [(2, "rounds=2", "1G"), (3, "rounds=5", "0"), (1, "rounds=7", "30K"), (2, "rounds=9", "0")]
         {
