@@ -84,6 +84,7 @@ impl Setup {
         let data = data(task, &start.demands).map_err(|error| start.explain(error))?;
         let start_notes = start.notes(&data);
         let Start { experiment, original, .. } = start;
+        experiment.check_class_weights(&data, network.model().output_shape().len())?;
         let seed = experiment.seed;
         let network = network.with_scaling(data.scaling.clone())?;
         let clients = match data.train.len() {

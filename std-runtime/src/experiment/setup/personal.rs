@@ -1,7 +1,5 @@
 //! What a setup knows of personal models: personal layers, `local`, and `[personalize]`.
 
-use fedkern::Training;
-
 use super::Setup;
 use crate::base::{Error, Result};
 use crate::experiment::{AlgorithmName, Experiment, Keep, LayerSpec, PersonalizeSection, RateSchedule};
@@ -20,11 +18,12 @@ impl Experiment {
             surgery::freeze_all_but_last_trained(&mut layers, count)
                 .map_err(|reason| Error::setting("personalize.train_last", reason))?;
         }
-        FineTuning::new(network, &layers, self.fine_tuning_training(section)?).map(Some)
+        FineTuning::new(network, &layers, self.for_fine_tuning(section).training()?).map(Some)
     }
 
-    /// `[local]`, at a fixed rate, from a fresh optimiser and with no correction.
-    fn fine_tuning_training(&self, section: &PersonalizeSection) -> Result<Training> {
+    /// The experiment whose `[local]` a client fine-tunes with: at a fixed rate, from a fresh optimiser and with no
+    /// correction.
+    pub(crate) fn for_fine_tuning(&self, section: &PersonalizeSection) -> Self {
         let mut alone = self.clone();
         alone.algorithm.name = AlgorithmName::Local;
         let local = &mut alone.local;
@@ -34,7 +33,7 @@ impl Experiment {
         local.keep_state = false;
         local.epochs = Some(section.epochs);
         local.steps = None;
-        alone.training()
+        alone
     }
 }
 

@@ -46,21 +46,11 @@ pub(crate) trait Backend: Send {
         learner: &dyn Learner,
         weights: &[f32],
         sets: &[Rows],
-    ) -> Result<Vec<Assessment>> {
-        let assessment = |score| {
-            let mut assessment = Assessment::default();
-            assessment.score = score;
-            assessment
-        };
-        Ok(self.evaluate_each(learner, weights, sets)?.into_iter().map(assessment).collect())
-    }
+    ) -> Result<Vec<Assessment>>;
 
+    /// Their score on one set.
     fn evaluate(&mut self, learner: &dyn Learner, weights: &[f32], rows: Rows) -> Result<Score> {
         Ok(self.assess_each(learner, weights, &[rows])?[0].score)
-    }
-
-    fn evaluate_each(&mut self, learner: &dyn Learner, weights: &[f32], sets: &[Rows]) -> Result<Vec<Score>> {
-        sets.iter().map(|&rows| self.evaluate(learner, weights, rows)).collect()
     }
 
     /// The score of each client's own rows.
