@@ -2,6 +2,8 @@
 
 mod assessment;
 mod confusion;
+#[cfg(test)]
+mod tests;
 
 use std::iter::Sum;
 use std::ops::Range;
@@ -51,18 +53,6 @@ impl Score {
         self.rows
     }
 
-    /// The score of one block, from its outputs and the sum of its losses.
-    pub(crate) fn of_block(
-        rows: &Rows,
-        block: Range<usize>,
-        loss: Loss,
-        outputs: &[f32],
-        targets: &[f32],
-        total: f32,
-    ) -> Result<Self> {
-        Ok(Assessment::of_block(rows, block, loss, outputs, targets, total)?.score)
-    }
-
     fn plus(self, other: Self) -> Self {
         Self {
             loss: self.loss + other.loss,
@@ -105,19 +95,6 @@ pub(crate) struct Scorer {
 }
 
 impl Scorer {
-    /// The score of the `index`th block of `rows`.
-    pub fn block(
-        &mut self,
-        learner: &dyn Learner,
-        loss: Loss,
-        simd: Simd,
-        weights: &[f32],
-        rows: Rows,
-        index: usize,
-    ) -> Result<Score> {
-        Ok(self.assess_block(learner, loss, simd, weights, rows, index)?.score)
-    }
-
     /// How the weights do on the `index`th block of `rows`.
     pub fn assess_block(
         &mut self,
