@@ -1,7 +1,8 @@
 //! Resumes a run after any sections of its checkpoint were replaced, and the checksums put right.
 //!
 //! The input's [`parts`] name a section, or `records` for the clients' file, `tail` for bytes after the last section,
-//! or `devices.csv`. With a section `fleet` it is a coordinator that resumes.
+//! or `devices.csv`. With a section `fleet` it is a coordinator that resumes, and with a section `best` the run has
+//! `keep = "best"` and `patience`.
 
 #![no_main]
 
@@ -18,12 +19,28 @@ const RECORDS: &str = "checkpoint/clients-0";
 const HEAD_LEN: usize = 16;
 static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
 
-static SAVED: LazyLock<Files> = LazyLock::new(|| Files::of_run(&tiny(&["rounds=2", "clients.per_round=2"])));
-static SETUP: LazyLock<Setup> = LazyLock::new(|| tiny(&["clients.per_round=2"]));
+static PLAIN: LazyLock<Stored> = LazyLock::new(|| Stored::new(&[]));
+static CHOOSING: LazyLock<Stored> =
+    LazyLock::new(|| Stored::new(&["keep=best", "patience=1", "data.validation_fraction=0.2"]));
+
+/// The folder after two rounds, and the setup that takes it further.
+struct Stored {
+    files: Files,
+    setup: Setup,
+}
+
+impl Stored {
+    fn new(overrides: &[&str]) -> Self {
+        let overrides = [overrides, &["clients.per_round=2"]].concat();
+        let files = Files::of_run(&tiny(&[&overrides[..], &["rounds=2"]].concat()));
+        Self { files, setup: tiny(&overrides) }
+    }
+}
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (files, is_fleet) = changed(input);
-    let (setup, folder) = (&*SETUP, files.write());
+    let stored = if parts(input).any(|(name, _)| name == "best") { &*CHOOSING } else { &*PLAIN };
+    let (files, is_fleet) = changed(&stored.files, input);
+    let (setup, folder) = (&stored.setup, files.write());
     let resume = || Run::resume(setup, simulation(setup)?, folder.path(), None);
     let finished = if is_fleet {
         let mut rules = Rules::default();
@@ -36,13 +53,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match finished {
         Err(_) if is_fleet => {}
         Err(_) => assert!(Files::read(folder.path()) == files, "a refusal leaves the folder as it was"),
-        Ok(Ok(summary)) => assert_eq!(summary.rounds, setup.experiment().rounds),
+        Ok(Ok(summary)) => assert!(summary.rounds == setup.experiment().rounds || summary.stopped_early),
         Ok(Err(_)) => {}
     }
 });
 
-fn changed(input: &[u8]) -> (Files, bool) {
-    let (saved, mut files, mut tail) = (&SAVED.0[MANIFEST], SAVED.clone(), &[][..]);
+fn changed(stored: &Files, input: &[u8]) -> (Files, bool) {
+    let (saved, mut files, mut tail) = (&stored.0[MANIFEST], stored.clone(), &[][..]);
     let mut sections = sections(&saved[HEAD_LEN..saved.len() - 4]);
     for (name, bytes) in parts(input) {
         match name {

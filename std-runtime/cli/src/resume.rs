@@ -45,7 +45,8 @@ impl FolderArguments {
             folder => Run::new(setup, simulation, folder).map(|run| run.replaying(replay)),
         }
         .or_bad_input()?;
-        self.tell_start(run.round(), setup.experiment().rounds);
+        let last_round = if run.is_finished() { run.round() } else { setup.experiment().rounds };
+        self.tell_start(run.round(), last_round);
         tell_notes(run.notes());
         Ok(run.stop_on(catch_stop(
             "stopping after this round; Ctrl-C again ends the run without a new checkpoint",

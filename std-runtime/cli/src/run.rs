@@ -94,10 +94,15 @@ pub fn show_round(bar: &ProgressBar, report: &RoundReport, metrics: &Metrics) {
             tell(format_args!("note: round {} rejected client {client}{others}: {cause}", report.round))
         });
     }
-    match (metrics.test_accuracy, metrics.test_loss) {
-        (Some(accuracy), _) => bar.set_message(format!("test accuracy {:.1}%", 100.0 * accuracy)),
-        (None, Some(loss)) => bar.set_message(format!("test loss {loss:.4}")),
-        (None, None) => {}
+    let test = match (metrics.test_accuracy, metrics.test_mae) {
+        (Some(accuracy), _) => Some(format!("test accuracy {:.1}%", 100.0 * accuracy)),
+        (None, Some(mae)) => Some(format!("test MAE {}", decimal(mae))),
+        (None, None) => metrics.test_loss.map(|loss| format!("test loss {}", decimal(loss))),
+    };
+    let macro_f1 = metrics.test_macro_f1.map(|f1| format!("macro F1 {f1:.3}"));
+    let validation = metrics.validation_loss.map(|loss| format!("validation loss {}", decimal(loss)));
+    if let Some(message) = listed([test, macro_f1, validation]) {
+        bar.set_message(message);
     }
     bar.set_position(report.round.into());
 }
@@ -105,10 +110,24 @@ pub fn show_round(bar: &ProgressBar, report: &RoundReport, metrics: &Metrics) {
 pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
     tell_notes(&summary.warnings);
     let Summary { rounds, samples_trained, train_seconds, simd, threads, device, .. } = summary;
+    let personal = listed([
+        summary.personal_accuracy.map(|accuracy| format!("accuracy {}", percent(accuracy))),
+        summary.personal_macro_f1.map(|f1| format!("macro F1 {f1:.4}")),
+        summary.personal_mae.map(|mae| format!("MAE {}", decimal(mae))),
+        summary.personal_loss.map(|loss| format!("loss {}", decimal(loss))),
+    ]);
+    let ending = if summary.stopped_early { ", until patience ran out" } else { "" };
+    let trained = format!("{rounds} rounds, {samples_trained} samples in {train_seconds:.2} s{ending}");
     let lines = [
-        ("test accuracy", summary.test_accuracy.map(|accuracy| format!("{:.2}%", 100.0 * accuracy))),
-        ("test loss", summary.test_loss.map(|loss| format!("{loss:.4}"))),
-        ("trained", Some(format!("{rounds} rounds, {samples_trained} samples in {train_seconds:.2} s"))),
+        ("test accuracy", summary.test_accuracy.map(percent)),
+        ("test macro F1", summary.test_macro_f1.map(|f1| format!("{f1:.4}"))),
+        ("test MAE", summary.test_mae.map(decimal)),
+        ("test loss", summary.test_loss.map(decimal)),
+        ("validation loss", summary.validation_loss.map(decimal)),
+        ("personal", personal.map(|means| format!("{means} (means over the clients)"))),
+        ("worst tenth", summary.worst_tenth_accuracy.map(|share| format!("accuracy {}", percent(share)))),
+        ("best round", summary.best_round.map(|round| format!("{round}, whose model is saved"))),
+        ("trained", Some(trained)),
         ("on", Some(format!("{device}, {simd}, threads: {threads}"))),
         ("MPI ranks", summary.ranks.map(|ranks| ranks.to_string())),
         ("rejected", (summary.rejected > 0).then(|| format!("{} updates", summary.rejected))),
@@ -117,4 +136,19 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
     ];
     let mut lines = lines.into_iter().filter_map(|(name, value)| Some((name, value?)));
     print(|out| lines.try_for_each(|(name, value)| writeln!(out, "{name:<16} {value}")))
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+/// An error in the data's own units may be far from 1.
+fn decimal(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e9).contains(&value) { format!("{value:.4}") } else { format!("{value:.3e}") }
+}
+
+/// Those that there are, if any.
+fn listed(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    (!parts.is_empty()).then(|| parts.join(", "))
 }

@@ -15,6 +15,8 @@ use crate::round::{NodeScore, RoundReport};
 
 const METRICS_HEADER: &str = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,\
                               train_seconds,simulated_seconds";
+/// The columns that have come after those of release 0.1.
+const LATER_METRICS: &str = ",test_macro_f1,test_mae,validation_loss,validation_accuracy";
 
 /// A run's logs. Rows are added in memory, and no file is touched before the first [`flush`](Self::flush).
 #[derive(Debug)]
@@ -44,9 +46,9 @@ impl Marks {
 impl Logs {
     pub fn new(is_gossip: bool) -> Self {
         Self {
-            nodes: is_gossip.then(|| Log::new(NODES_FILE, "round,client,train_loss,test_loss")),
-            accepted: Log::new(ACCEPTED_FILE, "round,client,samples"),
-            metrics: Log::new(METRICS_FILE, METRICS_HEADER),
+            nodes: is_gossip.then(|| Log::new(NODES_FILE, "round,client,train_loss,test_loss", "")),
+            accepted: Log::new(ACCEPTED_FILE, "round,client,samples", ""),
+            metrics: Log::new(METRICS_FILE, METRICS_HEADER, LATER_METRICS),
         }
     }
 
@@ -80,8 +82,8 @@ impl Logs {
         for log in self.each() {
             let Some(&lines @ 1..) = marks.lines.get(log.name) else { continue };
             let path = folder.file(log.name);
-            log.keep(&path, lines, round, clients)?;
-            if marks.checksums.get(log.name).is_some_and(|&then| then != log.checksum()) {
+            let checksums = log.keep(&path, lines, round, clients)?;
+            if marks.checksums.get(log.name).is_some_and(|then| !checksums.contains(then)) {
                 return Err(Error::damaged(&path, "its checksum is wrong, so a row has changed"));
             }
         }
@@ -129,20 +131,34 @@ pub(crate) fn read_accepted(
 #[derive(Debug)]
 struct Log {
     name: &'static str,
-    header: &'static str,
+    /// The columns of release 0.1.
+    first_columns: &'static str,
+    /// Those added since, each after its comma.
+    later_columns: &'static str,
     file: Option<DiskFile>,
     /// The bytes, the lines and the checksum of what the file holds.
     bytes: u64,
     lines: u64,
     hasher: crc32fast::Hasher,
+    /// Whether a checkpoint counts on the file's lines.
+    is_marked: bool,
     /// The whole lines that it still lacks.
     unwritten: Vec<u8>,
 }
 
 impl Log {
-    fn new(name: &'static str, header: &'static str) -> Self {
-        let unwritten = format!("{header}\n").into_bytes();
-        Self { name, header, file: None, bytes: 0, lines: 0, hasher: Default::default(), unwritten }
+    fn new(name: &'static str, first_columns: &'static str, later_columns: &'static str) -> Self {
+        Self {
+            name,
+            first_columns,
+            later_columns,
+            file: None,
+            bytes: 0,
+            lines: 0,
+            hasher: Default::default(),
+            is_marked: false,
+            unwritten: format!("{first_columns}{later_columns}\n").into_bytes(),
+        }
     }
 
     fn checksum(&self) -> u32 {
@@ -150,63 +166,99 @@ impl Log {
     }
 
     fn flush(&mut self, folder: &Folder) -> Result<()> {
+        let lines = self.unwritten.iter().filter(|&&byte| byte == b'\n').count() as u64;
         let is_first = self.file.is_none();
+        // Rows that were repeated or widened are in the file already, perhaps elsewhere, and no crash may lose them.
+        let is_replaced = is_first && self.bytes == 0 && (lines > 1 || self.is_marked);
+        if is_replaced {
+            folder.write(self.name, &self.unwritten)?;
+        }
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(folder.directory.writable(self.name)?),
         };
-        file.write_at(self.bytes, &self.unwritten).map_err(Error::file("write", file.path()))?;
+        if !is_replaced {
+            file.write_at(self.bytes, &self.unwritten).map_err(Error::file("write", file.path()))?;
+        }
         self.bytes += self.unwritten.len() as u64;
-        self.lines += self.unwritten.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        self.lines += lines;
         self.hasher.update(&self.unwritten);
         self.unwritten.clear();
-        // Cutting last means that the rows of repeated rounds are on the disk at every moment.
         if is_first { file.truncate(self.bytes) } else { Ok(()) }
     }
 
-    /// Takes the file's first `lines` as written, if a run of that size can have written them.
-    fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<()> {
+    /// Takes the file's first `lines` as written, if a run of that size can have written them. If they lack the later
+    /// columns, the first flush replaces the file with one in which those are empty.
+    ///
+    /// It gives the lines' checksum as they are, and without empty later columns: until the next checkpoint, a file
+    /// that was widened stands beside the checksum from before.
+    fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<[u32; 2]> {
         let mut reader = BufReader::new(File::open(path).map_err(Error::saved_file(path))?);
-        self.unwritten.clear();
+        let header = [self.first_columns, self.later_columns].concat();
+        let empty_cells = String::from_iter(self.later_columns.matches(','));
+        let mut is_narrow = false;
+        let mut as_is = crc32fast::Hasher::new();
+        let mut narrowed = crc32fast::Hasher::new();
+        let mut length = 0;
         let mut bytes = Vec::new();
         let mut previous = (0, usize::MAX);
         for number in 1..=lines {
             bytes.clear();
-            self.bytes += reader.read_until(b'\n', &mut bytes).map_err(Error::file("read", path))? as u64;
+            length += reader.read_until(b'\n', &mut bytes).map_err(Error::file("read", path))? as u64;
             let Some(line) = bytes.strip_suffix(b"\n") else {
                 let reason = format!("it has {} whole lines, but had {lines} at the checkpoint", number - 1);
                 return Err(Error::damaged(path, reason));
             };
             // A copy to another system may have changed the line ends.
             let line = line.strip_suffix(b"\r").unwrap_or(line);
-            self.hasher.update(line);
-            self.hasher.update(b"\n");
+            add_line(&mut as_is, line);
+            let later = if number == 1 { self.later_columns } else { &empty_cells };
+            add_line(&mut narrowed, line.strip_suffix(later.as_bytes()).unwrap_or(line));
             let damaged = |reason| Err(Error::damaged(path, format!("line {number} {reason}")));
-            match self.round_and_client(line) {
-                _ if number == 1 && line == self.header.as_bytes() => {}
-                _ if number == 1 => return damaged("does not name the columns"),
+            if number == 1 {
+                is_narrow = line != header.as_bytes();
+                if is_narrow && line != self.first_columns.as_bytes() {
+                    return damaged("does not name the columns");
+                }
+                continue;
+            }
+            match round_and_client(if is_narrow { self.first_columns } else { &header }, line) {
                 None => return damaged("is not a row of numbers, one for each column"),
                 Some((_, client)) if client >= clients => return damaged("names no client of this run"),
                 Some(row @ (round, _)) if previous < row && round <= rounds => previous = row,
                 Some(_) => return damaged("is out of order, so a row is missing, repeated or moved"),
             }
-        }
-        self.lines = lines;
-        Ok(())
-    }
-
-    /// What orders a row, if it is well formed. Without a column of clients, the client is 0.
-    fn round_and_client(&self, line: &[u8]) -> Option<(u32, usize)> {
-        let mut cells = str::from_utf8(line).ok()?.split(',');
-        let mut key = (0, 0);
-        for column in self.header.split(',') {
-            match (column, cells.next()?) {
-                ("round", cell) => key.0 = cell.parse().ok()?,
-                ("client", cell) => key.1 = cell.parse().ok()?,
-                (_, cell) if cell.is_empty() || cell.parse::<f64>().is_ok() => {}
-                _ => return None,
+            if is_narrow {
+                self.unwritten.extend([line, empty_cells.as_bytes(), b"\n"].concat());
             }
         }
-        cells.next().is_none().then_some(key)
+        self.is_marked = true;
+        if !is_narrow {
+            self.unwritten.clear();
+            self.bytes = length;
+            self.lines = lines;
+            self.hasher = as_is.clone();
+        }
+        Ok([as_is.finalize(), narrowed.finalize()])
     }
+}
+
+fn add_line(hasher: &mut crc32fast::Hasher, line: &[u8]) {
+    hasher.update(line);
+    hasher.update(b"\n");
+}
+
+/// What orders a row under that header, if it is well formed. Without a column of clients, the client is 0.
+fn round_and_client(header: &str, line: &[u8]) -> Option<(u32, usize)> {
+    let mut cells = str::from_utf8(line).ok()?.split(',');
+    let mut key = (0, 0);
+    for column in header.split(',') {
+        match (column, cells.next()?) {
+            ("round", cell) => key.0 = cell.parse().ok()?,
+            ("client", cell) => key.1 = cell.parse().ok()?,
+            (_, cell) if cell.is_empty() || cell.parse::<f64>().is_ok() => {}
+            _ => return None,
+        }
+    }
+    cells.next().is_none().then_some(key)
 }

@@ -7,8 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::METRICS_FILE;
 use super::table::Table;
 use crate::base::{Error, Result};
-use crate::model::learner::Score;
+use crate::model::learner::{Assessment, Score};
 use crate::round::RoundReport;
+
+/// How one model does on the sets that are held out, as far as a run has them.
+#[derive(Debug, Default)]
+pub(crate) struct HeldOutScores {
+    pub test: Option<Assessment>,
+    pub validation: Option<Score>,
+}
 
 /// A row of `metrics.csv`. Each figure is that round's own, and what was not measured is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,21 +42,18 @@ pub struct Metrics {
     /// The round's time under a cost model.
     pub simulated_seconds: Option<f64>,
     /// The mean of the classes' F1 on the test set, from 0 to 1.
-    #[serde(default, skip_serializing)]
     pub test_macro_f1: Option<f64>,
     /// A regression's mean absolute error there.
-    #[serde(default, skip_serializing)]
     pub test_mae: Option<f64>,
     /// The model's mean loss on the validation set.
-    #[serde(default, skip_serializing)]
     pub validation_loss: Option<f64>,
     /// Its accuracy there, from 0 to 1.
-    #[serde(default, skip_serializing)]
     pub validation_accuracy: Option<f64>,
 }
 
 impl Metrics {
-    pub(crate) fn new(report: &RoundReport, test: Option<Score>) -> Self {
+    pub(crate) fn new(report: &RoundReport, scores: &HeldOutScores) -> Self {
+        let test = scores.test.as_ref().map(|test| test.score);
         Self {
             round: report.round,
             train_loss: report.train_loss(),
@@ -61,7 +65,10 @@ impl Metrics {
             bytes_down: report.bytes_down,
             train_seconds: report.train_seconds,
             simulated_seconds: report.simulated_seconds,
-            ..Self::default()
+            test_macro_f1: scores.test.as_ref().and_then(Assessment::macro_f1),
+            test_mae: test.and_then(|score| score.mae()),
+            validation_loss: scores.validation.map(|score| score.loss()),
+            validation_accuracy: scores.validation.and_then(|score| score.accuracy()),
         }
     }
 

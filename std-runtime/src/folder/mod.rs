@@ -11,6 +11,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub(crate) use log::{Logs, Marks, read_accepted};
+pub(crate) use metrics::HeldOutScores;
 pub use metrics::Metrics;
 pub use summary::Summary;
 

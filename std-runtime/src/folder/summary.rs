@@ -7,23 +7,24 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Metrics;
+use super::{HeldOutScores, Metrics};
 use crate::base::{Error, Result};
 use crate::experiment::Setup;
 use crate::model::SavedModel;
+use crate::model::learner::Assessment;
 use crate::round::{RoundReport, Simulation};
 
 /// A whole run in a few figures.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The kernel's digest of the final weights, in hex.
+    /// The kernel's digest of the saved model's weights, in hex.
     pub digest: String,
     /// The rounds that were completed.
     pub rounds: u32,
     /// The model's parameters, frozen ones too.
     pub parameters: usize,
-    /// The final model's mean loss on the test set.
+    /// The saved model's mean loss on the test set.
     pub test_loss: Option<f64>,
     /// Its accuracy there, from 0 to 1.
     pub test_accuracy: Option<f64>,
@@ -125,14 +126,35 @@ impl Summary {
 
     pub(crate) fn add(&mut self, report: &RoundReport, metrics: &Metrics) {
         self.rounds = metrics.round;
-        self.test_loss = metrics.test_loss;
-        self.test_accuracy = metrics.test_accuracy;
         // The totals so far may come from a file.
         self.samples_trained = self.samples_trained.saturating_add(report.samples_trained());
         self.train_seconds += metrics.train_seconds;
         self.rejected = self.rejected.saturating_add(metrics.rejected);
         self.bytes_up = self.bytes_up.saturating_add(metrics.bytes_up);
         self.bytes_down = self.bytes_down.saturating_add(metrics.bytes_down);
+    }
+
+    /// Takes the saved model's scores.
+    pub(crate) fn set_scores(&mut self, scores: &HeldOutScores) {
+        let test = scores.test.as_ref();
+        self.test_loss = test.map(|test| test.score.loss());
+        self.test_accuracy = test.and_then(|test| test.score.accuracy());
+        self.test_macro_f1 = test.and_then(Assessment::macro_f1);
+        self.test_mae = test.and_then(|test| test.score.mae());
+        self.validation_loss = scores.validation.map(|score| score.loss());
+    }
+
+    /// Takes the means of how each client's own model does. A client without held-out rows does not count.
+    pub(crate) fn set_personal_scores(&mut self, clients: &[Assessment]) {
+        let mean = |figure: fn(&Assessment) -> Option<f64>| {
+            let scored = clients.iter().filter(|client| client.score.rows() > 0);
+            let figures = Vec::from_iter(scored.filter_map(figure));
+            (!figures.is_empty()).then(|| figures.iter().sum::<f64>() / figures.len() as f64)
+        };
+        self.personal_loss = mean(|client| Some(client.score.loss()));
+        self.personal_accuracy = mean(|client| client.score.accuracy());
+        self.personal_macro_f1 = mean(Assessment::macro_f1);
+        self.personal_mae = mean(|client| client.score.mae());
     }
 
     /// The file's text.

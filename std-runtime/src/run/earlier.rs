@@ -35,48 +35,66 @@ impl Earlier {
         self.summary.as_ref().is_none_or(|summary| summary.model_checksum.is_none())
     }
 
-    /// Its summary, if it finished after that many rounds.
+    /// Its summary, if that many rounds would take it no further.
     pub fn finished_after(&self, rounds: u32) -> Option<&Summary> {
-        self.summary.as_ref().filter(|summary| summary.rounds == rounds && summary.diverged.is_none())
+        let has_finished = |summary: &&Summary| summary.rounds == rounds || summary.stopped_early;
+        self.summary.as_ref().filter(has_finished).filter(|summary| summary.diverged.is_none())
     }
 
     pub fn was_evaluated(&self, round: u32) -> bool {
-        round == self.last_planned || self.row(round).is_some_and(|row| row.test_loss.is_some())
+        let has_scores = |row: &Metrics| row.test_loss.or(row.validation_loss).is_some();
+        round == self.last_planned || self.row(round).is_some_and(has_scores)
     }
 
-    /// Refuses a repeated round that ended otherwise, and else gives it the time that it took then.
+    /// Refuses a repeated round that ended otherwise, and else makes its row the one that it had then. `digest` gives
+    /// that of the weights after a round: this one, or the best before it.
     pub fn confirm(
         &self,
         folder: &Folder,
         metrics: &mut Metrics,
-        digest: impl FnOnce() -> Result<String>,
+        digest: impl FnOnce(u32) -> Result<Option<String>>,
     ) -> Result<()> {
         let round = metrics.round;
-        let refusal = |file: &str| {
-            let reason = format!(
-                "it has no checkpoint, and round {round} does not repeat what its {file} records, so an input, \
-                 `--replay` or that file has changed; its files are as they were"
-            );
-            Err(Error::cannot_resume(folder.path(), reason))
-        };
         if let Some(row) = self.row(round) {
-            metrics.train_seconds = row.train_seconds;
             // As text, a NaN equals itself.
             let differ = |then: Option<f64>, now| then.is_some() && format!("{then:?}") != format!("{now:?}");
             if row.accepted != metrics.accepted
                 || differ(row.train_loss, metrics.train_loss)
                 || differ(row.test_loss, metrics.test_loss)
+                || differ(row.validation_loss, metrics.validation_loss)
             {
-                return refusal(METRICS_FILE);
+                return Err(refusal(folder, round, METRICS_FILE));
+            }
+            metrics.train_seconds = row.train_seconds;
+            // Release 0.1 measured neither, and its rows stay as they were.
+            if row.test_loss.is_some() && row.test_macro_f1.or(row.test_mae).is_none() {
+                metrics.test_macro_f1 = None;
+                metrics.test_mae = None;
             }
         }
-        match &self.summary {
-            Some(summary) if summary.rounds == round && summary.digest != digest()? => refusal(Summary::FILE),
-            _ => Ok(()),
+        let Some(summary) = self.summary.as_ref().filter(|summary| summary.rounds == round) else {
+            return Ok(());
+        };
+        if digest(summary.best_round.unwrap_or(round))?.as_ref() != Some(&summary.digest) {
+            return Err(refusal(folder, round, Summary::FILE));
         }
+        Ok(())
+    }
+
+    /// For a repeat whose patience ran out in that round, where the record goes on.
+    pub fn cut_short(&self, folder: &Folder, round: u32) -> Error {
+        refusal(folder, round, if self.row(round + 1).is_some() { METRICS_FILE } else { Summary::FILE })
     }
 
     fn row(&self, round: u32) -> Option<&Metrics> {
         self.rows.get(round as usize - 1)
     }
+}
+
+fn refusal(folder: &Folder, round: u32, file: &str) -> Error {
+    let reason = format!(
+        "it has no checkpoint, and round {round} does not repeat what its {file} records, so an input, `--replay` or \
+         that file has changed; its files are as they were"
+    );
+    Error::cannot_resume(folder.path(), reason)
 }

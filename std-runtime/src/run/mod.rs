@@ -1,6 +1,7 @@
 //! Runs an experiment to its end, and writes its folder.
 
 mod cadence;
+mod choice;
 mod earlier;
 mod evaluation;
 pub mod export;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cadence::Cadence;
+use choice::Choice;
 use earlier::Earlier;
 pub use evaluation::Evaluation;
 pub(crate) use identity::Identity;
@@ -33,7 +35,8 @@ pub use replay::Replay;
 
 use crate::base::{Error, Machine, Result};
 use crate::experiment::Setup;
-use crate::folder::{self, Folder, Logs, Metrics, Summary};
+use crate::folder::{self, Folder, HeldOutScores, Logs, Metrics, Summary};
+use crate::model::learner::Rows;
 use crate::round::{RoundReport, Simulation, checkpoint};
 
 /// An experiment's simulation and its output folder: what `fedkern run` does.
@@ -55,6 +58,9 @@ pub struct Run<'a> {
     folder: Folder,
     logs: Logs,
     summary: Summary,
+    /// θ's, if this process has evaluated its round.
+    scores: Option<HeldOutScores>,
+    choice: Choice,
     replay: Option<Replay>,
     identity: Identity,
     cadence: Cadence,
@@ -74,11 +80,12 @@ impl<'a> Run<'a> {
     /// If the simulation is not just the setup's, as with another algorithm or seed, the folder says so: see
     /// [`Summary::overrides`].
     pub fn new(setup: &'a Setup, mut simulation: Simulation, folder: Option<&Path>) -> Result<Self> {
+        let choice = Choice::new(setup)?;
         let need = Need::of(setup, &simulation)?;
         let budget = need.grant(&mut simulation, Machine::read())?;
         need.fit_on_disk(&folder.unwrap_or(Path::new(folder::RUNS)).join(checkpoint::FOLDER))?;
         let folder = Folder::claim(folder, simulation.federation.algorithm.name())?;
-        let mut run = Self::in_folder(setup, simulation, folder)?;
+        let mut run = Self::in_folder(setup, simulation, choice, folder)?;
         run.start(budget)?;
         Ok(run)
     }
@@ -105,6 +112,11 @@ impl<'a> Run<'a> {
         self.summary.rounds
     }
 
+    /// Whether it has nothing left to train: its rounds are done, or its `patience` has run out.
+    pub fn is_finished(&self) -> bool {
+        self.round() >= self.setup.experiment().rounds || self.summary.stopped_early
+    }
+
     /// The output folder.
     pub fn folder(&self) -> PathBuf {
         self.folder.path().into()
@@ -115,10 +127,18 @@ impl<'a> Run<'a> {
         let repeat = self.earlier.as_ref().map(|earlier| {
             format!("the folder's files stay as they are until round {} has been repeated", earlier.rounds())
         });
-        self.folder.notes().into_iter().chain(repeat).collect()
+        let stopped = self.summary.stopped_early.then(|| {
+            format!(
+                "`patience` ran out in round {}, as the validation loss had stopped falling, so the run trains no \
+                 further",
+                self.round()
+            )
+        });
+        self.folder.notes().into_iter().chain(repeat).chain(stopped).collect()
     }
 
-    /// Runs the remaining rounds, telling `watch` of each. A run that fails still writes its last good model.
+    /// Runs the remaining rounds, telling `watch` of each. A run that fails still writes its last good model, or
+    /// under `keep = "best"` its best one.
     pub fn finish(mut self, mut watch: impl FnMut(&RoundReport, &Metrics)) -> Result<Summary> {
         if self.is_closed {
             return Ok(self.summary);
@@ -137,46 +157,83 @@ impl<'a> Run<'a> {
     }
 
     fn train(&mut self, watch: &mut dyn FnMut(&RoundReport, &Metrics)) -> Result<()> {
-        let experiment = self.setup.experiment();
         self.flush_logs()?;
-        while self.simulation.round() < experiment.rounds {
+        while !self.is_finished() {
             if self.stop.load(Ordering::Relaxed) || self.folder.check_in_place().is_err() {
                 self.checkpoint()?;
                 return Err(Error::Stopped { round: self.round(), path: self.folder() });
             }
             let stepped = match &self.replay {
-                Some(replay) => self.simulation.step_with(&replay.cohort(self.simulation.round() + 1)),
+                Some(replay) => self.simulation.step_with(&replay.recorded_cohort(self.round() + 1)?),
                 None => self.simulation.step(),
             };
             if let Err(Error::Diverged { report, .. }) = &stepped {
-                watch(report, &self.record(report, true)?);
+                self.evaluate()?;
+                watch(report, &self.record(report)?);
             }
             let report = stepped?;
-            let evaluate = report.round == experiment.rounds
-                || report.round.is_multiple_of(experiment.eval_every)
-                || self.earlier.as_ref().is_some_and(|earlier| earlier.was_evaluated(report.round));
-            let metrics = self.record(&report, evaluate)?;
-            if self.cadence.is_due(self.simulation.unsaved_bytes()) {
+            self.judge(report.round)?;
+            let metrics = self.record(&report)?;
+            if self.cadence.is_due(self.simulation.unsaved_bytes() + self.choice.bytes()) {
                 self.checkpoint()?;
             }
             watch(&report, &metrics);
         }
-        self.checkpoint()
+        match &self.earlier {
+            Some(earlier) => Err(earlier.cut_short(&self.folder, self.round())),
+            None => self.checkpoint(),
+        }
     }
 
-    fn record(&mut self, report: &RoundReport, evaluate: bool) -> Result<Metrics> {
-        let test = self.setup.data().test.as_ref();
-        let score = test.filter(|_| evaluate).map(|test| self.simulation.evaluate(test)).transpose()?;
-        let mut metrics = Metrics::new(report, score);
+    /// Evaluates the round that has just been trained, if it is one to evaluate, and sees whether it is the best.
+    fn judge(&mut self, round: u32) -> Result<()> {
+        let experiment = self.setup.experiment();
+        let is_regular = round.is_multiple_of(experiment.eval_every);
+        let was_evaluated = self.earlier.as_ref().is_some_and(|earlier| earlier.was_evaluated(round));
+        self.scores = None;
+        if !(is_regular || round == experiment.rounds || was_evaluated) {
+            return Ok(());
+        }
+        // A longer run would not evaluate this last round, so it must leave no trace in what a checkpoint keeps.
+        if let Some(validation) = self.evaluate()?.validation.filter(|_| is_regular) {
+            self.choice.consider(round, validation.loss(), self.simulation.weights());
+            self.summary.stopped_early = self.choice.is_out_of_patience(round);
+        }
+        Ok(())
+    }
+
+    /// Scores θ, and keeps the scores.
+    fn evaluate(&mut self) -> Result<&HeldOutScores> {
+        let weights = self.simulation.weights().to_vec();
+        let scores = self.score(&weights)?;
+        Ok(self.scores.insert(scores))
+    }
+
+    fn score(&mut self, weights: &[f32]) -> Result<HeldOutScores> {
+        let data = self.setup.data();
+        let mut assess = |set| self.simulation.assess(weights, Rows::all(set));
+        let test = data.test.as_ref().map(&mut assess).transpose()?;
+        let validation = data.validation.as_ref().map(&mut assess).transpose()?;
+        Ok(HeldOutScores { test, validation: validation.map(|validation| validation.score) })
+    }
+
+    fn record(&mut self, report: &RoundReport) -> Result<Metrics> {
+        let mut metrics = Metrics::new(report, self.scores.as_ref().unwrap_or(&HeldOutScores::default()));
         if let Some(earlier) = &self.earlier {
-            earlier.confirm(&self.folder, &mut metrics, || self.digest())?;
+            let digest_after = |round| match self.choice.kept() {
+                _ if round == report.round => self.digest(self.simulation.weights()).map(Some),
+                Some((best, weights)) if best == round => self.digest(weights).map(Some),
+                _ => Ok(None),
+            };
+            earlier.confirm(&self.folder, &mut metrics, digest_after)?;
             if report.round == earlier.rounds() {
                 self.folder.write_experiment(&self.identity.experiment)?;
                 self.earlier = None;
             }
         }
         self.summary.add(report, &metrics);
-        let has_nodes = evaluate && self.simulation.is_gossip();
+        let has_nodes = self.scores.is_some() && self.simulation.is_gossip();
+        let test = self.setup.data().test.as_ref();
         let nodes = if has_nodes { self.simulation.evaluate_nodes(test)? } else { Vec::new() };
         self.logs.append(report, &metrics, &nodes)?;
         self.flush_logs()?;

@@ -1,11 +1,11 @@
 //! Another run's cohorts, to be trained again.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::base::{Error, Result};
 use crate::data::partition::Clients;
 use crate::experiment::Setup;
-use crate::folder::{ACCEPTED_FILE, METRICS_FILE, Metrics, read_accepted};
+use crate::folder::{ACCEPTED_FILE, METRICS_FILE, Metrics, Summary, read_accepted};
 
 /// The clients whose updates counted in each round of a run, checked against an experiment.
 ///
@@ -14,12 +14,15 @@ use crate::folder::{ACCEPTED_FILE, METRICS_FILE, Metrics, read_accepted};
 pub struct Replay {
     /// Rounds and clients, in order.
     turns: Vec<(u32, u32)>,
+    /// The rounds on record, and the file that lists their clients.
+    recorded: u32,
+    path: PathBuf,
     note: Option<String>,
 }
 
 impl Replay {
-    /// Reads a folder's `accepted.csv`. It must cover the experiment's rounds, and name only clients that hold as
-    /// many rows here as they did there.
+    /// Reads a folder's `accepted.csv`. It must cover the experiment's rounds, unless `patience` may end both runs
+    /// alike, and name only clients that hold as many rows here as they did there.
     pub fn open(folder: impl AsRef<Path>, setup: &Setup) -> Result<Self> {
         let folder = folder.as_ref();
         let path = folder.join(ACCEPTED_FILE);
@@ -40,12 +43,14 @@ impl Replay {
             None => turns.last().map_or(0, |&(round, _)| round),
         };
         let rounds = setup.experiment().rounds;
-        if recorded < rounds {
+        let may_stop_alike = setup.experiment().patience.is_some()
+            && Summary::read(folder)?.is_some_and(|summary| summary.stopped_early);
+        if recorded < rounds && !may_stop_alike {
             let advice = if recorded > 0 { format!("; set `rounds={recorded}`") } else { String::new() };
             let reason = format!("it records {recorded} rounds, but the experiment has {rounds}{advice}");
             return Err(Error::run_file(&path, reason));
         }
-        let replay = Self { turns, note: None };
+        let replay = Self { turns, recorded, path, note: None };
         let note = metrics.iter().flatten().take(rounds as usize).find_map(|row| replay.disagreement(row));
         Ok(Self { note, ..replay })
     }
@@ -54,6 +59,15 @@ impl Replay {
     pub fn cohort(&self, round: u32) -> Vec<u32> {
         let later = &self.turns[self.turns.partition_point(|turn| turn.0 < round)..];
         later.iter().take_while(|turn| turn.0 == round).map(|turn| turn.1).collect()
+    }
+
+    /// The same, but an error past the record's end.
+    pub(super) fn recorded_cohort(&self, round: u32) -> Result<Vec<u32>> {
+        if round > self.recorded {
+            let reason = format!("`patience` ended that run after round {}, but not this one", self.recorded);
+            return Err(Error::run_file(&self.path, reason));
+        }
+        Ok(self.cohort(round))
     }
 
     /// A sentence for the user, if the record was edited or cut short.

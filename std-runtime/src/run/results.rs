@@ -2,37 +2,43 @@
 
 use super::Run;
 use crate::base::{Error, Result};
+use crate::data::Dataset;
 use crate::folder::{Metrics, Summary, clients};
 use crate::model::SavedModel;
-use crate::model::learner::{Rows, Score};
-use crate::report::{self, report_html};
+use crate::model::learner::{Assessment, Rows, Score};
+use crate::report::{self, ClientScores, Scores, report_html, worst_tenth_mean};
 
 /// A loss that ends this many times as high as it began has blown up. Noise and overfitting stay well below that.
 const BLOW_UP_FACTOR: f64 = 10.0;
 /// Enough rows to tell a loss within that factor.
 const SCREENED_ROWS: usize = 256;
 
+/// How the saved model does, beyond what the summary has room for.
+struct Details {
+    /// On each client's training rows.
+    clients: Vec<Score>,
+    test: Option<Scores>,
+    /// How each client's own model does on its held-out rows.
+    personal: Option<Vec<Assessment>>,
+}
+
 impl Run<'_> {
     pub(super) fn write_results(&mut self, trained: &Result<()>) -> Result<()> {
-        let model = self.setup.saved_model(self.simulation.weights())?.to_bytes()?;
+        if let Err(error @ Error::Diverged { .. }) = trained {
+            self.summary.diverged = Some(error.to_string());
+        }
+        let weights = self.choose_weights()?;
+        let model = self.setup.saved_model(&weights)?.to_bytes()?;
         self.folder.write(SavedModel::FILE, &model)?;
         self.summary.model_checksum = Some(crc32fast::hash(&model));
         if self.setup.experiment().model.from.is_some() {
             self.summary.start_checksum = Some(crc32fast::hash(&self.setup.starting_model()?.to_bytes()?));
         }
-        self.summary.digest = self.digest()?;
-        if let (Some(test), None) = (&self.setup.data().test, self.summary.test_loss) {
-            let score = self.simulation.evaluate(test)?;
-            self.summary.test_loss = Some(score.loss());
-            self.summary.test_accuracy = score.accuracy();
-        }
-        if let Err(error @ Error::Diverged { .. }) = trained {
-            self.summary.diverged = Some(error.to_string());
-        }
-        // The model needs its summary, even if a damaged log or a lost GPU leaves that without some warnings.
-        let scores = self.simulation.evaluate_clients();
-        let warned = match &scores {
-            Ok(scores) if self.summary.diverged.is_none() => self.add_warnings(scores),
+        self.summary.digest = self.digest(&weights)?;
+        // The model needs its summary, even if a damaged log or a lost GPU leaves that without scores or warnings.
+        let details = self.measure(&weights);
+        let warned = match &details {
+            Ok(details) if self.summary.diverged.is_none() => self.add_warnings(&details.clients),
             _ => Ok(()),
         };
         self.folder.write(Summary::FILE, self.summary.to_json().as_bytes())?;
@@ -40,21 +46,88 @@ impl Run<'_> {
         if self.simulation.is_gossip() {
             clients::write_contacts(&self.folder, &self.simulation)?;
         }
-        clients::write(&self.folder, self.setup, &scores?)?;
+        let details = details?;
+        clients::write(&self.folder, self.setup, &details.clients, details.personal.as_deref())?;
+        if let Some(test) = details.test {
+            self.folder.write(Scores::FILE, test.to_json().as_bytes())?;
+        }
         self.folder.write(report::FILE, report_html(self.folder.path())?.as_bytes())
     }
 
-    pub(super) fn digest(&self) -> Result<String> {
-        Ok(format!("{:016x}", self.setup.network().model().digest(self.simulation.weights())?))
+    /// The trained parameters to save. The summary is told of which round they are, if that was chosen.
+    fn choose_weights(&mut self) -> Result<Vec<f32>> {
+        let round = self.round();
+        let is_last = self.is_finished() || self.summary.diverged.is_some();
+        // The last round is always evaluated, but was considered only if it is a regular one.
+        if self.choice.keeps_best() && is_last {
+            if self.scores.is_none() {
+                self.evaluate()?;
+            }
+            if let Some(validation) = self.scores.as_ref().and_then(|scores| scores.validation) {
+                self.choice.consider(round, validation.loss(), self.simulation.weights());
+            }
+        }
+        let kept = self.choice.kept();
+        self.summary.best_round = kept.map(|(round, _)| round);
+        Ok(kept.map_or(self.simulation.weights(), |(_, weights)| weights).to_vec())
+    }
+
+    /// Scores the saved model, and tells the summary.
+    fn measure(&mut self, weights: &[f32]) -> Result<Details> {
+        let is_latest = self.summary.best_round.is_none_or(|round| round == self.round());
+        let held_out = match self.scores.take() {
+            Some(scores) if is_latest => scores,
+            _ => self.score(weights)?,
+        };
+        self.summary.set_scores(&held_out);
+        let data = self.setup.data();
+        let mut test = None;
+        if let Some((set, whole)) = data.test.as_ref().zip(held_out.test) {
+            let scores = Scores::new(&data.classes, &whole, self.score_test_clients(set, weights)?);
+            self.summary.worst_tenth_accuracy = scores.worst_tenth_accuracy;
+            test = Some(scores);
+        }
+        let personal = self.setup.personal_assessments(&mut self.simulation, weights)?;
+        if let Some(clients) = &personal {
+            self.summary.set_personal_scores(clients);
+            let accuracies = clients.iter().filter_map(|client| client.score.accuracy());
+            self.summary.worst_tenth_accuracy = worst_tenth_mean(accuracies);
+        }
+        Ok(Details { clients: self.simulation.evaluate_clients_with(weights)?, test, personal })
+    }
+
+    /// The test set's clients are its owners or, if it names none, those that its rows were held out of.
+    fn score_test_clients(&mut self, test: &Dataset, weights: &[f32]) -> Result<Vec<ClientScores>> {
+        let dealt = self.setup.data().test_of_clients.as_ref().filter(|_| test.owners().is_none());
+        let Some(dealt) = dealt else {
+            return ClientScores::of_owners(test, |sets| self.simulation.assess_each(weights, sets));
+        };
+        let sets = Vec::from_iter(dealt.holders().map(|client| Rows::new(test, dealt.rows(client))));
+        let assessments = self.simulation.assess_each(weights, &sets)?;
+        let clients = dealt.holders().zip(&assessments);
+        Ok(clients.map(|(client, assessment)| ClientScores::new(client.to_string(), assessment)).collect())
+    }
+
+    pub(super) fn digest(&self, weights: &[f32]) -> Result<String> {
+        Ok(format!("{:016x}", self.setup.network().model().digest(weights)?))
     }
 
     fn add_warnings(&mut self, clients: &[Score]) -> Result<()> {
         let experiment = self.setup.experiment();
-        let done = self.round();
-        if done < experiment.rounds {
-            self.summary
-                .warnings
-                .push(format!("training ended after {done} of {} rounds", experiment.rounds));
+        if !self.is_finished() {
+            let warning = format!("training ended after {} of {} rounds", self.round(), experiment.rounds);
+            self.summary.warnings.push(warning);
+        }
+        if self.choice.keeps_best() && self.summary.best_round.is_none() {
+            let warning = "no round had a validation loss to choose by, so the last one's model was saved";
+            self.summary.warnings.push(warning.into());
+        }
+        let untuned =
+            self.summary.test_loss.filter(|loss| loss.is_finite() && self.setup.fine_tuning().is_some());
+        if let Some((before, after)) = untuned.zip(self.summary.personal_loss).filter(has_blown_up) {
+            self.summary.warnings.push(format!(
+                "fine-tuning has raised the loss from {before:.2e} to {after:.2e}; try a lower `personalize.lr`"
+            ));
         }
         // The file also has the rounds before a resume.
         let rows = Metrics::read(self.folder.path())?;
@@ -76,11 +149,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The loss at the start and at the end, if it has blown up. `clients` are the last weights' scores.
+    /// The loss at the start and at the end, if it has blown up. `clients` are the saved model's scores.
     ///
     /// The first round's loss may have blown up already, so the starting weights are measured where there are rows.
     fn blown_up_loss(&mut self, rounds: &[Metrics], clients: &[Score]) -> Result<Option<(f64, f64)>> {
-        let has_blown_up = |&(first, last): &(f64, f64)| last > BLOW_UP_FACTOR * first || last.is_nan();
         let data = self.setup.data();
         let samples = data.test.as_ref().unwrap_or(&data.train);
         if samples.len() == 0 {
@@ -91,11 +163,15 @@ impl Run<'_> {
         let start = self.setup.network().weights();
         // A pass over all the rows can take longer than a short run's training, so a few of them go first.
         let few = Vec::from_iter((0..samples.len() as u32).step_by(samples.len().div_ceil(SCREENED_ROWS)));
-        let estimate = self.simulation.evaluate_weights(start, Rows::new(samples, &few))?.loss();
+        let estimate = self.simulation.assess(start, Rows::new(samples, &few))?.score.loss();
         if !has_blown_up(&(estimate, last)) {
             return Ok(None);
         }
-        let first = self.simulation.evaluate_weights(start, Rows::all(samples))?.loss();
+        let first = self.simulation.assess(start, Rows::all(samples))?.score.loss();
         Ok(Some((first, last)).filter(has_blown_up))
     }
+}
+
+fn has_blown_up(&(first, last): &(f64, f64)) -> bool {
+    last > BLOW_UP_FACTOR * first || last.is_nan()
 }

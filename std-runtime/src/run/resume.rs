@@ -1,12 +1,12 @@
 //! A run's part of a checkpoint, and how it starts from one.
 
-use std::fs;
 use std::path::Path;
 use std::time::Instant;
+use std::{fs, mem};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cadence, Earlier, Identity, Need, Replay, Run};
+use super::{Cadence, Choice, Earlier, Identity, Need, Replay, Run};
 use crate::base::{Error, Machine, Result};
 use crate::experiment::{Experiment, Setup, program};
 use crate::folder::{ACCEPTED_FILE, DEVICES_FILE, EXPERIMENT_FILE, Folder, Logs, Marks, Summary};
@@ -27,9 +27,10 @@ impl<'a> Run<'a> {
     /// Goes on with the run in `folder` from its checkpoint, or starts it if it has none yet. `simulation` must be
     /// new, and `replay` the one that the run was [started with](Self::replaying).
     ///
-    /// The experiment's `rounds` may have been raised. Any other change, to the data too, is refused, and so is a
-    /// damaged checkpoint or log; the folder then stays as it was. Rounds that have no checkpoint are trained again,
-    /// and [`finish`](Self::finish) changes nothing unless they end as they did.
+    /// The experiment's `rounds` may have been raised, which takes a run whose `patience` ran out no further.
+    /// Any other change, to the data too, is refused, and so is a damaged checkpoint or log; the folder then stays as it
+    /// was. Rounds that have no checkpoint are trained again, and [`finish`](Self::finish) changes nothing unless they
+    /// end as they did.
     ///
     /// ```
     /// use fedkern_runtime::{Run, Setup, experiment::Experiment};
@@ -50,9 +51,10 @@ impl<'a> Run<'a> {
         replay: Option<Replay>,
     ) -> Result<Self> {
         let folder = folder.as_ref();
+        let choice = Choice::new(setup)?;
         let need = Need::of(setup, &simulation)?;
         let budget = need.grant(&mut simulation, Machine::read())?;
-        let mut run = Self::in_folder(setup, simulation, Folder::lock(folder)?)?.replaying(replay);
+        let mut run = Self::in_folder(setup, simulation, choice, Folder::lock(folder)?)?.replaying(replay);
         match Manifest::read(&run.folder.file(checkpoint::FOLDER))? {
             Some(manifest) => run.restore(manifest, &need, budget)?,
             None => run.start_again(&need, budget)?,
@@ -60,13 +62,20 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
-    pub(super) fn in_folder(setup: &'a Setup, simulation: Simulation, folder: Folder) -> Result<Self> {
+    pub(super) fn in_folder(
+        setup: &'a Setup,
+        simulation: Simulation,
+        choice: Choice,
+        folder: Folder,
+    ) -> Result<Self> {
         let summary = Summary::new(setup, &simulation)?;
         let mut identity = Identity::of(setup)?;
         identity.experiment.insert_str(0, &program::comment(&summary.overrides));
         Ok(Self {
             logs: Logs::new(simulation.is_gossip()),
             summary,
+            scores: None,
+            choice,
             identity,
             setup,
             simulation,
@@ -104,7 +113,8 @@ impl<'a> Run<'a> {
         let checkpoint = self.folder.file(checkpoint::FOLDER);
         if self.folder.holds_a_run() {
             let text = fs::read_to_string(self.folder.file(EXPERIMENT_FILE)).unwrap_or_default();
-            let earlier = Earlier::read(&self.folder, self.earlier_experiment(&text)?.rounds);
+            let planned = self.earlier_experiment(&text)?.rounds;
+            let earlier = Earlier::read(&self.folder, planned);
             if !program::split(&text).0.is_empty() || !earlier.may_be_of_first_release() {
                 self.check_overrides(&text)?;
             }
@@ -112,6 +122,10 @@ impl<'a> Run<'a> {
             if let Some(summary) = earlier.finished_after(rounds) {
                 self.summary = summary.clone();
                 self.is_closed = true;
+                if summary.stopped_early && planned < rounds {
+                    // It is now just what a run that was given these rounds would be.
+                    self.folder.write_experiment(&self.identity.experiment)?;
+                }
                 return Ok(());
             }
             let done = earlier.rounds();
@@ -189,16 +203,22 @@ impl<'a> Run<'a> {
         if self.simulation.round() != summary.rounds || summary.rounds > self.setup.experiment().rounds {
             return Err(manifest.damaged("its sections are not all of one round of the experiment"));
         }
+        let round = summary.rounds;
+        self.choice.restore(&mut manifest, round, self.simulation.weights().len())?;
         manifest.finish()?;
 
-        self.checkpointed = Some(self.simulation.round());
-        if summary.rounds == self.setup.experiment().rounds {
-            self.summary = summary;
+        self.checkpointed = Some(round);
+        let Summary { simd, threads, device, ranks, overrides, .. } =
+            mem::replace(&mut self.summary, summary);
+        self.summary.stopped_early = self.choice.is_out_of_patience(round);
+        if round == self.setup.experiment().rounds {
             return Ok(());
         }
-        let Summary { simd, threads, device, ranks, overrides, .. } = self.summary.clone();
-        self.summary = Summary { simd, threads, device, ranks, overrides, ..summary };
-        need.fit_on_disk(&self.folder.file(checkpoint::FOLDER))?;
+        if !self.is_finished() {
+            self.summary =
+                Summary { simd, threads, device, ranks, overrides, ..mem::take(&mut self.summary) };
+            need.fit_on_disk(&self.folder.file(checkpoint::FOLDER))?;
+        }
         self.folder.write_experiment(&self.identity.experiment)
     }
 
@@ -217,6 +237,7 @@ impl<'a> Run<'a> {
         let mut manifest = self.folder.new_manifest()?;
         manifest.put_json("identity", &self.identity)?;
         manifest.put_json("run", &progress)?;
+        self.choice.save(&mut manifest)?;
         self.simulation.commit(manifest)?;
         self.checkpointed = Some(round);
         self.cadence.taken(started);

@@ -150,7 +150,12 @@ fn a_checkpoint_resumes_to_its_digest() {
             let [then, now] = [run, copy.path()].map(|folder| fs::read_to_string(folder.join(log)).unwrap());
             let mut widths = now.lines().map(|line| line.split(',').count());
             let header = widths.next();
-            assert!(now.len() > then.len() && now.starts_with(&then), "{now}");
+            assert!(now.lines().count() > then.lines().count(), "{now}");
+            // Later columns go last, and are empty in the old rows.
+            for (number, (then, now)) in then.lines().zip(now.lines()).enumerate() {
+                let added = now.strip_prefix(then).unwrap_or_else(|| panic!("{now}"));
+                assert!(number == 0 || added.chars().all(|letter| letter == ','), "{now}");
+            }
             assert!(widths.all(|width| Some(width) == header), "{now}");
         }
     });

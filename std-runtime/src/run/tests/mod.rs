@@ -1,5 +1,7 @@
 //! Whatever ends a run, its resume ends as a run that nothing ended.
 
+mod first_release;
+
 use std::collections::BTreeMap;
 
 use fedkern::Quantizer;
@@ -57,8 +59,10 @@ fn open<'a>(setup: &'a Setup, folder: &Path) -> Result<Run<'a>> {
 /// Every result in a folder, times aside.
 fn results(folder: &Path) -> (Vec<Vec<u8>>, Vec<Metrics>, Summary) {
     let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
-    paths.retain(|path| path.extension().is_some_and(|kind| kind == "csv" || kind == "safetensors"));
-    paths.retain(|path| !path.ends_with(METRICS_FILE));
+    paths.retain(|path| {
+        path.extension().is_some_and(|kind| ["csv", "json", "safetensors"].contains(&kind.to_str().unwrap()))
+    });
+    paths.retain(|path| !path.ends_with(METRICS_FILE) && !path.ends_with(Summary::FILE));
     paths.sort();
     let mut metrics = Metrics::read(folder).unwrap();
     metrics.iter_mut().for_each(|row| row.train_seconds = 0.0);
