@@ -67,12 +67,7 @@ impl Simulation {
         Ok(weights)
     }
 
-    /// How other weights than θ do on some rows.
-    pub(crate) fn evaluate_weights(&mut self, weights: &[f32], rows: Rows) -> Result<Score> {
-        self.backend.evaluate(&*self.federation.learner, weights, rows)
-    }
-
-    /// The same, with the classes that they confuse.
+    /// How some weights do on some rows.
     pub(crate) fn assess(&mut self, weights: &[f32], rows: Rows) -> Result<Assessment> {
         Ok(self.assess_each(weights, &[rows])?.swap_remove(0))
     }

@@ -62,7 +62,8 @@ impl Need {
         let best = if experiment.keep == Keep::Best { weights } else { 0 };
         // The server steps on a copy of its state, and a checkpoint makes two more of that, of the personal sum and
         // of the best model.
-        let personal = floats(personal_len) + 3 * personal_sum;
+        let tuned = setup.fine_tuning().map_or(0, |_| weights + floats(model.frozen_len()));
+        let personal = floats(personal_len) + 3 * personal_sum + tuned;
         let server = model_bytes(&model) + 4 * server_state + second_sum + personal + 3 * best;
         // Beside its arena, a thread has a candidate's weights, correction and state, a record, and its sums.
         let arena = floats(setup.training()?.arena_len(&model).saturating_add(Model::FAST_SCRATCH));
