@@ -1,4 +1,4 @@
-//! Loss and accuracy, against rounds, bytes and simulated time.
+//! A run's scores, and their curves against rounds, bytes and simulated time.
 
 use super::page::Figure;
 use super::plot::{Axis, Color, Mark, Plot};
@@ -6,36 +6,117 @@ use super::record::Record;
 use super::units::{byte_unit, extent, mean, rounded};
 use crate::folder::Metrics;
 
-/// What a curve shows.
+/// A score of a run. Those of the clients are taken only at its end, and so have no curve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Measure {
     TestAccuracy,
+    TestMacroF1,
     TestLoss,
+    TestMae,
+    ValidationLoss,
+    ValidationAccuracy,
     TrainLoss,
+    PersonalAccuracy,
+    PersonalMacroF1,
+    PersonalLoss,
+    PersonalMae,
+    WorstTenth,
 }
 
 impl Measure {
-    pub const ALL: [Self; 3] = [Self::TestAccuracy, Self::TestLoss, Self::TrainLoss];
+    /// Those of the shared model, which rounds measure.
+    pub const ALL: [Self; 7] = [
+        Self::TestAccuracy,
+        Self::TestMacroF1,
+        Self::TestLoss,
+        Self::TestMae,
+        Self::ValidationLoss,
+        Self::ValidationAccuracy,
+        Self::TrainLoss,
+    ];
+    /// Those that are taken client by client.
+    pub const OF_CLIENTS: [Self; 5] = [
+        Self::PersonalAccuracy,
+        Self::PersonalMacroF1,
+        Self::WorstTenth,
+        Self::PersonalLoss,
+        Self::PersonalMae,
+    ];
+
+    /// Those that a page plots against that cost. Only rounds get them all, which keeps the page short.
+    pub fn against(cost: Cost) -> impl Iterator<Item = Self> {
+        let main = [Self::TestAccuracy, Self::TestLoss, Self::TrainLoss];
+        Self::ALL.into_iter().filter(move |measure| cost == Cost::Rounds || main.contains(measure))
+    }
+
+    /// Its column in `metrics.csv`, or its key in `summary.json`.
+    pub fn key(self) -> &'static str {
+        self.spellings().0
+    }
 
     pub fn name(self) -> &'static str {
+        self.spellings().1
+    }
+
+    fn spellings(self) -> (&'static str, &'static str) {
         match self {
-            Self::TestAccuracy => "Test accuracy",
-            Self::TestLoss => "Test loss",
-            Self::TrainLoss => "Training loss",
+            Self::TestAccuracy => ("test_accuracy", "Test accuracy"),
+            Self::TestMacroF1 => ("test_macro_f1", "Test macro F1"),
+            Self::TestLoss => ("test_loss", "Test loss"),
+            Self::TestMae => ("test_mae", "Test MAE"),
+            Self::ValidationLoss => ("validation_loss", "Validation loss"),
+            Self::ValidationAccuracy => ("validation_accuracy", "Validation accuracy"),
+            Self::TrainLoss => ("train_loss", "Training loss"),
+            Self::PersonalAccuracy => ("personal_accuracy", "Personal accuracy"),
+            Self::PersonalMacroF1 => ("personal_macro_f1", "Personal macro F1"),
+            Self::PersonalLoss => ("personal_loss", "Personal loss"),
+            Self::PersonalMae => ("personal_mae", "Personal MAE"),
+            Self::WorstTenth => ("worst_tenth_accuracy", "Worst tenth"),
         }
+    }
+
+    /// Whether it runs from 0 to 1, and higher is better. The others are errors.
+    pub fn is_share(self) -> bool {
+        use Measure::*;
+        !matches!(self, TestLoss | TestMae | ValidationLoss | TrainLoss | PersonalLoss | PersonalMae)
+    }
+
+    pub fn has_curve(self) -> bool {
+        Self::ALL.contains(&self)
     }
 
     pub fn of(self, metrics: &Metrics) -> Option<f64> {
         match self {
             Self::TestAccuracy => metrics.test_accuracy,
+            Self::TestMacroF1 => metrics.test_macro_f1,
             Self::TestLoss => metrics.test_loss,
+            Self::TestMae => metrics.test_mae,
+            Self::ValidationLoss => metrics.validation_loss,
+            Self::ValidationAccuracy => metrics.validation_accuracy,
             Self::TrainLoss => metrics.train_loss,
+            _ => None,
         }
     }
 
     /// In each round that measured it.
     pub fn values(self, run: &Record) -> impl DoubleEndedIterator<Item = f64> {
         run.metrics.iter().filter_map(move |metrics| self.of(metrics))
+    }
+
+    /// What the run ended on: the score of the round that it kept, or else the last that it measured.
+    pub fn result(self, run: &Record) -> Option<f64> {
+        let summary = run.summary.as_ref();
+        match self {
+            Self::PersonalAccuracy => summary?.personal_accuracy,
+            Self::PersonalMacroF1 => summary?.personal_macro_f1,
+            Self::PersonalLoss => summary?.personal_loss,
+            Self::PersonalMae => summary?.personal_mae,
+            Self::WorstTenth => summary?.worst_tenth_accuracy,
+            _ => match run.kept_round() {
+                Some(metrics) => self.of(metrics),
+                None => self.values(run).next_back(),
+            },
+        }
     }
 }
 
@@ -149,8 +230,8 @@ pub(super) fn figure(series: &[Series], measure: Measure, cost: Cost, target: Op
     let mut curves =
         Vec::from_iter(curves.filter(|(_, steps)| steps.last().is_some_and(|last| last.x > 0.0)));
     let (shortest, longest) = extent(curves.iter().filter_map(|(_, steps)| Some(steps.last()?.x)))?;
-    let ((x_title, x_unit), y_unit) =
-        (cost.scale(longest), if measure == Measure::TestAccuracy { 0.01 } else { 1.0 });
+    let (x_title, x_unit) = cost.scale(longest);
+    let y_unit = if measure.is_share() { 0.01 } else { 1.0 };
     for Step { x, mean, low, high } in curves.iter_mut().flat_map(|(_, steps)| steps) {
         (*x, *mean, *low, *high) = (*x / x_unit, *mean / y_unit, *low / y_unit, *high / y_unit);
     }
@@ -164,14 +245,14 @@ pub(super) fn figure(series: &[Series], measure: Measure, cost: Cost, target: Op
     };
 
     let mut caption = format!("{}.", measure.name());
-    let y = if measure == Measure::TestAccuracy {
+    let y = if measure.is_share() {
         // Curves are told apart near their tops, so the axis leaves their first climb below it.
         let start = |steps: &[Step]| if series.len() > 1 { steps.len() / 10 } else { 0 };
         let later = curves.iter().flat_map(|(_, steps)| &steps[start(steps)..]).map(|step| step.low);
         let highs = all().map(|step| step.high).chain(target.map(|target| target / y_unit));
         let (low, _) = extent(later.chain(target.map(|target| target / y_unit)))?;
         let (_, high) = extent(highs)?;
-        Axis::around("Test accuracy (%)", (low.min(high - 1.0).max(0.0), high))
+        share_axis(measure.name(), (low, high))
     } else {
         let values = all().flat_map(|step| [step.low, step.high]);
         // A run that blew up must not flatten the others.
@@ -193,6 +274,11 @@ pub(super) fn figure(series: &[Series], measure: Measure, cost: Cost, target: Op
     plot.legend.extend(labelled.map(|(series, _)| (series.label.into(), series.color)));
     let name = format!("{} by {}", measure.name(), cost.name()).to_lowercase().replace(' ', "-");
     Some(Figure { name, caption, plot })
+}
+
+/// For percentages. It spans at least one.
+pub(super) fn share_axis(title: &str, (low, high): (f64, f64)) -> Axis {
+    Axis::around(format!("{title} (%)"), (low.min(high - 1.0).max(0.0), high))
 }
 
 /// Logarithmic if the losses span enough for that to show more.

@@ -90,7 +90,7 @@ fn read_scores(run: &Record, page: &mut Page) -> Result<Option<Scores>> {
 /// Each measure against that cost. Against rounds, the best one is marked.
 fn curves(run: &Record, cost: Cost) -> Vec<Figure> {
     let series = [Series { label: "", color: plot::BLUE, runs: std::slice::from_ref(run) }];
-    let figures = Measure::ALL.into_iter().filter_map(|measure| curves::figure(&series, measure, cost, None));
+    let figures = Measure::against(cost).filter_map(|measure| curves::figure(&series, measure, cost, None));
     let mut figures = Vec::from_iter(figures);
     let best = run.summary.as_ref().and_then(|summary| summary.best_round);
     if let Some(round) = best.filter(|_| cost == Cost::Rounds) {

@@ -11,10 +11,10 @@ use crate::experiment::{Experiment, dotted, program};
 use crate::folder::{EXPERIMENT_FILE, Metrics, Summary};
 
 /// Dotted keys, and their values as `--set` takes them.
-pub(super) type Settings = IndexMap<String, String>;
+pub(crate) type Settings = IndexMap<String, String>;
 
 #[derive(Clone, Debug)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub folder: PathBuf,
     /// The text of `experiment.toml`.
     pub experiment: String,
@@ -26,7 +26,7 @@ pub(super) struct Record {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 #[display(rename_all = "lowercase")]
-pub(super) enum State {
+pub(crate) enum State {
     Finished,
     Unfinished,
     Diverged,
@@ -57,9 +57,16 @@ impl Record {
         self.summary.as_ref()?.diverged.as_deref()
     }
 
+    /// Under `keep = "best"`, the round whose model was saved.
+    pub fn kept_round(&self) -> Option<&Metrics> {
+        let round = self.summary.as_ref()?.best_round?;
+        self.metrics.get(round.checked_sub(1)? as usize)
+    }
+
     pub fn state(&self) -> State {
         match self.divergence() {
             Some(_) => State::Diverged,
+            None if self.summary.as_ref().is_some_and(|summary| summary.stopped_early) => State::Finished,
             None if self.setting("rounds") == self.metrics.len().to_string() => State::Finished,
             None => State::Unfinished,
         }

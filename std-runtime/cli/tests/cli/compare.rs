@@ -26,10 +26,30 @@ fn classifier(desk: &Desk, name: &str, seed: u32, settings: &str, accuracies: &[
 }
 
 /// A column of the printed table, whose cells are two spaces or more apart.
-fn column<'a>(table: &'a str, title: &str) -> Vec<&'a str> {
+pub fn column<'a>(table: &'a str, title: &str) -> Vec<&'a str> {
     let cells = |line: &'a str| line.split("  ").map(str::trim).filter(|cell| !cell.is_empty());
     let place = cells(table.lines().next().unwrap()).position(|cell| cell == title).expect(table);
     table.lines().skip(1).filter_map(|line| cells(line).nth(place)).collect()
+}
+
+/// A column of a CSV table that has no commas in its cells.
+pub fn sheet_column<'a>(sheet: &'a str, name: &str) -> Vec<&'a str> {
+    let place = sheet.lines().next().unwrap().split(',').position(|cell| cell == name).expect(sheet);
+    sheet.lines().skip(1).map(|line| line.split(',').nth(place).unwrap()).collect()
+}
+
+/// Gives a record further columns, with a row of cells for each round.
+fn add_columns(desk: &Desk, name: &str, header: &str, rows: &[&str]) {
+    let file = format!("{name}/metrics.csv");
+    let metrics = desk.read(&file);
+    let lines = metrics.lines().zip([&header].into_iter().chain(rows));
+    desk.write(&file, String::from_iter(lines.map(|(old, new)| format!("{old},{new}\n"))));
+}
+
+fn add_summary(desk: &Desk, name: &str, rounds: u32, fields: &str) {
+    let rest = r#""digest": "", "parameters": 1, "samples_trained": 1, "train_seconds": 1, "rejected": 0,
+        "bytes_up": 1, "bytes_down": 1, "simd": "", "threads": 1, "device": "cpu""#;
+    desk.write(&format!("{name}/summary.json"), format!("{{\"rounds\": {rounds}, {fields}, {rest}}}"));
 }
 
 #[test]
@@ -46,7 +66,7 @@ fn real_runs_are_grouped_by_seed_and_named_by_their_algorithm() {
     let mean = format!("{:.2}% ± ", 50.0 * (accuracies[0] + accuracies[2]));
     assert!(column(&table, "test accuracy")[0].starts_with(&mean), "{table}");
     let page = desk.read("compare.html");
-    assert_eq!((figures(&page).len(), page.matches("<polygon").count()), (6, 6));
+    assert_eq!((figures(&page).len(), page.matches("<polygon").count()), (7, 7));
     assert_eq!(column(&desk.ok(&["compare", "a", "d"]), "state"), ["-", "diverged"]);
 }
 
@@ -151,6 +171,12 @@ fn bad_input_is_named_and_nothing_is_written() {
         (&["a", "damaged"], "metrics.csv: row 1: `train_loss` is \"one\""),
         (&["a", "--target", "86"], "such as 0.86 or 86%"),
         (&["a", "--target-loss", "nan"], "a loss is a finite number"),
+        (&["a", "--metric", "f1"], "(choices: test_accuracy, test_macro_f1,"),
+        (&["a", "--metric", "test_mae"], "none of these runs has test_mae (they have: test_accuracy,"),
+        (&["a", "--metric", "test_loss", "--target", "86%"], "must be a number for test_loss"),
+        (&["a", "--metric", "test_accuracy", "--target-loss", "1"], "is a loss, but the metric is"),
+        (&["a", "--metric", "personal_accuracy", "--target", "0.5"], "only at a run's end"),
+        (&["a", "a/metrics.csv"], "not a run's folder"),
         (&["a", "--out", "a/metrics.csv"], "choose another name"),
         (&["a", "--out", "a"], "cannot write a"),
     ] {
@@ -158,4 +184,80 @@ fn bad_input_is_named_and_nothing_is_written() {
         assert!(message.contains(reason), "{message}");
     }
     assert!(!desk.path("compare.html").exists() && desk.read("a/metrics.csv") == metrics);
+}
+
+#[test]
+fn a_csv_has_plain_numbers_and_no_formula() {
+    let desk = Desk::new();
+    classifier(&desk, "a", 0, "local.lr = 0.1", &[0.5, 0.5, 0.5, 0.25]);
+    classifier(&desk, "b", 1, "local.lr = 0.1", &[0.25, 0.25, 0.5, 0.5]);
+    classifier(&desk, "c", 2, "local.lr = 0.1", &[0.25, 0.5, 0.5, 0.75]);
+    classifier(&desk, "d", 0, "local.lr = 0.2", &[0.125]);
+    // The second replaces the first.
+    for target in ["0.1", "0.5"] {
+        desk.ok(&["compare", "+1+A1=a", "b", "c", "d", "--target", target, "--out", "table.CSV"]);
+    }
+    let sheet = desk.read("table.CSV");
+    for (name, cells) in [
+        ("experiment", ["'+1+A1", "fedavg"]),
+        ("seeds", ["0 1 2", "0"]),
+        ("unfinished", ["0", "1"]),
+        ("test_accuracy_mean", ["0.5", "0.125"]),
+        ("test_accuracy_std", ["0.25", ""]),
+        ("reached_target", ["3", "0"]),
+        ("rounds_to_target_mean", ["2", ""]),
+        ("bytes_down_to_target_std", ["2000", ""]),
+    ] {
+        assert_eq!(sheet_column(&sheet, name), cells, "{name}");
+    }
+    assert!(!sheet.contains("test_mae"), "{sheet}");
+}
+
+#[test]
+fn a_name_goes_to_the_other_seeds_of_its_run() {
+    let desk = Desk::new();
+    classifier(&desk, "lr=1", 0, "local.lr = 0.1", &[0.5]);
+    classifier(&desk, "b", 1, "local.lr = 0.1", &[0.5]);
+    classifier(&desk, "c", 0, "local.lr = 0.2", &[0.5]);
+    classifier(&desk, "replay", 0, "local.lr = 0.2", &[0.5]);
+    let table = desk.ok(&["compare", "b", "lr=1", "<b> x=2=lr=1", "mine=c", "replay"]);
+    assert_eq!(column(&table, "experiment"), ["<b> x=2", "mine", "fedavg"]);
+    assert_eq!(column(&table, "seeds"), ["1,0", "0", "0"]);
+    let page = desk.read("compare.html");
+    assert!(!page.contains("<b>") && page.matches("&lt;b&gt; x=2").count() > figures(&page).len());
+    let table = desk.ok(&["compare", "mine=b", "mine=c"]);
+    assert_eq!(column(&table, "experiment"), ["mine, local.lr=0.1", "mine, local.lr=0.2"]);
+}
+
+#[test]
+fn a_metric_is_plotted_first_and_is_what_a_target_means() {
+    let desk = Desk::new();
+    classifier(&desk, "a", 0, "", &[0.9; 4]);
+    add_columns(&desk, "a", "test_macro_f1,test_mae", &["0.2,9", "0.6,7", "0.7,3", "0.8,2"]);
+    let table = desk.ok(&["compare", "a", "--metric", "test_macro_f1", "--target", "60%"]);
+    assert_eq!(column(&table, "rounds to test macro F1 60%"), ["2"]);
+    assert_eq!(column(&table, "test macro F1"), ["80.00%"]);
+    assert_eq!(
+        figures(&desk.read("compare.html"))[..2],
+        ["test-macro-f1-by-round", "test-accuracy-by-round"]
+    );
+    let table = desk.ok(&["compare", "a", "--metric", "test_mae", "--target", "3", "--out", "plot.svg"]);
+    assert_eq!(column(&table, "rounds to test MAE 3"), ["3"]);
+    assert!(desk.read("plot.svg").contains("Test MAE"));
+}
+
+#[test]
+fn a_run_is_shown_by_the_round_that_it_kept_and_by_its_clients() {
+    let desk = Desk::new();
+    for (name, seed, personal) in [("a", 0, 0.9), ("b", 1, 0.7)] {
+        classifier(&desk, name, seed, "", &[0.5, 0.75, 0.25]);
+        let fields = format!(r#""best_round": 2, "stopped_early": true, "personal_accuracy": {personal}"#);
+        add_summary(&desk, name, 3, &fields);
+    }
+    let tables = desk.ok(&["compare", "a", "b", "--metric", "personal_accuracy"]);
+    let (shared, clients) = tables.split_once("\n\n").unwrap();
+    assert_eq!([column(shared, "kept round"), column(shared, "test accuracy")], [["2"], ["75.00% ± 0.00%"]]);
+    assert!(!shared.contains("unfinished"), "{shared}");
+    assert_eq!(column(clients, "personal accuracy"), ["80.00% ± 14.14%"]);
+    assert_eq!(figures(&desk.read("compare.html"))[0], "personal-accuracy");
 }

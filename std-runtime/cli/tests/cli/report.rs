@@ -35,6 +35,7 @@ fn a_report_plots_each_measure_against_each_cost_and_shows_the_clients() {
     let page = desk.read("out/report.html");
     let expected = [
         "test-accuracy-by-round",
+        "test-macro-f1-by-round",
         "test-loss-by-round",
         "training-loss-by-round",
         "test-accuracy-by-bytes-uploaded",

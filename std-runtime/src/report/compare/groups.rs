@@ -5,6 +5,7 @@ use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::entries::Entry;
 use crate::base::Result;
 use crate::report::record::{Record, Settings, default_settings};
 use crate::report::units::shortened;
@@ -13,10 +14,14 @@ const ALGORITHM: &str = "algorithm.name";
 /// A longer value gets a number in labels.
 const MAX_VALUE_LEN: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Group {
     pub label: String,
     pub runs: Vec<Record>,
+    /// The user's name for it, which its label starts with in place of the algorithm's.
+    name: Option<String>,
+    /// The `KEY=VALUE`s that a sweep gave its first run.
+    swept: Vec<String>,
 }
 
 impl Group {
@@ -28,47 +33,89 @@ impl Group {
     fn algorithm(&self) -> &str {
         self.runs[0].setting(ALGORITHM)
     }
+
+    /// What a sweep set inside the value of that key, such as `model.layers.1.out=16`.
+    fn swept_within(&self, key: &str) -> String {
+        let is_within = |pair: &&str| pair.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'));
+        Vec::from_iter(self.swept.iter().map(String::as_str).filter(is_within)).join(", ")
+    }
 }
 
 /// The groups, in the order of their first runs, and a sentence for each value that a label shows by its number.
-pub(super) fn group(runs: Vec<Record>) -> Result<(Vec<Group>, Vec<String>)> {
+pub(super) fn group(entries: Vec<Entry>) -> Result<(Vec<Group>, Vec<String>)> {
     let mut experiments = IndexSet::new();
+    let mut experiment_of = |entry: &Entry| {
+        let mut settings = BTreeMap::from_iter(entry.run.settings.clone());
+        settings.remove("seed");
+        experiments.insert_full(settings).0
+    };
+    let mut entries = Vec::from_iter(entries.into_iter().map(|entry| (experiment_of(&entry), entry)));
+    settle_names(&mut entries);
+    drop_copies(&mut entries);
+
     let mut repeats = HashMap::new();
-    let mut groups = IndexMap::<_, Vec<Record>>::new();
-    for run in runs {
-        let mut settings = BTreeMap::from_iter(run.settings.clone());
-        let seed = settings.remove("seed");
-        let (experiment, _) = experiments.insert_full(settings);
+    let mut groups = IndexMap::<_, Group>::new();
+    for (experiment, Entry { run, name, mark }) in entries {
         // A run with the same seed, such as a fleet's beside its simulation, is no further sample.
-        let repeat = repeats.entry((experiment, seed)).and_modify(|count| *count += 1).or_insert(0);
-        groups.entry((experiment, *repeat)).or_default().push(run);
+        let sample = (experiment, name.clone(), run.setting("seed").to_owned());
+        let repeat = repeats.entry(sample).and_modify(|count| *count += 1).or_insert(0);
+        let swept = mark.map(|mark| mark.over).unwrap_or_default();
+        let group = groups.entry((experiment, name.clone(), *repeat));
+        group.or_insert(Group { name, swept, ..Group::default() }).runs.push(run);
     }
-    let mut groups = Vec::from_iter(groups.into_values().map(|runs| Group { label: String::new(), runs }));
+    let mut groups = Vec::from_iter(groups.into_values());
     let (labels, notes) = labels(&groups, &default_settings()?);
     groups.iter_mut().zip(labels).for_each(|(group, label)| group.label = shortened(&label, usize::MAX));
     Ok((groups, notes))
 }
 
+/// A run without a name takes one that was given to another seed of its experiment, or else its case's.
+fn settle_names(entries: &mut [(usize, Entry)]) {
+    let mut given = HashMap::new();
+    for (experiment, entry) in entries.iter() {
+        if let Some(name) = &entry.name {
+            let (_, seeds) =
+                given.entry((*experiment, entry.case())).or_insert((name.clone(), HashSet::new()));
+            seeds.insert(entry.seed());
+        }
+    }
+    for (experiment, entry) in entries.iter_mut().filter(|(_, entry)| entry.name.is_none()) {
+        let named =
+            given.get(&(*experiment, entry.case())).filter(|(_, seeds)| !seeds.contains(&entry.seed()));
+        entry.name = named.map(|(name, _)| name.clone()).or(entry.case());
+    }
+}
+
+/// Leaves out each copy that a sweep made of a run which is there under the same name.
+fn drop_copies(entries: &mut Vec<(usize, Entry)>) {
+    let sample = |(experiment, entry): &(usize, Entry)| (*experiment, entry.name.clone(), entry.seed());
+    let mut seen = HashSet::<_>::from_iter(entries.iter().filter(|(_, entry)| !entry.is_copy()).map(sample));
+    entries.retain(|pair| !pair.1.is_copy() || seen.insert(sample(pair)));
+}
+
 fn labels(groups: &[Group], defaults: &Settings) -> (Vec<String>, Vec<String>) {
-    let mut labels = Vec::from_iter(groups.iter().map(|group| group.algorithm().to_owned()));
+    // A name explains all that sets its groups apart from others, so keys need only tell namesakes apart.
+    let mut namesakes = HashMap::<_, Vec<&Group>>::new();
+    groups.iter().for_each(|group| namesakes.entry(&group.name).or_default().push(group));
+    let names_where = |is_so: &dyn Fn(&[&Group]) -> bool| -> HashSet<&Option<String>> {
+        namesakes.iter().filter(|(_, groups)| is_so(groups)).map(|(&name, _)| name).collect()
+    };
+
+    let mixed = names_where(&|groups| groups.iter().any(|group| group.algorithm() != groups[0].algorithm()));
+    let mut labels = Vec::from_iter(groups.iter().map(|group| match &group.name {
+        Some(name) if mixed.contains(&group.name) => format!("{name}, {}", group.algorithm()),
+        Some(name) => name.clone(),
+        None => group.algorithm().into(),
+    }));
     let mut notes = Vec::new();
     let keys: IndexSet<&String> = groups.iter().flat_map(|group| group.settings().keys()).collect();
-    for key in
-        keys.into_iter().filter(|key| *key != ALGORITHM && *key != "seed" && differs(key, groups, defaults))
-    {
-        let values: IndexSet<&String> = groups.iter().filter_map(|group| group.settings().get(key)).collect();
-        let short = short_forms(&values);
-        for (number, value) in (1..).zip(&values).filter(|_| short.is_none()) {
-            notes.push(shortened(&format!("{key} #{number} is {value}"), usize::MAX));
-        }
-        for (label, group) in labels.iter_mut().zip(groups) {
-            let Some(index) = group.settings().get(key).and_then(|value| values.get_index_of(value)) else {
-                continue;
-            };
-            *label += &match &short {
-                Some(short) => format!(", {key}={}", short[index]),
-                None => format!(", {key} #{}", index + 1),
-            };
+    for key in keys.into_iter().filter(|key| *key != ALGORITHM && *key != "seed") {
+        let names = names_where(&|groups| differs(key, groups, defaults));
+        let shows_key = |group: &Group| names.contains(&group.name) && group.settings().contains_key(key);
+        let showing = Vec::from_iter(groups.iter().filter(|group| shows_key(group)));
+        let labels = labels.iter_mut().zip(groups).filter(|(_, group)| shows_key(group));
+        for ((label, _), part) in labels.zip(label_parts(key, &showing, &mut notes)) {
+            *label += &format!(", {part}");
         }
     }
     let mut seen = HashSet::new();
@@ -83,18 +130,39 @@ fn labels(groups: &[Group], defaults: &Settings) -> (Vec<String>, Vec<String>) {
     (distinct.collect(), notes)
 }
 
+/// What each group's label says of a key that they all have. A long value gets a number, and a note.
+fn label_parts(key: &str, groups: &[&Group], notes: &mut Vec<String>) -> Vec<String> {
+    let mut values = IndexSet::new();
+    let indices = Vec::from_iter(groups.iter().map(|group| values.insert_full(&group.settings()[key]).0));
+    if let Some(short) = short_forms(&values) {
+        return indices.into_iter().map(|index| format!("{key}={}", short[index])).collect();
+    }
+    let mut meanings = HashMap::new();
+    let sweep_explains = groups.iter().zip(&indices).all(|(group, index)| {
+        let part = group.swept_within(key);
+        !part.is_empty() && *meanings.entry((&group.name, part)).or_insert(index) == index
+    });
+    if sweep_explains {
+        return groups.iter().map(|group| group.swept_within(key)).collect();
+    }
+    for (number, value) in (1..).zip(&values) {
+        notes.push(shortened(&format!("{key} #{number} is {value}"), usize::MAX));
+    }
+    indices.into_iter().map(|index| format!("{key} #{}", index + 1)).collect()
+}
+
 /// A run's file leaves out the keys that it does not use. That alone is no difference if the others have the
 /// default, or if the algorithms' names explain it.
-fn differs(key: &str, groups: &[Group], defaults: &Settings) -> bool {
+fn differs(key: &str, groups: &[&Group], defaults: &Settings) -> bool {
     let values: HashSet<&String> = groups.iter().filter_map(|group| group.settings().get(key)).collect();
-    if values.len() > 1 {
-        return true;
+    if values.len() != 1 {
+        return !values.is_empty();
     }
     let algorithms = |with_key: bool| -> HashSet<&str> {
         groups
             .iter()
             .filter(|group| group.settings().contains_key(key) == with_key)
-            .map(Group::algorithm)
+            .map(|group| group.algorithm())
             .collect()
     };
     let having = algorithms(true);
@@ -136,8 +204,9 @@ mod tests {
                 summary: None,
             }
         };
+        let entry = |run| Entry { run, name: None, mark: None };
         let started = Instant::now();
-        let (groups, _) = group((0..40_000).map(run).collect()).unwrap();
+        let (groups, _) = group((0..40_000).map(run).map(entry).collect()).unwrap();
         assert!(started.elapsed() < Duration::from_secs(30));
         assert_eq!(groups.len(), 20_000);
         assert_eq!(groups[3].label, "0, local.lr=1 (6)");

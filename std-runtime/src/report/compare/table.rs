@@ -1,56 +1,102 @@
-//! The comparison's tables.
+//! The comparison's tables, for people to read.
 
 use super::target::Goal;
-use crate::folder::Metrics;
 use crate::report::curves::{Cost, Measure};
-use crate::report::page::Column;
 use crate::report::record::{Record, State};
+use crate::report::table::Column;
 use crate::report::units::{bytes, extent, mean, percent, rounded, seconds};
 
 const NOTHING: &str = "-";
 
-/// A row for each set of runs, under its label. A column with nothing to show is left out.
-pub(super) fn columns(title: &str, rows: &[(String, &[Record])], goal: Option<Goal>) -> Vec<Column> {
-    let labels = rows.iter().map(|(label, _)| label.clone()).collect();
-    let mut columns = vec![Column { title: title.into(), cells: labels, is_numeric: false }];
-    let mut add = |title: &str, is_numeric: bool, cell: &dyn Fn(&[Record]) -> Option<String>| {
-        let cells = Vec::from_iter(rows.iter().map(|(_, runs)| cell(runs)));
-        if cells.iter().any(Option::is_some) {
-            let cells = cells.into_iter().map(|cell| cell.unwrap_or(NOTHING.into())).collect();
-            columns.push(Column { title: title.into(), cells, is_numeric });
-        }
-    };
-    add("seeds", false, &|runs| Some(seeds(runs)));
-    add("rounds", true, &|runs| span(runs.iter().map(|run| run.metrics.len() as f64)));
-    add("test accuracy", true, &|runs| last(runs, Measure::TestAccuracy));
-    add("test loss", true, &|runs| last(runs, Measure::TestLoss));
-    add("train loss", true, &|runs| last(runs, Measure::TrainLoss));
-    if let Some(goal) = goal {
-        let spent = |runs: &[Record], costs: &[Cost]| {
-            let total = |rounds: &[Metrics]| costs.iter().map(|cost| cost.total(rounds)).sum();
-            let totals = Vec::from_iter(runs.iter().filter_map(|run| goal.rounds_of(run)).map(total));
-            Some(mean(&totals)).filter(|&mean| mean > 0.0)
-        };
-        add(&format!("rounds to {goal}"), true, &|runs| Some(rounds_to(goal, runs)));
-        add("bytes up", true, &|runs| spent(runs, &[Cost::BytesUp]).map(bytes));
-        add("up and down", true, &|runs| spent(runs, &[Cost::BytesUp, Cost::BytesDown]).map(bytes));
-        add("simulated time", true, &|runs| spent(runs, &[Cost::SimulatedTime]).map(seconds));
-    }
-    add("state", false, &troubles);
-    columns
+/// A set of runs, and its label.
+pub(super) type Row<'a> = (String, &'a [Record]);
+
+/// Columns for some rows. One with nothing to show is left out.
+struct Table<'a> {
+    rows: &'a [Row<'a>],
+    columns: Vec<Column>,
 }
 
-/// As lines of text, with the columns aligned.
-pub(super) fn aligned(columns: &[Column]) -> String {
-    let mut lines = vec![String::new(); 1 + columns.first().map_or(0, |column| column.cells.len())];
-    for Column { title, cells, is_numeric } in columns {
-        let cells = || [title].into_iter().chain(cells);
-        let width = cells().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        for (line, cell) in lines.iter_mut().zip(cells()) {
-            *line += &if *is_numeric { format!("{cell:>width$}  ") } else { format!("{cell:<width$}  ") };
+impl<'a> Table<'a> {
+    fn new(title: &str, rows: &'a [Row<'a>]) -> Self {
+        let labels = rows.iter().map(|(label, _)| label.clone()).collect();
+        Self { rows, columns: vec![Column { title: title.into(), cells: labels, is_numeric: false }] }
+    }
+
+    fn add(&mut self, title: &str, is_numeric: bool, cell: impl Fn(&[Record]) -> Option<String>) {
+        let cells = Vec::from_iter(self.rows.iter().map(|(_, runs)| cell(runs)));
+        if cells.iter().any(Option::is_some) {
+            let cells = cells.into_iter().map(|cell| cell.unwrap_or(NOTHING.into())).collect();
+            self.columns.push(Column { title: title.into(), cells, is_numeric });
         }
     }
-    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+
+    /// Those of the measures that are `chosen`, or that no other column stands in for. All would make it too wide.
+    fn add_scores(&mut self, measures: &[Measure], chosen: Option<Measure>) {
+        let runs = || self.rows.iter().flat_map(|(_, runs)| *runs);
+        let all_have = |measure: Measure| runs().all(|run| measure.result(run).is_some());
+        let is_shown = |measure: &Measure| match measure {
+            _ if chosen == Some(*measure) => true,
+            Measure::ValidationLoss | Measure::ValidationAccuracy => !all_have(Measure::TestLoss),
+            Measure::TrainLoss => !all_have(Measure::TestMacroF1),
+            Measure::PersonalLoss => !all_have(Measure::PersonalAccuracy),
+            _ => true,
+        };
+        for measure in Vec::from_iter(measures.iter().copied().filter(is_shown)) {
+            self.add(&title(measure), true, |runs| score(runs, measure));
+        }
+    }
+}
+
+/// The table of the shared models and, if the runs have such scores, that of their clients.
+pub(super) fn tables(
+    title: &str,
+    rows: &[Row],
+    chosen: Option<Measure>,
+    goal: Option<Goal>,
+) -> Vec<Vec<Column>> {
+    let mut shared = Table::new(title, rows);
+    shared.add("seeds", false, |runs| Some(seeds(runs)));
+    shared.add("rounds", true, |runs| span(runs.iter().map(|run| run.metrics.len() as f64)));
+    shared.add("kept round", true, |runs| span(kept_rounds(runs)));
+    shared.add_scores(&Measure::ALL, chosen);
+    if let Some(goal) = goal {
+        let spent = |runs: &[Record], costs: &[Cost]| {
+            let totals = Vec::from_iter(goal.spent(runs, costs));
+            Some(mean(&totals)).filter(|&mean| mean > 0.0)
+        };
+        shared.add(&format!("rounds to {goal}"), true, |runs| Some(rounds_to(goal, runs)));
+        shared.add("bytes up", true, |runs| spent(runs, &[Cost::BytesUp]).map(bytes));
+        shared.add("up and down", true, |runs| spent(runs, &[Cost::BytesUp, Cost::BytesDown]).map(bytes));
+        shared.add("simulated time", true, |runs| spent(runs, &[Cost::SimulatedTime]).map(seconds));
+    }
+    shared.add("state", false, troubles);
+
+    let mut clients = Table::new(title, rows);
+    clients.add_scores(&Measure::OF_CLIENTS, chosen);
+    [shared.columns, clients.columns].into_iter().filter(|columns| columns.len() > 1).collect()
+}
+
+/// The heading of a measure's column.
+pub(super) fn title(measure: Measure) -> String {
+    match measure {
+        Measure::TrainLoss => "train loss".into(),
+        _ => {
+            let (initial, rest) = measure.name().split_at(1);
+            initial.to_lowercase() + rest
+        }
+    }
+}
+
+pub(super) fn kept_rounds(runs: &[Record]) -> impl Iterator<Item = f64> {
+    runs.iter().filter_map(|run| Some(run.kept_round()?.round.into()))
+}
+
+/// The sample's standard deviation, if it has one.
+pub(super) fn deviation(values: &[f64]) -> Option<f64> {
+    let mean = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - mean) * (value - mean)).sum();
+    (values.len() > 1 && mean.is_finite()).then(|| (squares / (values.len() - 1) as f64).sqrt())
 }
 
 fn seeds(runs: &[Record]) -> String {
@@ -66,26 +112,22 @@ fn span(values: impl Iterator<Item = f64>) -> Option<String> {
     extent(values).map(|(low, high)| if low == high { low.to_string() } else { format!("{low}-{high}") })
 }
 
-/// The mean of the runs' last values and, for several, the sample's standard deviation.
-fn last(runs: &[Record], measure: Measure) -> Option<String> {
-    let values = Vec::from_iter(runs.iter().filter_map(|run| measure.values(run).next_back()));
+/// The mean of the runs' results and, for several, their deviation.
+fn score(runs: &[Record], measure: Measure) -> Option<String> {
+    let values = Vec::from_iter(runs.iter().filter_map(|run| measure.result(run)));
     let mean = mean(&values);
-    let show = |value: f64| match measure {
-        Measure::TestAccuracy => percent(value),
-        _ if (0.01..100.0).contains(&mean) => format!("{value:.4}"),
+    let show = |value: f64| match mean {
+        _ if measure.is_share() => percent(value),
+        0.01..100.0 => format!("{value:.4}"),
         _ => rounded(value, 4),
     };
-    let squares: f64 = values.iter().map(|value| (value - mean) * (value - mean)).sum();
-    match values.len() {
-        0 => None,
-        count if count == 1 || !mean.is_finite() => Some(show(mean)),
-        count => Some(format!("{} ± {}", show(mean), show((squares / (count - 1) as f64).sqrt()))),
-    }
+    let spread = deviation(&values).map(|deviation| format!(" ± {}", show(deviation)));
+    (!values.is_empty()).then(|| show(mean) + &spread.unwrap_or_default())
 }
 
 /// The mean and the range over the runs that got there.
 fn rounds_to(goal: Goal, runs: &[Record]) -> String {
-    let rounds = Vec::from_iter(runs.iter().filter_map(|run| Some(goal.rounds_of(run)?.len() as f64)));
+    let rounds = Vec::from_iter(goal.spent(runs, &[Cost::Rounds]));
     let Some(span) = span(rounds.iter().copied()) else { return "not reached".into() };
     let cell = if span.contains('-') { format!("{:.1} ({span})", mean(&rounds)) } else { span };
     if rounds.len() < runs.len() { format!("{cell}, {} of {} runs", rounds.len(), runs.len()) } else { cell }
