@@ -17,8 +17,8 @@ const MAX_WRITTEN: usize = 32;
 const MAX_DRAWN: usize = 64;
 /// Of more, it has this many blocks a side.
 const BLOCKS: usize = 40;
-/// The pairs of classes that stand in for a matrix which is not written out.
-const MISTAKES: usize = 12;
+/// The pairs of classes that are listed for a matrix which is not written out.
+const MISTAKES: usize = 8;
 /// Each name of such a pair loses its middle beyond this.
 const MAX_PAIRED_LEN: usize = 22;
 
@@ -118,17 +118,18 @@ pub(super) fn show(page: &mut Page, scores: &Scores) -> Result<()> {
         let absent = counted(absent, ["class", "classes"]);
         caption += &format!(" Left out, as neither in the test set nor predicted: {absent}.");
     }
+    let written = Matrix::of(scores);
     page.heading("Classes");
     page.panels(|page| {
-        if let Some(matrix) = Matrix::of(scores) {
-            page.matrix(&matrix, "The confusion matrix. A cell's tint grows with its share of its row.");
+        if let Some(matrix) = &written {
+            page.matrix(matrix, "The confusion matrix. A cell's tint grows with its share of its row.");
         } else if let Some(rows) = &scores.confusion {
             page.figure(&drawn_matrix(rows))?;
-            if let Some(mistakes) = mistakes(scores) {
-                page.listing(&mistakes, "The most frequent mistakes.");
-            }
         }
         page.listing(&listing(&classes), &caption);
+        if let Some(mistakes) = mistakes(scores).filter(|_| written.is_none()) {
+            page.listing(&mistakes, "The most frequent mistakes.");
+        }
         Ok(())
     })
 }

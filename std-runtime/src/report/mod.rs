@@ -96,7 +96,7 @@ fn curves(run: &Record, cost: Cost) -> Vec<Figure> {
     if let Some(round) = best.filter(|_| cost == Cost::Rounds) {
         for Figure { caption, plot, .. } in &mut figures {
             plot.marks.insert(0, Mark::Upright { x: round.into() });
-            *caption += &format!(" The dashed line is round {round}, which was saved.");
+            *caption += " Dashed: the best round.";
         }
     }
     figures

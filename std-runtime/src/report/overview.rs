@@ -52,14 +52,10 @@ pub(super) fn warn(page: &mut Page, run: &Record) {
 
 /// `ranked` is the number of clients that the worst tenth was taken from.
 pub(super) fn headlines(summary: &Summary, ranked: usize) -> Vec<Headline> {
-    const OWN: &str = "own models, mean over clients";
+    const OWN: &str = "mean of own models";
     let worst = match ranked {
         0 => "of the clients".into(),
-        _ => format!(
-            "the lowest {} of {}",
-            count(worst_tenth_len(ranked)),
-            counted(ranked, ["client", "clients"])
-        ),
+        _ => format!("{} of {}", count(worst_tenth_len(ranked)), counted(ranked, ["client", "clients"])),
     };
     let headlines = [
         ("Test accuracy", summary.test_accuracy.map(percent), "of the saved model"),

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::page::{Figure, MAX_LISTED, Page};
-use super::plot::{Axis, BLUE, Color, INK, Mark, ORANGE, Plot, tint};
+use super::plot::{Axis, BLUE, GREY, Mark, ORANGE, Plot, tint};
 use super::scores::{ClientScores, Scores, worst_tenth_len};
 use super::table::{Cell, Listing, Row};
 use super::units::{count, counted, extent, mean, shortened};
 use crate::base::{Result, inert};
 use crate::folder::table::Table;
 
-/// The clients that get a bar of their own. Of more, evenly spaced ranks stand for their neighbours.
-const MAX_BARS: usize = 100;
-/// The names under the bars have this many characters in all, or else ranks stand there.
+/// The clients that get a dot of their own. Of more, neighbours in rank share one.
+const MAX_DOTS: usize = 100;
+/// The names along the axis have this many characters in all, or else ranks stand there.
 const NAME_ROOM: usize = 60;
 
 /// Clients in the order of their scores, the worst first.
@@ -105,7 +105,8 @@ impl<'a> Ranking<'a> {
                 Cell::share(global.and_then(|global| global.accuracy)),
                 Cell::number(global.and_then(|global| global.mae)),
                 Cell::share(scores.macro_f1),
-                Cell::number(scores.loss),
+                // A phone has no room for a further column beside the global model's.
+                Cell::number(scores.loss.filter(|_| global.is_none())),
             ];
             Row { is_marked: rank < worst, ..Row::new(&global.unwrap_or(scores).name, cells) }
         };
@@ -128,55 +129,53 @@ impl<'a> Ranking<'a> {
         })
     }
 
+    /// A dot for each client, and a line to it from the global model's.
     fn figure(&self, model: &str) -> Option<Figure> {
         let (title, unit) = self.measure.scale();
-        let height = |client: &ClientScores| Some(self.measure.of(client)? / unit);
-        let heights = Vec::from_iter(self.entries.iter().filter_map(|entry| height(entry.scores)));
-        let globals = self.entries.iter().filter_map(|entry| height(entry.global?));
-        let (_, highest) = extent(heights.iter().copied().chain(globals))?;
-        let top = if self.measure == Measure::Accuracy { 100.0 } else { highest };
-        let (x, first) = self.client_axis();
-        let mut plot = Plot::new(x, Axis::around(title, (0.0, top)));
-
         let clients = self.entries.len();
-        let bars = clients.min(MAX_BARS);
+        let dots = clients.min(MAX_DOTS);
         let worst = worst_tenth_len(clients);
-        let has_globals = self.entries[0].global.is_some();
-        // Dots must show on the bars.
-        let shade = |color: Color| if has_globals { tint(color, 0.55) } else { color };
-        let gap = match clients {
-            ..3 => 0.3,
-            3..=50 => 0.08,
-            _ => 0.0,
-        };
-        let mut dots = Vec::new();
-        for bar in 0..bars {
-            let ranks = bar * clients / bars..(bar + 1) * clients / bars;
-            let left = first + ranks.start as f64 - 0.5 + gap;
-            let right = first + ranks.end as f64 - 0.5 - gap;
-            let color = shade(if ranks.start < worst { ORANGE } else { BLUE });
-            let entries = &self.entries[ranks];
-            let scores = Vec::from_iter(entries.iter().filter_map(|entry| height(entry.scores)));
-            if !scores.is_empty() {
-                plot.marks.push(Mark::Box { corners: [(left, mean(&scores)), (right, 0.0)], color });
-            }
-            let globals = Vec::from_iter(entries.iter().filter_map(|entry| height(entry.global?)));
-            if !globals.is_empty() {
-                let radius = if bars > 40 { 1.5 } else { 3.0 };
-                dots.push(Mark::Disc { center: ((left + right) / 2.0, mean(&globals)), radius, color: INK });
-            }
-        }
-        plot.marks.push(Mark::Rule { y: mean(&heights) });
-        plot.marks.extend(dots);
-        plot.legend.push(("worst tenth".into(), shade(ORANGE)));
-        plot.legend.extend((clients > worst).then(|| ("the others".into(), shade(BLUE))));
-        plot.legend.extend(has_globals.then(|| ("global model".into(), INK)));
+        let radius = if dots > 40 { 1.75 } else { 3.5 };
+        let (x, first) = self.client_axis();
 
-        let mut caption = format!("{model}. The dashed line is the mean over the clients.");
-        if bars < clients {
-            caption += &format!(" Each bar is the mean of a hundredth of the {} clients.", count(clients));
+        let mut marks = Vec::new();
+        let mut heights = Vec::new();
+        for dot in 0..dots {
+            let ranks = dot * clients / dots..(dot + 1) * clients / dots;
+            let place = first + (ranks.start + ranks.end - 1) as f64 / 2.0;
+            let color = if ranks.start < worst { ORANGE } else { BLUE };
+            let entries = &self.entries[ranks];
+            let Some(own) = self.mean(entries.iter().map(|entry| entry.scores)) else { continue };
+            let center = (place, own / unit);
+            if let Some(global) = self.mean(entries.iter().filter_map(|entry| entry.global)) {
+                let start = (place, global / unit);
+                marks.push(Mark::Line { points: vec![start, center], color: tint(GREY, 0.5), width: 1.0 });
+                marks.push(Mark::Disc { center: start, radius: 0.75 * radius, color: GREY });
+                heights.push(start.1);
+            }
+            marks.push(Mark::Disc { center, radius, color });
+            heights.push(center.1);
+        }
+        let (low, high) = extent(heights)?;
+        // Equal scores would have an axis to both sides of them, and so perhaps above 100%.
+        let mut plot = Plot::new(x, Axis::around(title, (low.min(0.95 * high), high)));
+        plot.marks.push(Mark::Rule { y: self.mean(self.entries.iter().map(|entry| entry.scores))? / unit });
+        plot.marks.extend(marks);
+        plot.legend.push(("worst tenth".into(), ORANGE));
+        plot.legend.extend((clients > worst).then(|| ("the others".into(), BLUE)));
+        plot.legend.extend(self.entries[0].global.map(|_| ("with the global model".into(), GREY)));
+
+        let mut caption = format!("{model}. Dashed: the mean over the clients.");
+        if dots < clients {
+            caption += &format!(" Each dot is the mean of a hundredth of the {} clients.", count(clients));
         }
         Some(Figure { name: "client-test-scores".into(), caption, plot })
+    }
+
+    /// The mean score of those that have one.
+    fn mean(&self, clients: impl Iterator<Item = &'a ClientScores>) -> Option<f64> {
+        let scores = Vec::from_iter(clients.filter_map(|client| self.measure.of(client)));
+        (!scores.is_empty()).then(|| mean(&scores))
     }
 
     /// Their names if there is room for all, or else their ranks; and where the first client stands on it.

@@ -49,8 +49,10 @@ pub(super) fn counted(count: usize, [one, several]: [&str; 2]) -> String {
 
 /// At most `limit` characters, on one line.
 pub(super) fn shortened(text: &str, limit: usize) -> String {
-    let shown =
-        text.chars().map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c });
+    // These would turn the rest of a line around, or are no characters at all.
+    let is_harmful =
+        |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    let shown = text.chars().map(|c| if c.is_control() || is_harmful(c) { ' ' } else { c });
     if text.chars().count() <= limit {
         shown.collect()
     } else {
