@@ -1,6 +1,7 @@
 //! Labelled samples in memory.
 
 use std::fmt::Display;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use fedkern::backend::prefetch;
@@ -8,7 +9,7 @@ use ndarray::{ArrayRef, ArrayRef1, Dimension};
 
 use super::categories::Categories;
 use super::features::pick;
-use super::{DataError, Element, Features, Result};
+use super::{DataError, Element, Features, Result, Scaling, Task};
 use crate::base::little_endian;
 
 /// A class index travels as an f32, which holds every whole number below this.
@@ -36,16 +37,43 @@ pub struct Dataset {
     pub(super) owners: Option<Arc<Categories>>,
 }
 
+#[derive(Clone)]
 pub(super) enum Targets {
     /// With a `width` of 1 a target is the index of its class, and else a one-hot row.
     Classes { classes: Vec<u32>, width: usize },
     /// Each row has `width` of them.
-    Values { values: Vec<f32>, width: usize },
+    Values { values: Values, width: usize },
     /// Each row's own features.
     Input,
 }
 
+/// A regression's targets, row after row.
+#[derive(Clone)]
+pub(super) struct Values {
+    numbers: Vec<f32>,
+    /// What they were scaled by, if they were.
+    scaling: Option<Scaling>,
+}
+
+impl From<Vec<f32>> for Values {
+    fn from(numbers: Vec<f32>) -> Self {
+        Self { numbers, scaling: None }
+    }
+}
+
+impl Deref for Values {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.numbers
+    }
+}
+
 impl Dataset {
+    pub(super) fn new(features: Features, targets: Targets, owners: Option<Categories>) -> Self {
+        Self { features, targets: Arc::new(targets), owners: owners.map(Arc::new) }
+    }
+
     /// Samples along the first axis of `x`, each with a class index.
     pub fn classification<T: Element, D: Dimension, L: Element>(
         x: &ArrayRef<T, D>,
@@ -62,7 +90,7 @@ impl Dataset {
             }),
         };
         let classes = labels.iter().enumerate().map(class).collect::<Result<_>>()?;
-        Ok(Self { features, targets: Arc::new(Targets::Classes { classes, width: 1 }), owners: None })
+        Ok(Self::new(features, Targets::Classes { classes, width: 1 }, None))
     }
 
     /// Samples along the first axis of `x`, each with one value, or one row of values, from `y`.
@@ -80,7 +108,7 @@ impl Dataset {
         if let Some(at) = values.iter().position(|value| !value.is_finite()) {
             return Err(not_finite("y", at / width, at % width, values[at]));
         }
-        Ok(Self { features, targets: Arc::new(Targets::Values { values, width }), owners: None })
+        Ok(Self::new(features, Targets::Values { values: values.into(), width }, None))
     }
 
     /// Gives each row an owner: numbers or words, from an array or any other list.
@@ -145,7 +173,13 @@ impl Dataset {
         matches!(*self.targets, Targets::Input)
     }
 
+    /// Whether its targets are values of any size, and not classes, probabilities or the samples themselves.
+    pub(super) fn is_regression(&self, task: Task) -> bool {
+        matches!((task, &*self.targets), (Task::Values { .. }, Targets::Values { .. }))
+    }
+
     /// Writes a row's target to `out`: its class index, its class as a one-hot row, its values or its features.
+    /// Values are scaled, if [`Source::normalize_targets`](super::Source::normalize_targets) says so.
     ///
     /// # Panics
     /// If `row` is past the end, or `out` is not [`target_width`](Self::target_width) long.
@@ -163,8 +197,28 @@ impl Dataset {
     }
 
     /// What its targets were scaled by, with a value for each, if they were.
-    pub(crate) fn target_scaling(&self) -> Option<&super::Scaling> {
-        None
+    pub(crate) fn target_scaling(&self) -> Option<&Scaling> {
+        match &*self.targets {
+            Targets::Values { values, .. } => values.scaling.as_ref(),
+            Targets::Classes { .. } | Targets::Input => None,
+        }
+    }
+
+    /// Scales a regression's targets, in the arithmetic that the kernel scales features in.
+    pub(super) fn scale_targets(&mut self, scaling: &Scaling) -> Result<()> {
+        let Targets::Values { values, .. } = Arc::make_mut(&mut self.targets) else { return Ok(()) };
+        for (value, (mean, std)) in values.numbers.iter_mut().zip(scaling.factors()) {
+            let scaled = (*value - mean) / std;
+            if !scaled.is_finite() {
+                let problem = format!(
+                    "cannot scale {value:e} by the mean {mean:e} and the deviation {std:e} in 32 bits"
+                );
+                return Err(DataError::setting("data.normalize_targets", problem));
+            }
+            *value = scaled;
+        }
+        values.scaling = Some(scaling.clone());
+        Ok(())
     }
 
     /// How many numbers a row's target is.
@@ -205,6 +259,10 @@ impl Dataset {
             Targets::Input => {}
         }
         sink(&little_endian(self.owners().unwrap_or_default()));
+        if let Some(Scaling { mean, std }) = self.target_scaling() {
+            sink(&little_endian(mean));
+            sink(&little_endian(std));
+        }
     }
 
     /// A view of these rows, on the same features.
@@ -214,12 +272,13 @@ impl Dataset {
                 Targets::Classes { classes: pick(classes, 1, rows), width }
             }
             Targets::Values { ref values, width } => {
-                Targets::Values { values: pick(values, width, rows), width }
+                let values = Values { numbers: pick(values, width, rows), scaling: values.scaling.clone() };
+                Targets::Values { values, width }
             }
             Targets::Input => Targets::Input,
         };
-        let owners = self.owners.as_ref().map(|owners| Arc::new(owners.select(rows)));
-        Self { features: self.features.select(rows), targets: Arc::new(targets), owners }
+        let owners = self.owners.as_ref().map(|owners| owners.select(rows));
+        Self::new(self.features.select(rows), targets, owners)
     }
 }
 

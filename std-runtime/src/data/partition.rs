@@ -90,7 +90,7 @@ impl Clients {
     }
 
     /// A counting sort of the rows by their owner.
-    fn new(owners: &[u32], count: usize) -> Self {
+    pub(super) fn new(owners: &[u32], count: usize) -> Self {
         let mut starts = vec![0; count + 1];
         for &owner in owners {
             starts[owner as usize] += 1;
@@ -105,6 +105,22 @@ impl Clients {
             rows[starts[owner as usize] as usize] = row as u32;
         }
         Self { rows, starts }
+    }
+
+    /// Leaves the last client's rows to nobody.
+    pub(super) fn without_last(mut self) -> Self {
+        self.starts.pop();
+        self.rows.truncate(self.starts[self.len()] as usize);
+        self
+    }
+
+    /// Each row's client, where every row has one.
+    pub(super) fn owners(&self) -> Vec<u32> {
+        let mut owners = vec![0; self.rows.len()];
+        for client in 0..self.len() {
+            self.rows(client).iter().for_each(|&row| owners[row as usize] = client as u32);
+        }
+        owners
     }
 
     /// The number of clients, with or without rows. It is never 0.

@@ -1,14 +1,13 @@
 //! From samples to a training set, the sets that are held out, and their scaling.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::categories::lookalikes;
-use super::hold_out::hold_out;
+pub(crate) use super::hold_out::Dealing;
+use super::hold_out::{Dealt, Role, Split, Whole};
 use super::labels::Encoding;
-use super::partition::{Clients, Partition};
-use super::samples::{Field, Samples};
-use super::{Dataset, Demands, Missing, Raw, Result, Scaling, Target, Task, memory};
+use super::partition::Clients;
+use super::samples::{Origin, Samples};
+use super::{Dataset, Demands, Missing, Raw, Result, Scaling, Target, Task, doubts, memory};
 
 /// For each row, while it is given a target, held out or not, and dealt to a client.
 const WORKING_ROW_BYTES: usize = 24;
@@ -24,7 +23,7 @@ pub struct Data {
     /// The rows on which a round is chosen, so that the test set chooses nothing.
     pub validation: Option<Dataset>,
     /// Under `hold_out = "each_client"`, the test rows of each client.
-    pub(crate) test_of_clients: Option<Arc<Clients>>,
+    pub(crate) test_of_clients: Option<Arc<Dealt>>,
     /// What the features of all three are to be scaled by.
     pub scaling: Scaling,
     /// The label of each class, in order. Empty if the targets are values.
@@ -35,28 +34,18 @@ pub struct Data {
     pub notes: Vec<String>,
 }
 
-/// How the training rows are dealt to clients.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Dealing {
-    pub partition: Partition,
-    pub count: usize,
-}
-
-impl Default for Dealing {
-    fn default() -> Self {
-        Self { partition: Partition::ByColumn, count: 1 }
-    }
-}
-
 impl Data {
-    /// Who holds the training rows.
+    /// Who holds the training rows, given the `dealing` and the `seed` that they were prepared with.
     pub(crate) fn deal(&self, dealing: Dealing, seed: u64) -> Result<Clients> {
-        dealing.partition.assign(&self.train, dealing.count, seed)
+        match &self.test_of_clients {
+            Some(dealt) => Ok(dealt.train.clone()),
+            None => dealing.partition.assign(&self.train, dealing.count, seed),
+        }
     }
 }
 
 impl Raw {
-    /// Turns labels into targets, holds out test rows by `seed`, and measures the scaling on the rest.
+    /// Turns labels into targets, holds out test and validation rows by `seed`, and measures the scaling on the rest.
     pub fn prepare(self, task: Task, seed: u64) -> Result<Data> {
         self.prepare_for(task, seed, &Demands::default(), Dealing::default())
     }
@@ -67,7 +56,7 @@ impl Raw {
         task: Task,
         seed: u64,
         demands: &Demands,
-        _dealing: Dealing,
+        dealing: Dealing,
     ) -> Result<Data> {
         let Self { mut train, mut test, source, mut notes } = self;
         std::iter::once(&mut train).chain(&mut test).try_for_each(|samples| demands.fit(samples))?;
@@ -76,62 +65,74 @@ impl Raw {
             let row_bytes = WORKING_ROW_BYTES + 2 * size_of::<f32>() * labels.width();
             memory::check(features.len().saturating_mul(row_bytes), &origin.file)?;
         }
-        let fraction = if test.is_some() { 0.0 } else { source.test_fraction };
-        let (train_rows, test_rows) = hold_out(train.features.len(), fraction, seed)?;
-        if source.missing == Missing::Mean {
-            let means = train.feature_means(&train_rows)?;
-            std::iter::once(&mut train)
-                .chain(&mut test)
-                .for_each(|samples| samples.features.fill_gaps(&means));
-        }
 
         let encoding = match demands.target(&source) {
             Target::Label => Encoding::new(task, demands.classes(&source), &train, &mut notes)?,
             Target::Input => Encoding::of_input(task, train.features.width())?,
         };
-        let encode = |samples: &mut Samples| {
-            let targets = Arc::new(encoding.encode(samples)?);
-            let owners = samples.owners.take().map(Arc::new);
-            Ok(Dataset { features: samples.features.clone(), targets, owners })
-        };
-        let all = encode(&mut train)?;
-        let test_file = test.as_mut().map(encode).transpose()?;
-        if let Some((samples, set)) = test.as_ref().zip(test_file.as_ref())
-            && let Some(row) = first_unseen_class(&all, set)
-        {
-            let place = samples.origin.place(row, Field::Label(0));
-            notes.push(format!(
-                "{place}: no training row has this label; correct it, or add such rows to train on"
-            ));
+        let mut all = encode(&mut train, &encoding)?;
+        let mut test_file = test.as_mut().map(|samples| encode(samples, &encoding)).transpose()?;
+        if let Some((origin, set)) = test.map(into_origin).zip(test_file.as_ref()) {
+            notes.extend(doubts::unseen_label(&all, set, &origin));
         }
-        let (train_set, test_set) = match test_rows[..] {
-            [] => (all, test_file),
-            _ => (all.select(&train_rows), Some(all.select(&test_rows))),
-        };
-        let clients = train_set.owner_names().unwrap_or_default();
-        for (what, names) in [("labels", &encoding.classes[..]), ("clients", clients)] {
-            notes.extend(lookalikes(names).map(|[first, second]| {
-                format!("the {what} {first:?} and {second:?} differ only in letter case, and count as two")
-            }));
+
+        let windows = train.origin.windows.as_ref();
+        let whole = Whole { rows: &all, windows, test_file: test_file.as_ref(), dealing };
+        let split = Split::new(&source, &whole, seed, &mut notes)?;
+        let train_rows = split.rows(Role::Train);
+        let means =
+            (source.missing == Missing::Mean).then(|| train.feature_means(&train_rows)).transpose()?;
+        let origin = into_origin(train);
+        if let Some(means) = means {
+            std::iter::once(&mut all).chain(&mut test_file).for_each(|set| set.features.fill_gaps(&means));
         }
-        Ok(Data {
-            scaling: Scaling::of(&source, demands, &train_set.features)?,
+
+        let mut select = |name, rows: Vec<u32>| {
+            let set = if rows.len() == all.len() { all.clone() } else { all.select(&rows) };
+            if !split.is_plain {
+                notes.extend(doubts::absent_classes(&all, &set, name, &encoding.classes));
+            }
+            set
+        };
+        let mut train = select("training", train_rows);
+        let mut held_out = |name, role| {
+            let rows = split.rows(role);
+            (!rows.is_empty()).then(|| select(name, rows))
+        };
+        let mut validation = held_out("validation", Role::Validation);
+        let mut test = held_out("test", Role::Test).or(test_file);
+        drop(all);
+
+        if let Some(scaling) = Scaling::of_targets(&source, demands, task, &train)? {
+            for set in std::iter::once(&mut train).chain(&mut validation).chain(&mut test) {
+                set.scale_targets(&scaling)?;
+            }
+        }
+        let mut data = Data {
+            scaling: Scaling::of(&source, demands, &train.features)?,
             classes: encoding.classes,
             columns: if demands.columns.is_empty() {
-                train.origin.feature_columns
+                origin.feature_columns
             } else {
                 demands.columns.clone()
             },
-            train: train_set,
-            test: test_set,
-            validation: None,
-            test_of_clients: None,
+            train,
+            test,
+            validation,
+            test_of_clients: split.dealt.map(Arc::new),
             notes,
-        })
+        };
+        data.notes.extend(doubts::of(&data, &source, task, demands));
+        Ok(data)
     }
 }
 
-fn first_unseen_class(train: &Dataset, test: &Dataset) -> Option<usize> {
-    let seen: HashSet<&u32> = train.classes()?.iter().collect();
-    test.classes()?.iter().position(|class| !seen.contains(class))
+fn encode(samples: &mut Samples, encoding: &Encoding) -> Result<Dataset> {
+    let targets = encoding.encode(samples)?;
+    Ok(Dataset::new(samples.features.clone(), targets, samples.owners.take()))
+}
+
+/// Lets go of the features, so that their dataset can fill its gaps without a copy.
+fn into_origin(samples: Samples) -> Origin {
+    samples.origin
 }

@@ -1,6 +1,6 @@
-//! The mean and deviation that features are scaled by.
+//! The mean and deviation that features and targets are scaled by.
 
-use super::{DataError, Demands, Features, Normalize, Result, Source};
+use super::{DataError, Dataset, Demands, Features, Normalize, Result, Source, Task};
 
 /// What the kernel scales features by: `(x − mean) / std`.
 ///
@@ -24,10 +24,54 @@ impl Scaling {
 
     /// Brings rows of scaled targets or outputs back into the original units. An empty scaling changes nothing.
     pub(crate) fn undo(&self, rows: &mut [f32]) {
-        let factors = self.mean.iter().zip(&self.std).cycle();
-        for (value, (mean, std)) in rows.iter_mut().zip(factors) {
-            *value = value.mul_add(*std, *mean);
+        for (value, (mean, std)) in rows.iter_mut().zip(self.factors()) {
+            *value = value.mul_add(std, mean);
         }
+    }
+
+    /// The mean and the deviation of each target, row after row.
+    pub(super) fn factors(&self) -> impl Iterator<Item = (f32, f32)> {
+        self.mean.iter().copied().zip(self.std.iter().copied()).cycle()
+    }
+
+    /// What the targets are to be scaled by, if anything.
+    pub(super) fn of_targets(
+        source: &Source,
+        demands: &Demands,
+        task: Task,
+        train: &Dataset,
+    ) -> Result<Option<Self>> {
+        let refusal = |problem: &str| Err(DataError::setting("data.normalize_targets", problem));
+        let is_regression = train.is_regression(task);
+        if source.normalize_targets && !is_regression {
+            let targets = match (train.classes(), train.is_own_target()) {
+                (Some(_), _) => "classes",
+                (None, true) => "the samples themselves",
+                (None, false) => "probabilities",
+            };
+            return refusal(&format!(
+                "is for a regression under mse, but the targets are {targets}; remove it"
+            ));
+        }
+        match &demands.target_scaling {
+            None => Ok(source.normalize_targets.then(|| Self::measure_targets(train))),
+            Some(settled) if settled.mean.is_empty() && source.normalize_targets => {
+                refusal("is set, but the model was trained on unscaled targets, which it keeps; remove it")
+            }
+            Some(settled) if settled.mean.is_empty() => Ok(None),
+            Some(settled) if is_regression && settled.mean.len() == train.target_width() => {
+                Ok(Some(settled.clone()))
+            }
+            Some(_) => {
+                refusal("was set when the model was trained, so it needs mse and a value for each output")
+            }
+        }
+    }
+
+    pub(super) fn measure_targets(train: &Dataset) -> Self {
+        let width = train.target_width();
+        let rows = Rows { len: train.len(), width, read: &|row, out| train.target(row, out) };
+        Self::measure(&rows, Channels::of(&[width], false))
     }
 
     pub(super) fn of(source: &Source, demands: &Demands, train: &Features) -> Result<Self> {
@@ -35,9 +79,11 @@ impl Scaling {
             return Ok(scaling.clone());
         }
         let channels = Channels::of(train.shape(), demands.has_channels_last);
+        let rows =
+            Rows { len: train.len(), width: train.width(), read: &|row, out| train.features(row, out) };
         match source.normalize {
             Normalize::None => Ok(Self::default()),
-            Normalize::Standard if source.mean.is_empty() => Ok(Self::measure(train, channels)),
+            Normalize::Standard if source.mean.is_empty() => Ok(Self::measure(&rows, channels)),
             Normalize::Standard => Self::given(source, channels.count),
         }
     }
@@ -70,7 +116,7 @@ impl Scaling {
     }
 
     /// Takes two passes, so that a small spread around a large mean does not cancel away.
-    fn measure(train: &Features, channels: Channels) -> Self {
+    fn measure(train: &Rows, channels: Channels) -> Self {
         let mean = channel_means(train, channels, &vec![0.0; channels.count], |offset| offset);
         let variance = channel_means(train, channels, &mean, |offset| offset * offset);
         let deviation =
@@ -80,6 +126,13 @@ impl Scaling {
             std: variance.into_iter().map(deviation).collect(),
         }
     }
+}
+
+/// The features or the targets of the training rows.
+struct Rows<'a> {
+    len: usize,
+    width: usize,
+    read: &'a dyn Fn(usize, &mut [f32]),
 }
 
 /// Where a sample's channels lie.
@@ -102,18 +155,13 @@ impl Channels {
 }
 
 /// Each channel's mean of `term(x − centre)`.
-fn channel_means(
-    train: &Features,
-    channels: Channels,
-    centres: &[f64],
-    term: impl Fn(f64) -> f64,
-) -> Vec<f64> {
-    let centres = Vec::from_iter((0..train.width()).map(|element| centres[channels.of_element(element)]));
+fn channel_means(train: &Rows, channels: Channels, centres: &[f64], term: impl Fn(f64) -> f64) -> Vec<f64> {
+    let centres = Vec::from_iter((0..train.width).map(|element| centres[channels.of_element(element)]));
     // A sum for each element runs on SIMD, and still adds in one order on every machine.
-    let mut sums = vec![0.0; train.width()];
-    let mut sample = vec![0.0; train.width()];
-    for row in 0..train.len() {
-        train.features(row, &mut sample);
+    let mut sums = vec![0.0; train.width];
+    let mut sample = vec![0.0; train.width];
+    for row in 0..train.len {
+        (train.read)(row, &mut sample);
         for ((sum, &value), centre) in sums.iter_mut().zip(&sample).zip(&centres) {
             *sum += term(f64::from(value) - centre);
         }
@@ -122,6 +170,6 @@ fn channel_means(
     for (element, sum) in sums.into_iter().enumerate() {
         totals[channels.of_element(element)] += sum;
     }
-    let count = train.len() as f64 * (train.width() / channels.count) as f64;
+    let count = train.len as f64 * (train.width / channels.count) as f64;
     totals.into_iter().map(|total| total / count).collect()
 }

@@ -1,4 +1,4 @@
-//! A saved model as an ONNX file: its scaling, and then a node or a few for each layer.
+//! A saved model as an ONNX file: its scaling, a node or a few for each layer, and its targets' units.
 
 mod graph;
 #[cfg(test)]
@@ -12,6 +12,7 @@ use prost::Message;
 use super::proto::{AttributeProto, ModelProto, OperatorSetIdProto, StringStringEntryProto};
 use super::{CLASSES, COLUMNS, PRODUCER};
 use crate::base::{Error, Result};
+use crate::data::Scaling;
 use crate::model::{Network, SavedModel};
 
 /// ONNX Runtime has read these since its version 1.13.
@@ -26,6 +27,7 @@ const GRU_GATES: &[usize] = &[1, 0, 2];
 const LSTM_GATES: &[usize] = &[0, 3, 1, 2];
 
 /// The file takes any number of samples, shaped and unscaled as `predict` takes them, and gives the raw outputs.
+/// Those of a regression are in the original units.
 pub(crate) fn write(saved: &SavedModel) -> Result<Vec<u8>> {
     let network = &saved.network;
     if network.trunk().is_some() {
@@ -40,6 +42,7 @@ pub(crate) fn write(saved: &SavedModel) -> Result<Vec<u8>> {
     for layer in model.layers() {
         value = writer.layer(&layer, &value)?;
     }
+    value = writer.original_units(&saved.target_scaling, &value)?;
     let file = ModelProto {
         ir_version: IR_VERSION,
         producer_name: PRODUCER.into(),
@@ -114,6 +117,20 @@ impl<'a> Writer<'a> {
         let std = self.graph.tensor("std", &shape, std);
         let centred = self.graph.node("Sub", &[x, &mean], &[]);
         self.graph.node("Div", &[&centred, &std], &[])
+    }
+
+    fn original_units(&mut self, targets: &Scaling, x: &str) -> Result<String> {
+        if targets.mean.is_empty() {
+            return Ok(x.into());
+        }
+        let output = self.network.model().output_shape();
+        if [targets.mean.len(), targets.std.len()] != [output.len(); 2] {
+            return Err(refusal(format!("the targets' scaling does not fit outputs of the shape {output}")));
+        }
+        let std = self.graph.tensor("target_std", output.dims(), &targets.std);
+        let mean = self.graph.tensor("target_mean", output.dims(), &targets.mean);
+        let stretched = self.graph.node("Mul", &[x, &std], &[]);
+        Ok(self.graph.node("Add", &[&stretched, &mean], &[]))
     }
 
     fn layer(&mut self, layer: &LayerInfo, x: &str) -> Result<String> {

@@ -82,6 +82,21 @@ fn each_kind_of_scaling_is_read_back_to_the_same_outputs() {
 }
 
 #[test]
+fn scaled_targets_are_read_back_in_their_original_units() {
+    let mut model = saved(&[3], &[LayerSpec::linear(4), LayerSpec::tanh(), LayerSpec::linear(2)]);
+    model.target_scaling = Scaling::new([1000.0, -5.0], [30.0, 0.5]);
+    let copy = read(&write(&model).unwrap(), None).unwrap();
+    let x = ndarray::array![[0.5, -1.0, 2.0]];
+    let scaled = Vec::from_iter(model.network.predict(&x).unwrap());
+    let outputs = Vec::from_iter(copy.network.predict(&x).unwrap());
+    assert!((outputs[0] - (1000.0 + 30.0 * scaled[0])).abs() < 1e-3, "{outputs:?} from {scaled:?}");
+    assert!((outputs[1] - (-5.0 + 0.5 * scaled[1])).abs() < 1e-5, "{outputs:?} from {scaled:?}");
+
+    model.target_scaling = Scaling::new([0.0; 3], [1.0; 3]);
+    assert!(write(&model).unwrap_err().to_string().contains("does not fit outputs"));
+}
+
+#[test]
 fn labels_and_columns_stay_text() {
     let mut model = saved(&[1], &[LayerSpec::linear(2)]);
     model.classes = vec!["a, \"b\"".into(), "é\n".into()];
