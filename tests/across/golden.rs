@@ -107,7 +107,7 @@ fn each_loss_and_its_gradient_match() {
 
 #[test]
 fn whole_runs_match() {
-    for case in cases("experiments", 38) {
+    for case in cases("experiments", 55) {
         let setup = Setup::new(Experiment::load(case.join("experiment.toml"), &[]).unwrap()).unwrap();
         let expected = Tensors::read(case.join("expected.safetensors")).unwrap();
         let cohorts: Vec<Vec<u32>> = serde_json::from_str(&expected.metadata()["cohorts"]).unwrap();
@@ -123,10 +123,25 @@ fn whole_runs_match() {
                 case.display()
             );
         }
-        let tensors = setup.network().with_weights(simulation.weights()).unwrap().to_tensors().unwrap();
+        let tensors_of =
+            |weights: &[f32]| setup.network().with_weights(weights).unwrap().to_tensors().unwrap();
+        let tensors = tensors_of(simulation.weights());
         assert_eq!(tensors.iter().len(), expected.iter().len());
         for (name, theirs) in expected.iter() {
             assert_close(&case, name, tensors.get(name).unwrap(), theirs);
+        }
+
+        let own_models = case.join("clients.safetensors");
+        if !own_models.exists() {
+            continue;
+        }
+        let expected = Tensors::read(own_models).unwrap();
+        for client in 0..setup.clients().len() as u32 {
+            let weights = setup.personalized_weights(&mut simulation, client).unwrap();
+            for (name, ours) in tensors_of(&weights).iter() {
+                let name = format!("{client}/{name}");
+                assert_close(&case, &name, ours, expected.get(&name).unwrap());
+            }
         }
     }
 }

@@ -144,7 +144,7 @@ def quantize(delta, upload, uniforms):
     return torch.cat(parts)
 
 
-# Central training is the average over a single client.
+# Central training is the average over a single client, and local training an average of no weights.
 ALGORITHMS = {
     "fedavg": FedAvg,
     "fedprox": FedProx,
@@ -153,4 +153,5 @@ ALGORITHMS = {
     "fedpaq": FedPaq,
     "gossip": Gossip,
     "central": FedAvg,
+    "local": FedAvg,
 }

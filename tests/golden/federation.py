@@ -1,5 +1,6 @@
 """Runs an experiment in PyTorch, with given cohorts and rows in file order."""
 
+import copy
 from itertools import cycle, islice
 
 import draws
@@ -21,6 +22,8 @@ def load_clients(experiment, folder, dtype):
         x = standardize(x, mean, torch.where(std == 0, 1, std))
     if experiment["model"]["loss"] != "cross_entropy":
         y = y.to(dtype).reshape(len(y), -1)
+    if data.get("normalize_targets"):
+        y = (y - y.mean(dim=0)) / y.std(dim=0, correction=0)
     if experiment["algorithm"]["name"] == "central":
         return [(x, y)]
     owners = torch.from_numpy(arrays[data["client"]])
@@ -43,43 +46,130 @@ def new_optimizer(parameters, local):
     return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name](parameters, **options)
 
 
+def cosine_factors(rounds):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=rounds)
+    for _ in range(rounds):
+        yield scheduler.get_last_lr()[0]
+        optimizer.step()
+        scheduler.step()
+
+
+def rates(experiment):
+    """The learning rate of each round."""
+    local, rounds = experiment["local"], experiment["rounds"]
+    factors = cosine_factors(rounds) if local.get("schedule") == "cosine" else [1.0] * rounds
+    return [local["lr"] * local.get("lr_decay", 1.0) ** done * factor for done, factor in enumerate(factors)]
+
+
+def criterion_of(experiment, labels):
+    """The loss of a client with those labels. A batch's weighted sum is divided by its size."""
+    name = experiment["model"]["loss"]
+    weights = experiment["local"].get("class_weights")
+    if weights is None:
+        return LOSSES[name]
+    if weights == "balanced":
+        counts = torch.bincount(labels.flatten().long()).double()
+        weights = len(labels) / (counts.count_nonzero() * counts)
+    weights = torch.as_tensor(weights, dtype=torch.float64)
+
+    def weighted(output, y):
+        losses = LOSSES[name](output, y, reduction="none").flatten()
+        return (weights[y.flatten().long()].to(losses.dtype) * losses).mean()
+
+    return weighted
+
+
+def descend(model, optimizer, criterion, steps, local, penalty=lambda: 0.0):
+    """Takes a step on each batch, and returns its loss, repeated for each of its rows."""
+    losses = []
+    for x, y in steps:
+        optimizer.zero_grad()
+        loss = criterion(model(x), y)
+        (loss + penalty()).backward()
+        if "clip" in local:
+            clip_grad_norm_(optimizer.param_groups[0]["params"], local["clip"])
+        optimizer.step()
+        losses += [loss.item()] * len(x)
+    return losses
+
+
+def vector(parameters):
+    return parameters_to_vector(parameters) if parameters else torch.zeros(0)
+
+
+def trained_parameters(module, recurse=True):
+    return [parameter for parameter in module.parameters(recurse) if parameter.requires_grad]
+
+
+def personal_parameters(model, experiment):
+    if experiment["algorithm"]["name"] == "local":
+        return trained_parameters(model)
+    layers = [module for module in model.modules() if getattr(module, "personal", False)]
+    return [parameter for layer in layers for parameter in trained_parameters(layer)]
+
+
+def fine_tune(model, experiment, x, y):
+    options, local = experiment["personalize"], experiment["local"]
+    local = {key: value for key, value in local.items() if key != "steps"}
+    local |= {"lr": options.get("lr", local["lr"]), "epochs": options.get("epochs", 1)}
+    layers = [own for module in model.modules() if (own := trained_parameters(module, recurse=False))]
+    tuned = [parameter for layer in layers[-options.get("train_last", len(layers)) :] for parameter in layer]
+    descend(model, new_optimizer(tuned, local), criterion_of(experiment, y), batches(x, y, local), local)
+
+
 def train(model, experiment, clients, cohorts):
-    """Leaves the server's final weights in `model`, and returns each round's training loss."""
+    """Leaves the saved model in `model`. Returns each round's training loss, and each client's own model."""
     local = experiment["local"]
-    criterion = LOSSES[experiment["model"]["loss"]]
     algorithm = ALGORITHMS[experiment["algorithm"]["name"]](experiment, len(clients))
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    trained = trained_parameters(model)
+    personal = personal_parameters(model, experiment)
+    shared = [parameter for parameter in trained if not any(parameter is other for other in personal)]
     optimizers = [new_optimizer(trained, local) for _ in clients]
+    kept = [vector(personal).detach() for _ in clients]
+
+    def load(theta, personal_weights):
+        vector_to_parameters(theta.clone(), shared)
+        vector_to_parameters(personal_weights.clone(), personal)
 
     def local_update(client, theta, round_number):
-        """The client's update, and the loss of each batch, repeated for each of its rows."""
-        vector_to_parameters(theta.clone(), trained)
+        """The client's update, and the loss of each of its rows."""
+        load(theta, kept[client])
         optimizer = optimizers[client]
-        lr = optimizer.param_groups[0]["lr"] = local["lr"] * local.get("lr_decay", 1.0) ** (round_number - 1)
+        lr = optimizer.param_groups[0]["lr"] = rates(experiment)[round_number - 1]
         if not local.get("keep_state"):
             optimizer.state.clear()
-        losses = []
-        steps = list(batches(*clients[client], local))
-        for x, y in steps:
-            optimizer.zero_grad()
-            loss = criterion(model(x), y)
-            (loss + algorithm.penalty(client, parameters_to_vector(trained), theta)).backward()
-            if "clip" in local:
-                clip_grad_norm_(trained, local["clip"])
-            optimizer.step()
-            losses += [loss.item()] * len(x)
-        delta = parameters_to_vector(trained).detach() - theta
+        x, y = clients[client]
+        steps = list(batches(x, y, local))
+        criterion = criterion_of(experiment, y)
+        losses = descend(
+            model,
+            optimizer,
+            criterion,
+            steps,
+            local,
+            lambda: algorithm.penalty(client, vector(shared), theta),
+        )
+        kept[client] = vector(personal).detach()
+        delta = vector(shared).detach() - theta
         if "upload" in experiment:
             uniforms = draws.roundings(experiment.get("seed", 0), round_number, client, len(delta))
             delta = quantize(delta, experiment["upload"], uniforms)
-        return Update(client, len(clients[client][0]), len(steps), lr, delta), losses
+        return Update(client, len(x), len(steps), lr, delta), losses
 
-    theta = parameters_to_vector(trained).detach()
+    def own_model(client, theta):
+        load(theta, kept[client])
+        if "personalize" in experiment:
+            fine_tune(model, experiment, *clients[client])
+        return copy.deepcopy(model.state_dict())
+
+    theta = vector(shared).detach()
     train_loss = []
     for number, cohort in enumerate(cohorts, start=1):
         starts = algorithm.starts(theta) if isinstance(algorithm, Gossip) else [theta] * len(clients)
         updates, losses = zip(*(local_update(k, starts[k], number) for k in cohort), strict=True)
         theta = algorithm.aggregate(theta, updates)
         train_loss.append(float(np.concatenate(losses).mean()))
-    vector_to_parameters(theta, trained)
-    return train_loss
+    own_models = [own_model(client, theta) for client in range(len(clients))]
+    load(theta, torch.stack(kept).mean(dim=0))
+    return train_loss, own_models

@@ -20,6 +20,7 @@ HERE = Path(__file__).parent
 TOLERANCE = 2e-5  # what the Rust tests allow
 CLEAR_CHANGE = 100 * TOLERANCE
 BATCH = 3
+PERSONALIZE_KEYS = ("epochs", "lr", "train_last")
 
 
 def with_sorted_header(file):
@@ -115,13 +116,20 @@ def write_loss_case(name, loss, output, target):
     save(HERE / "losses" / f"{name}.safetensors", tensors, loss=loss)
 
 
+def without(table, key):
+    return {other: value for other, value in table.items() if other != key}
+
+
 def variations(experiment):
     """`(key, experiment)` with each option left out in turn."""
     for table in ("local", "server"):
         for key in experiment.get(table, {}).keys() - {"lr", "batch", "shuffle"}:
-            yield key, experiment | {table: {k: v for k, v in experiment[table].items() if k != key}}
-    if "upload" in experiment:
-        yield "upload", {table: keys for table, keys in experiment.items() if table != "upload"}
+            yield key, experiment | {table: without(experiment[table], key)}
+    for table, key in [("data", "normalize_targets"), *(("personalize", key) for key in PERSONALIZE_KEYS)]:
+        if key in experiment.get(table, {}):
+            yield key, experiment | {table: without(experiment[table], key)}
+    for table in experiment.keys() & {"upload", "personalize"}:
+        yield table, without(experiment, table)
     if experiment["algorithm"]["name"] == "gossip":
         yield "group", experiment | {"algorithm": experiment["algorithm"] | {"group": 1}}
 
@@ -149,8 +157,9 @@ def write_experiment(folder):
     def compute(dtype, experiment=experiment):
         model = copy.deepcopy(start).to(dtype)
         clients = federation.load_clients(experiment, folder, dtype)
-        losses = federation.train(model, experiment, clients, cohorts)
-        return model.state_dict() | {"train_loss": torch.tensor(losses, dtype=torch.float64)}
+        losses, models = federation.train(model, experiment, clients, cohorts)
+        own = {f"{k}/{name}": tensor for k, tensors in enumerate(models) for name, tensor in tensors.items()}
+        return model.state_dict() | own | {"train_loss": torch.tensor(losses, dtype=torch.float64)}
 
     with watch_kinks(folder.name):
         weights = in_both_precisions(folder.name, compute)
@@ -165,7 +174,10 @@ def write_experiment(folder):
 
     save(folder / experiment["model"]["init"], start.state_dict())
     metadata = {"cohorts": json.dumps(cohorts), "train_loss": json.dumps(train_loss)}
+    own = {name: weights.pop(name) for name in list(weights) if "/" in name}
     save(folder / "expected.safetensors", weights, **metadata)
+    if "personalize" in experiment or federation.personal_parameters(start, experiment):
+        save(folder / "clients.safetensors", own)
 
 
 def main():

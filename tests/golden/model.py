@@ -176,7 +176,9 @@ def build(layers, example):
     for position, layer in enumerate(layers):
         keys = dict(layer)
         name, frozen = keys.pop("name", str(position)), keys.pop("frozen", False)
+        personal = keys.pop("personal", False)
         modules[name] = module = LAYERS[keys.pop("type")](example, **keys)
+        module.personal = personal
         if frozen:
             module.requires_grad_(False)
         example = module(example)
