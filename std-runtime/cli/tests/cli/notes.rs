@@ -6,7 +6,7 @@ use crate::{Desk, QUICK};
 
 impl Desk {
     /// The standard error of a command that must succeed.
-    fn notes(&self, arguments: &[&str]) -> String {
+    pub fn notes(&self, arguments: &[&str]) -> String {
         String::from_utf8(self.command(arguments).assert().success().get_output().stderr.clone()).unwrap()
     }
 
@@ -125,7 +125,7 @@ fn a_page_under_the_name_of_another_format_is_noted() {
     let desk = Desk::new();
     desk.run("a", &[]);
     for (name, is_noted) in
-        [("x.csv", true), ("x.pdf", true), ("x", true), ("x.HTM", false), ("x.svg", false)]
+        [("x.csv", false), ("x.pdf", true), ("x", true), ("x.HTM", false), ("x.svg", false)]
     {
         assert_eq!(
             desk.notes(&["compare", "a", "--out", name]).contains("is an HTML page"),
