@@ -13,6 +13,7 @@ static SETUP: LazyLock<Setup> =
 static SAVED: LazyLock<Files> = LazyLock::new(|| {
     let mut files = Files::of_run(&SETUP);
     files.0.retain(|name, _| [".csv", ".json", ".toml"].iter().any(|end| name.ends_with(end)));
+    files.0.insert("sweep.json".into(), b"{}".into());
     files
 });
 
@@ -25,7 +26,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut pages = Vec::from_iter(report_html(folder.path()));
     if let Ok(comparison) = Comparison::open([folder.path(), other.path()], None) {
         assert!(!comparison.to_text().is_empty());
+        assert!(comparison.to_csv().is_ok());
         pages.extend(comparison.to_html());
+        pages.extend(comparison.to_svg());
     }
     // The seeds have this in every place that takes text.
     assert!(!pages.iter().any(|page| page.contains("<x>")), "text became markup");

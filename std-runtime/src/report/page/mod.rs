@@ -6,7 +6,6 @@ use html_escape::encode_double_quoted_attribute as escaped;
 pub(super) use tables::MAX_LISTED;
 
 use super::plot::Plot;
-pub(super) use super::table::Column;
 use crate::base::Result;
 
 pub(super) struct Figure {
