@@ -84,7 +84,7 @@ pub use {fedkern, ndarray};
 /// Runs an experiment to its end, writes its folder, and reads such folders.
 pub mod output {
     pub use crate::folder::{Metrics, Summary};
-    pub use crate::report::{Comparison, Target, report_html};
+    pub use crate::report::{ClassScores, ClientScores, Comparison, Scores, Target, report_html};
     pub use crate::run::{Evaluation, Predictions, Replay, Run};
 }
 

@@ -24,6 +24,11 @@ impl Failure {
         Self { message: message.to_string(), status: 1 }
     }
 
+    /// With the status that a shell reports of a command that Ctrl-C ended.
+    pub fn stopped(message: impl Display) -> Self {
+        Self { message: message.to_string(), status: 130 }
+    }
+
     #[cfg(feature = "mpi")]
     pub fn into_message(self) -> String {
         self.message
@@ -39,8 +44,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            // What a shell reports of a command that Ctrl-C ended.
-            Error::Stopped { .. } => Self { message: error.to_string(), status: 130 },
+            Error::Stopped { .. } => Self::stopped(error),
             // Rounds that are repeated for want of a checkpoint show only then that an input has changed.
             Error::CannotResume { .. } => Self::bad_input(error),
             error => Self::failed(error),

@@ -5,6 +5,8 @@ use std::hash::Hash;
 
 use unicode_normalization::UnicodeNormalization;
 
+use super::gaps::is_missing;
+
 /// A column of names.
 #[derive(Clone, Debug)]
 pub(super) struct Categories {
@@ -19,6 +21,15 @@ impl Categories {
 
     /// Numbers a column of keys. Only the distinct ones are spelled out.
     pub fn new<K: Hash + Eq>(keys: impl IntoIterator<Item = K>, spell: impl Fn(K) -> String) -> Self {
+        Self::with_gaps(keys, spell, is_missing)
+    }
+
+    /// The same, where `is_missing` says which names stand for none.
+    pub fn with_gaps<K: Hash + Eq>(
+        keys: impl IntoIterator<Item = K>,
+        spell: impl Fn(K) -> String,
+        is_missing: impl Fn(&str) -> bool,
+    ) -> Self {
         let mut ids = HashMap::new();
         let mut id_of = |key| {
             let next = ids.len() as u32;
@@ -54,6 +65,29 @@ impl Categories {
         Self::new(numbers.iter().map(|number| number.to_bits()), |bits| f64::from_bits(bits).to_string())
     }
 
+    /// That many rows of one name.
+    pub fn repeated(name: &str, rows: usize) -> Self {
+        Self { names: vec![canonical(name)], codes: vec![0; rows] }
+    }
+
+    /// The rows of one column after another.
+    pub fn joined(parts: &[Self]) -> Self {
+        let names = parts.iter().flat_map(|part| &part.names);
+        let all = Self::with_gaps(names, String::clone, |_| false);
+        let mut codes = Vec::with_capacity(parts.iter().map(|part| part.codes.len()).sum());
+        let mut new_codes = &all.codes[..];
+        for part in parts {
+            let new_code = |&code: &u32| if code == Self::MISSING { code } else { new_codes[code as usize] };
+            codes.extend(part.codes.iter().map(new_code));
+            new_codes = &new_codes[part.names.len()..];
+        }
+        Self { names: all.names, codes }
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.codes.contains(&Self::MISSING)
+    }
+
     pub fn is_missing(&self, row: usize) -> bool {
         self.codes[row] == Self::MISSING
     }
@@ -62,9 +96,10 @@ impl Categories {
         self.codes.iter().position(|&other| other as usize == code).expect("every name occurs")
     }
 
-    /// These rows, none of them missing, numbered afresh so that every name still occurs.
+    /// These rows, numbered afresh so that every name still occurs.
     pub fn select(&self, rows: &[u32]) -> Self {
-        Self::new(rows.iter().map(|&row| self.codes[row as usize]), |code| self.names[code as usize].clone())
+        let name = |code: u32| self.names.get(code as usize).cloned().unwrap_or_default();
+        Self::with_gaps(rows.iter().map(|&row| self.codes[row as usize]), name, str::is_empty)
     }
 }
 
@@ -82,13 +117,6 @@ pub(super) fn canonical(name: &str) -> String {
 /// Whether two lists have the same names in the same order, however their numbers are spelt.
 pub(crate) fn are_same_names(ours: &[String], theirs: &[String]) -> bool {
     ours.iter().map(|name| canonical(name)).eq(theirs.iter().map(|name| canonical(name)))
-}
-
-/// Whether a cell is one of the usual ways to write that there is no value.
-pub(super) fn is_missing(cell: &str) -> bool {
-    // C's printf gives NaN a sign, and capitals under %F.
-    let is_nan = ["NaN", "nan", "NAN"].contains(&cell.strip_prefix('-').unwrap_or(cell));
-    is_nan || ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null"].contains(&cell)
 }
 
 /// Two names that differ only in letter case, and so may be meant as one.

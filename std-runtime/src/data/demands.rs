@@ -2,11 +2,11 @@
 
 use super::formats::is_same_column;
 use super::samples::Samples;
-use super::{DataError, Result, Scaling, Source, Target};
+use super::{Categorical, DataError, Result, Scaling, Source, Target};
 use crate::base::listed;
 
 /// What is settled before any row is read, because the model exists already. The default leaves all to the data.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Demands {
     /// One sample's shape.
     pub shape: Option<Vec<usize>>,
@@ -14,6 +14,14 @@ pub(crate) struct Demands {
     pub has_channels_last: bool,
     /// A table's features, in the order of the model's inputs.
     pub columns: Vec<String>,
+    /// Those of them that are one-hot, with their values.
+    pub categorical: Vec<Categorical>,
+    /// What filled the gaps in its training rows, if they were filled.
+    pub means: Vec<f32>,
+    /// Whether the labels are a regression's values, whose change ends no window, if that is known.
+    pub are_labels_values: Option<bool>,
+    /// Whether only samples of its own shape fit, and flat ones. Otherwise their axes may be merged or cut.
+    pub has_exact_shape: bool,
     /// The labels, in the order of its outputs.
     pub classes: Vec<String>,
     /// What its inputs are scaled by, which may be nothing.

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use super::dataset::Targets;
 use super::features::{Stored, width_of};
-use super::source::builtin_name;
+use super::load::read_to_score;
+use super::samples::Origin;
 use super::{
-    Data, DataError, Dataset, Dealing, Demands, Features, HoldOut, Normalize, Result, Scaling, Source,
-    Target, Task, read_for,
+    Data, DataError, Dataset, Dealing, Demands, Features, HoldOut, Normalize, Reading, Result, Scaling,
+    Source, Target, Task, files, read_for,
 };
 
 impl Source {
     /// Whether the training file is one that is not there.
     pub(crate) fn is_absent(&self) -> bool {
-        builtin_name(&self.train).is_none() && matches!(self.train.try_exists(), Ok(false))
+        files::are_absent(&self.train)
     }
 
     /// The first key that is needed to know the model without any rows, and that neither it nor the model gives.
@@ -22,23 +23,27 @@ impl Source {
         let missing = [
             ("data.shape", self.shape.is_none() && demands.shape.is_none()),
             ("data.classes", needs_classes && demands.classes(self).is_empty()),
+            (
+                "data.categorical.values",
+                demands.categorical.is_empty() && self.categorical.iter().any(|one| one.values.is_empty()),
+            ),
+            ("model.from", self.normalize_targets && demands.target_scaling.is_none()),
             ("data.mean", is_measured && demands.scaling.is_none()),
         ];
         missing.into_iter().find_map(|(key, is_missing)| is_missing.then_some(key))
     }
 
-    /// The same keys, for one file whose rows are all kept and have one owner.
+    /// The same keys, for files whose rows are all kept and have one owner.
     pub(crate) fn with_all_rows(self) -> Self {
-        let ignore = self.ignore.into_iter().chain(self.client).collect();
         Self {
             test: None,
             test_labels: None,
+            test_clients: None,
             test_fraction: 0.0,
             validation_fraction: 0.0,
             hold_out: HoldOut::Rows,
             held_out_clients: Vec::new(),
-            client: None,
-            ignore,
+            has_one_owner: true,
             ..self
         }
     }
@@ -48,16 +53,20 @@ impl Data {
     /// All rows of `source.train` as the training set, for a model that exists. They keep their owners, if the
     /// files name any.
     pub(crate) fn for_scoring(source: &Source, task: Task, demands: &Demands) -> Result<Self> {
-        let whole =
-            Source { client: source.client.clone(), ignore: Vec::new(), ..source.clone().with_all_rows() };
-        read_for(&whole, demands)?.prepare_for(task, 0, demands, Dealing::default())
+        source.validate_windows()?;
+        let whole = source.clone().with_all_rows();
+        read_to_score(&whole, demands)?.prepare_for(task, 0, demands, Dealing::default())
     }
 
     /// The scaling, the classes and any test rows of a source that lacks no key, with no training rows.
     pub(crate) fn described(source: &Source, shape: &[usize], task: Task, demands: &Demands) -> Result<Self> {
         if let Some(test) = &source.test {
-            let tested =
-                Source { train: test.clone(), train_labels: source.test_labels.clone(), ..source.clone() };
+            let tested = Source {
+                train: test.clone(),
+                train_labels: source.test_labels.clone(),
+                train_clients: source.test_clients.clone(),
+                ..source.clone()
+            };
             let data = read_for(&tested.with_all_rows(), demands)?.prepare_for(
                 task,
                 0,
@@ -72,7 +81,10 @@ impl Data {
         };
         task.check_classes(classes)?;
         let width = width_of(shape).ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
-        let features = Features::new(Stored::U8(vec![0; width]), &[&[1], shape].concat(), "data.shape")?;
+        let mut features = Features::new(Stored::U8(vec![0; width]), &[&[1], shape].concat(), "data.shape")?;
+        let categorical =
+            if demands.categorical.is_empty() { &source.categorical } else { &demands.categorical };
+        features.reading = Arc::new(Reading::new(source, &Origin::default(), categorical.clone()));
         let blank = Dataset { features, targets: Arc::new(targets), owners: None };
         Ok(Self {
             scaling: Scaling::of(source, demands, &blank.features)?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fedkern::backend::prefetch;
 
-use super::{DataError, Result};
+use super::{DataError, Reading, Result, memory};
 use crate::base::little_endian;
 use sealed::Sealed;
 pub(super) use sealed::Stored;
@@ -54,8 +54,8 @@ elements!(u8 => U8, i8 => I8, u16 => U16, i16 => I16, f32 => F32, u32, i32, u64,
 
 /// Evaluates `$body` with `$values` bound to the stored numbers, whatever their type.
 macro_rules! with_values {
-    ($stored:expr, $values:ident => $body:expr) => {
-        match &*$stored {
+    (in $stored:expr, $values:ident => $body:expr) => {
+        match $stored {
             Stored::U8($values) => $body,
             Stored::I8($values) => $body,
             Stored::U16($values) => $body,
@@ -63,6 +63,41 @@ macro_rules! with_values {
             Stored::F32($values) => $body,
         }
     };
+    ($stored:expr, $values:ident => $body:expr) => {
+        with_values!(in &*$stored, $values => $body)
+    };
+}
+
+impl Stored {
+    fn len(&self) -> usize {
+        with_values!(self, values => values.len())
+    }
+
+    /// Its values as floats, which they become if they are not.
+    pub(super) fn floats(&mut self, place: &str) -> Result<&mut Vec<f32>> {
+        fn widened<T: Copy + Into<f32>>(values: &[T], capacity: usize, place: &str) -> Result<Vec<f32>> {
+            let mut floats = Vec::new();
+            memory::reserve(&mut floats, capacity, place)?;
+            floats.extend(values.iter().map(|&value| value.into()));
+            Ok(floats)
+        }
+        if !matches!(self, Self::F32(_)) {
+            *self = Self::F32(with_values!(self, values => widened(values, values.capacity(), place)?));
+        }
+        let Self::F32(values) = self else { unreachable!("they have just been widened") };
+        Ok(values)
+    }
+
+    /// Adds the values of another file. If the two types differ, all become floats.
+    fn append(&mut self, other: &mut Self, place: &str) -> Result<()> {
+        match (self, other) {
+            (Self::U8(ours), Self::U8(theirs)) => memory::append(ours, theirs, place),
+            (Self::I8(ours), Self::I8(theirs)) => memory::append(ours, theirs, place),
+            (Self::U16(ours), Self::U16(theirs)) => memory::append(ours, theirs, place),
+            (Self::I16(ours), Self::I16(theirs)) => memory::append(ours, theirs, place),
+            (ours, theirs) => memory::append(ours.floats(place)?, theirs.floats(place)?, place),
+        }
+    }
 }
 
 /// Samples without labels, as [`read_features`](super::read_features) gives them. Cheap to clone.
@@ -71,11 +106,18 @@ macro_rules! with_values {
 #[doc(hidden)] // As `read_features` is.
 pub struct Features {
     stored: Arc<Stored>,
-    /// The stored rows that this view shows, unless it shows them all.
+    /// The stored row at which each sample starts, unless each stored row is a sample.
     rows: Option<Arc<[u32]>>,
     len: usize,
     shape: Arc<[usize]>,
+    /// The values in a sample.
     width: usize,
+    /// The values in a stored row. A window is several rows, so windows that overlap share their memory.
+    row_width: usize,
+    /// The channels, if they are stored last and given first. Otherwise 1.
+    turned_channels: usize,
+    /// How they were made from files.
+    pub(super) reading: Arc<Reading>,
 }
 
 impl Features {
@@ -97,7 +139,16 @@ impl Features {
         }
         check_rows(len, place)?;
         let width = shape.iter().product();
-        Ok(Self { stored: Arc::new(stored), rows: None, len, shape: shape.into(), width })
+        Ok(Self {
+            stored: Arc::new(stored),
+            rows: None,
+            len,
+            shape: shape.into(),
+            width,
+            row_width: width,
+            turned_channels: 1,
+            reading: Arc::default(),
+        })
     }
 
     /// The number of rows, which is never 0.
@@ -116,11 +167,18 @@ impl Features {
     /// # Panics
     /// If `row` is past the end, or `out` is not as long as one sample.
     pub fn features(&self, row: usize, out: &mut [f32]) {
-        fn widen<T: Copy + Into<f32>>(values: &[T], out: &mut [f32]) {
-            out.iter_mut().zip(values).for_each(|(out, &value)| *out = value.into());
+        fn widen<T: Copy + Into<f32>>(values: &[T], channels: usize, out: &mut [f32]) {
+            if channels == 1 {
+                return out.iter_mut().zip(values).for_each(|(out, &value)| *out = value.into());
+            }
+            for (channel, plane) in out.chunks_exact_mut(values.len() / channels).enumerate() {
+                for (out, step) in plane.iter_mut().zip(values.chunks_exact(channels)) {
+                    *out = step[channel].into();
+                }
+            }
         }
         assert_eq!(out.len(), self.width, "the buffer must be as long as one sample");
-        with_values!(self.stored, values => widen(&values[self.span(row)], out));
+        with_values!(self.stored, values => widen(&values[self.span(row)], self.turned_channels, out));
     }
 
     /// Starts to bring a row into the cache.
@@ -130,7 +188,12 @@ impl Features {
 
     fn span(&self, row: usize) -> std::ops::Range<usize> {
         let row = self.rows.as_ref().map_or(row, |rows| rows[row] as usize);
-        row * self.width..(row + 1) * self.width
+        row * self.row_width..row * self.row_width + self.width
+    }
+
+    /// The values in a stored row.
+    pub(super) fn row_width(&self) -> usize {
+        self.row_width
     }
 
     pub(super) fn width(&self) -> usize {
@@ -139,7 +202,8 @@ impl Features {
 
     /// The bytes of the rows that this view shows.
     pub(super) fn bytes(&self) -> usize {
-        self.len * with_values!(self.stored, values => size_of_val(&values[..self.width]))
+        let shown = self.len.saturating_mul(self.width).min(self.stored.len());
+        with_values!(self.stored, values => size_of_val(&values[..shown]))
     }
 
     /// Shows `sink` each row as it is stored, little-endian.
@@ -204,11 +268,85 @@ impl Features {
         suspects.iter().copied().enumerate().filter(|(_, value)| !value.is_finite())
     }
 
-    /// Replaces each NaN with the value for its position in the sample.
+    /// The mean of each value of a stored row, over those of the samples `rows` that have it, or NaN if none has.
+    pub(super) fn stored_means(&self, rows: &[u32]) -> Vec<f32> {
+        fn add<T: Copy + Into<f32>>(sample: &[T], totals: &mut [(f64, u64)]) {
+            for stored_row in sample.chunks(totals.len()) {
+                let values = totals.iter_mut().zip(stored_row.iter().map(|&value| value.into()));
+                for ((sum, count), value) in values.filter(|(_, value): &(_, f32)| !value.is_nan()) {
+                    *sum += f64::from(value);
+                    *count += 1;
+                }
+            }
+        }
+        let mut totals = vec![(0.0, 0); self.row_width];
+        for &row in rows {
+            with_values!(self.stored, values => add(&values[self.span(row as usize)], &mut totals));
+        }
+        totals.into_iter().map(|(sum, count)| (sum / count as f64) as f32).collect()
+    }
+
+    /// Replaces each NaN with the value for its position in a stored row, which new files will get too.
     pub(super) fn fill_gaps(&mut self, with: &[f32]) {
-        if let Stored::F32(values) = Arc::make_mut(&mut self.stored) {
+        Arc::make_mut(&mut self.reading).means = with.into();
+        // Filling copies what other views share, so it is done only if there is a gap.
+        if matches!(&*self.stored, Stored::F32(values) if values.iter().any(|value| value.is_nan()))
+            && let Stored::F32(values) = Arc::make_mut(&mut self.stored)
+        {
             let gaps = values.iter_mut().zip(with.iter().cycle()).filter(|(value, _)| value.is_nan());
             gaps.for_each(|(gap, &value)| *gap = value);
+        }
+    }
+}
+
+/// What is done while files are read. Until they are cut into windows, each stored row is a sample.
+impl Features {
+    pub(super) fn floats(&mut self, place: &str) -> Result<&mut Vec<f32>> {
+        Arc::make_mut(&mut self.stored).floats(place)
+    }
+
+    /// Frees all rows but these, which ascend. There may be none left.
+    pub(super) fn retain(&mut self, rows: impl IntoIterator<Item = usize>) {
+        let width = self.width;
+        let mut kept = 0;
+        with_values!(in Arc::make_mut(&mut self.stored), values => {
+            for row in rows {
+                values.copy_within(row * width..(row + 1) * width, kept * width);
+                kept += 1;
+            }
+            values.truncate(kept * width);
+            values.shrink_to_fit();
+        });
+        self.len = kept;
+    }
+
+    /// Takes over the rows of the file `place`, and leaves it none.
+    pub(super) fn append(&mut self, other: &mut Self, place: &str) -> Result<()> {
+        other.reshape(&self.shape, place)?;
+        self.len += other.len;
+        check_rows(self.len, place)?;
+        let mut values = std::mem::replace(&mut other.stored, Arc::new(Stored::U8(Vec::new())));
+        Arc::make_mut(&mut self.stored).append(Arc::make_mut(&mut values), place)
+    }
+
+    /// Makes samples of the shape `[length, features]`, from each of the `first_rows`.
+    pub(super) fn cut(&mut self, length: usize, first_rows: &[u64]) {
+        self.rows = Some(first_rows.iter().map(|&row| row as u32).collect());
+        self.len = first_rows.len();
+        self.shape = [length, self.row_width].into();
+        self.width = length * self.row_width;
+    }
+
+    /// Moves the last axis of each sample to the front, unless a model takes it where it is: by its `shape`, if that
+    /// tells, or else by `takes_channels_last`.
+    pub(super) fn turn_for(&mut self, shape: Option<&[usize]>, takes_channels_last: bool) {
+        let mut turned = self.shape.to_vec();
+        turned.rotate_right(1);
+        let fits = |found: &[usize]| shape.is_some_and(|shape| long_axes(found) == long_axes(shape));
+        let turns = if fits(&turned) == fits(&self.shape) { !takes_channels_last } else { fits(&turned) };
+        if turns && turned.len() > 1 {
+            self.turned_channels = turned[0];
+            self.shape = turned.into();
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::formats::{self, Request};
 use super::samples::Samples;
-use super::{Column, Dataset, Demands, Features, Missing, Result, Source, Target};
+use super::set::{Purpose, SetReader};
+use super::{Dataset, Demands, Features, Missing, Result, Source};
 
 /// Reads a source's files.
 pub fn read(source: &Source) -> Result<Raw> {
@@ -15,36 +15,22 @@ pub fn read(source: &Source) -> Result<Raw> {
 pub(crate) fn read_for(source: &Source, demands: &Demands) -> Result<Raw> {
     source.validate()?;
     let mut notes = Vec::new();
-    let has_labels = source.target == Target::Label;
-    let request = Request {
-        features: &demands.columns,
-        is_training_file: true,
-        labels: has_labels.then_some(&source.label),
-        unread_labels: if has_labels { &[] } else { &source.label },
-        labels_file: ("data.train_labels", source.train_labels.as_deref().filter(|_| has_labels)),
-        client: source.client.as_ref(),
-        ignore: &source.ignore,
-        width: None,
-    };
-    let mut train = formats::read(&source.train, &request, &mut notes)?;
-
-    // The test file's columns may come in another order, so they are found by the training file's names.
-    let label_names: Vec<Column> =
-        train.origin.label_columns.iter().map(|name| name.as_str().into()).collect();
-    let is_named = !source.label.is_empty() && !label_names.is_empty();
-    let request = Request {
-        features: &train.origin.feature_columns,
-        labels: has_labels.then_some(if is_named { &label_names } else { &source.label }),
-        labels_file: ("data.test_labels", source.test_labels.as_deref().filter(|_| has_labels)),
-        width: train.origin.headerless_width,
-        ..Request::default()
-    };
-    let mut test = source.test.as_ref().map(|path| formats::read(path, &request, &mut notes)).transpose()?;
+    let mut train = SetReader::new(Purpose::Training, source, demands).read(&mut notes)?;
+    let read_test = || SetReader::for_test(source, demands, &train).read(&mut notes);
+    let mut test = source.test.is_some().then(read_test).transpose()?;
     // Each file is held to the model on its own, before the test rows take the training rows' shape.
     if source.shape.is_none() {
         std::iter::once(&mut train).chain(&mut test).try_for_each(|samples| demands.fit(samples))?;
     }
-    Raw::checked(train, test, source, notes)
+    Raw::shaped(train, test, source, notes)
+}
+
+/// Reads `source.train` for a model that is to be scored on it.
+pub(super) fn read_to_score(source: &Source, demands: &Demands) -> Result<Raw> {
+    let mut notes = Vec::new();
+    let mut samples = SetReader::new(Purpose::Scoring, source, demands).read(&mut notes)?;
+    fit(&mut samples, demands)?;
+    Ok(Raw { train: samples, test: None, source: source.clone(), notes })
 }
 
 /// Reads only a file's features, for a model that was trained on these [`Data::columns`] and this `shape`.
@@ -58,25 +44,56 @@ pub fn read_features(
     shape: &[usize],
     notes: &mut Vec<String>,
 ) -> Result<Features> {
-    let mut samples = read_unlabelled(path.as_ref(), columns, notes)?;
-    samples.features.reshape(shape, &samples.origin.file)?;
-    Ok(samples.features)
+    let demands = Demands { columns: columns.into(), shape: Some(shape.into()), ..Demands::default() };
+    Ok(Unlabelled::read(&Source::new(path.as_ref()), &demands, notes)?.0.features)
 }
 
-/// The same, for a model that takes only samples of its own shape, or flat ones.
-pub(crate) fn read_features_for(path: &Path, demands: &Demands, notes: &mut Vec<String>) -> Result<Features> {
-    let mut samples = read_unlabelled(path, &demands.columns, notes)?;
-    // The features were chosen by these names, or are all of a table that has none.
-    samples.origin.feature_columns.clear();
-    demands.fit(&mut samples)?;
-    Ok(samples.features)
+/// Samples to predict.
+#[derive(Clone, Debug)]
+pub(crate) struct Unlabelled(Samples);
+
+impl Unlabelled {
+    /// Reads `source.train` for a model.
+    pub fn read(source: &Source, demands: &Demands, notes: &mut Vec<String>) -> Result<Self> {
+        source.validate_windows()?;
+        let mut samples = SetReader::new(Purpose::Predicting, source, demands).read(notes)?;
+        fit(&mut samples, demands)?;
+        Ok(Self(samples))
+    }
+
+    pub fn features(&self) -> &Features {
+        &self.0.features
+    }
+
+    /// A sample's file, and its first and last line there. In an array these are rows, counted from 0.
+    pub fn place(&self, sample: usize) -> (&str, [u32; 2]) {
+        let origin = &self.0.origin;
+        let (file, first) = origin.locate(sample);
+        (file, [first, origin.last_lines.get(sample).copied().unwrap_or(first)])
+    }
 }
 
-fn read_unlabelled(path: &Path, columns: &[String], notes: &mut Vec<String>) -> Result<Samples> {
-    let request = Request { features: columns, ..Request::default() };
-    let mut samples = formats::read(path, &request, notes)?;
-    samples.check_values(Missing::Error, notes)?;
-    Ok(samples)
+/// Gives samples the shape of a saved model, and fills their gaps as its training rows' were.
+fn fit(samples: &mut Samples, demands: &Demands) -> Result<()> {
+    let Samples { features, origin, .. } = samples;
+    // The features were chosen by the model's names, or are all of a table that has none.
+    if origin.feature_columns.len() == demands.columns.len() {
+        origin.feature_columns.clone_from(&demands.columns);
+    }
+    match &demands.shape {
+        Some(shape) if demands.has_exact_shape => {
+            features.fit(shape, demands.has_channels_last, &origin.file)?
+        }
+        Some(shape) => features.reshape(shape, &origin.file)?,
+        None => {}
+    }
+    if demands.means.len() == features.row_width() {
+        features.fill_gaps(&demands.means);
+    } else if !demands.means.is_empty() {
+        // The means are of a table's columns, and these windows come cut already.
+        samples.check_values(Missing::Error)?;
+    }
+    Ok(())
 }
 
 /// Samples whose shape is known, and whose labels wait for the model.
@@ -90,8 +107,8 @@ pub struct Raw {
 }
 
 impl Raw {
-    /// Treats datasets as [`read`] treats files. Of `source` it follows `test_fraction`, `shape`,
-    /// `target`, `normalize`, `mean`, `std` and `classes`.
+    /// Treats datasets as [`read`] treats files. Of `source` it follows the keys for held-out sets
+    /// and scaling, and `shape`, `target` and `classes`.
     ///
     /// ```
     /// use fedkern_runtime::data::{Dataset, Raw, Source, Task};
@@ -108,21 +125,25 @@ impl Raw {
     pub fn new(train: Dataset, test: Option<Dataset>, source: &Source) -> Result<Self> {
         source.validate()?;
         let test = test.map(|test| Samples::of_dataset(test, "the test set"));
-        Self::checked(Samples::of_dataset(train, "the training set"), test, source, Vec::new())
+        Self::shaped(Samples::of_dataset(train, "the training set"), test, source, Vec::new())
     }
 
-    fn checked(
+    fn shaped(
         mut train: Samples,
         mut test: Option<Samples>,
         source: &Source,
-        mut notes: Vec<String>,
+        notes: Vec<String>,
     ) -> Result<Self> {
         let shape = source.shape.clone().unwrap_or_else(|| train.features.shape().into());
         for samples in std::iter::once(&mut train).chain(&mut test) {
-            samples.check_values(source.missing, &mut notes)?;
             samples.features.reshape(&shape, &samples.origin.file)?;
         }
         Ok(Self { train, test, source: source.clone(), notes })
+    }
+
+    /// The same samples under other keys, which must be the same [as read](Source::as_read).
+    pub(crate) fn with_source(self, source: &Source) -> Self {
+        Self { source: source.clone(), ..self }
     }
 
     /// One sample's shape.

@@ -24,3 +24,12 @@ pub(super) fn reserve<T>(values: &mut Vec<T>, more: usize, place: &str) -> Resul
     check(more.saturating_mul(size_of::<T>()), place)?;
     values.try_reserve_exact(more).map_err(|cause| DataError::io(place, cause))
 }
+
+/// Adds `more` to values that grow file by file. They grow by a quarter, as they may be most of a run's memory.
+pub(super) fn append<T: Copy>(values: &mut Vec<T>, more: &[T], place: &str) -> Result<()> {
+    if values.capacity() - values.len() < more.len() {
+        reserve(values, more.len().max(values.len() / 4), place)?;
+    }
+    values.extend_from_slice(more);
+    Ok(())
+}

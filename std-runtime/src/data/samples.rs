@@ -1,4 +1,4 @@
-//! What one file holds, before the model says what its labels mean, and the rules for missing values.
+//! What files hold, before the model says what its labels mean, and the rules for missing values.
 
 use super::categories::Categories;
 use super::dataset::Targets;
@@ -6,7 +6,7 @@ use super::features::pick;
 use super::{DataError, Dataset, Features, Missing, Result};
 use crate::base::clipped;
 
-/// One file's rows. A missing number is NaN.
+/// The rows of a file, or of several. A missing number is NaN.
 #[derive(Clone, Debug)]
 pub(super) struct Samples {
     pub features: Features,
@@ -43,17 +43,37 @@ pub(super) struct Origin {
     /// Only if the samples are windows.
     pub windows: Option<Windows>,
     pub file: String,
-    /// A table's line for each row, and its columns' names. All are empty for arrays.
+    /// Where there are several files, the first sample and the name of each.
+    pub files: Vec<(usize, String)>,
+    /// Each sample's line in a table, or its row in an array. It is empty for a whole array.
     pub lines: Vec<u32>,
+    /// The same of each window's last row.
+    pub last_lines: Vec<u32>,
+    /// How each row follows the one before it. It is empty where no windows are to be cut.
+    pub starts: Vec<Start>,
+    /// Which of the file's rows, counted from 0, were skipped as bad.
+    pub skipped: Vec<u32>,
+    /// A table's columns. All are empty for arrays.
     pub feature_columns: Vec<String>,
     pub label_columns: Vec<String>,
     pub client_column: Option<String>,
-    /// A table's labels, as they are written.
+    pub recording_column: Option<String>,
+    /// For each feature, the column that it was made from, once some have become one-hot.
+    pub column_of_feature: Vec<usize>,
+    /// A table's labels and owners as they are written, each at least once.
     pub label_cells: csv::StringRecord,
+    pub client_cells: csv::StringRecord,
     /// The number of columns, if they are known only by position.
     pub headerless_width: Option<usize>,
-    /// Each row's number in the file, once some have been dropped.
-    pub kept: Option<Vec<u32>>,
+}
+
+/// How a row follows the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Start {
+    Continues,
+    /// In the same recording, but rows between them were left out.
+    AfterGap,
+    Recording,
 }
 
 /// One of a row's values.
@@ -69,16 +89,38 @@ impl Origin {
         Self { file: file.into(), ..Self::default() }
     }
 
-    pub fn place(&self, row: usize, field: Field) -> String {
-        let row = self.kept.as_ref().map_or(row, |kept| kept[row] as usize);
+    /// A sample's file, and its line or row there.
+    pub fn locate(&self, sample: usize) -> (&str, u32) {
+        let files = &self.files[..self.files.partition_point(|&(first, _)| first <= sample)];
+        let file = files.last().map_or(&self.file, |(_, name)| name);
+        (file, self.lines.get(sample).copied().unwrap_or(sample as u32))
+    }
+
+    pub fn place(&self, sample: usize, field: Field) -> String {
+        let (file, line) = self.locate(sample);
         let (column, otherwise) = match field {
-            Field::Feature(index) => (self.feature_columns.get(index), format!("element {index}")),
+            Field::Feature(index) => {
+                let column = self.column_of_feature.get(index).copied().unwrap_or(index);
+                (self.feature_columns.get(column), format!("element {index}"))
+            }
             Field::Label(index) => (self.label_columns.get(index), "label".into()),
             Field::Client => (self.client_column.as_ref(), "client".into()),
         };
-        match self.lines.get(row).zip(column) {
-            Some((&line, column)) => cell_place(&self.file, line, column),
-            None => format!("{}, row {row}, {otherwise}", self.file),
+        match column {
+            Some(column) => cell_place(file, line, column),
+            None if self.feature_columns.is_empty() => format!("{file}, row {line}, {otherwise}"),
+            None => format!("{file}, line {line}, {otherwise}"),
+        }
+    }
+
+    /// Marks each row whose key is not that of the row before it as the start of a recording.
+    pub fn start_at_changes<K: PartialEq>(&mut self, keys: impl IntoIterator<Item = K>) {
+        let mut previous = None;
+        for (start, key) in self.starts.iter_mut().zip(keys) {
+            if previous.as_ref() != Some(&key) {
+                *start = Start::Recording;
+            }
+            previous = Some(key);
         }
     }
 }
@@ -94,6 +136,15 @@ impl Labels {
         match self {
             Self::Numbers { width, .. } => *width,
             Self::Words(_) => 1,
+        }
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        match self {
+            Self::Numbers { values, width } => {
+                Self::Numbers { values: pick(values, *width, rows), width: *width }
+            }
+            Self::Words(words) => Self::Words(words.select(rows)),
         }
     }
 }
@@ -113,9 +164,14 @@ impl Samples {
         Self { features: dataset.features, labels, owners, origin: Origin::of_arrays(name) }
     }
 
+    /// How many there are. While files are read, `features` still has the windows' rows.
+    pub fn len(&self) -> usize {
+        self.origin.windows.as_ref().map_or(self.features.len(), |windows| windows.first_rows.len())
+    }
+
     /// Refuses infinities, and refuses or drops rows with gaps. Under [`Missing::Mean`] gaps in
-    /// features stay, until the training rows are known.
-    pub fn check_values(&mut self, missing: Missing, notes: &mut Vec<String>) -> Result<()> {
+    /// features stay, until the training rows are known. It gives the number of rows that had any.
+    pub fn check_values(&mut self, missing: Missing) -> Result<usize> {
         let len = self.features.len();
         let mut gappy = Vec::new();
         for row in 0..len {
@@ -133,26 +189,30 @@ impl Samples {
                     }
                     _ if self.labels.width() == 0 => "fill it in, or remove the row",
                     (_, Field::Feature(_)) => "fill it in, or set data.missing to \"drop\" or \"mean\"",
-                    _ => "fill it in, or set data.missing to \"drop\"",
+                    (_, Field::Label(_)) => {
+                        "fill it in, or set data.missing to \"drop\", or list it in data.classes if it is a class"
+                    }
+                    (_, Field::Client) => "fill it in, or set data.missing to \"drop\"",
                 };
                 return Err(DataError::Missing { place: place(), advice });
             }
         }
-        if gappy.is_empty() {
-            return Ok(());
+        if missing == Missing::Drop && !gappy.is_empty() {
+            let kept = Vec::from_iter((0..len as u32).filter(|row| gappy.binary_search(row).is_err()));
+            self.mark_gaps(&gappy);
+            self.features.retain(kept.iter().map(|&row| row as usize));
+            self.keep_all_but_features(&kept);
         }
-        let file = &self.origin.file;
-        let count = gappy.len();
-        if missing == Missing::Mean {
-            notes.push(format!("{file}: filled missing values with the mean in {count} of {len} rows"));
-            return Ok(());
+        Ok(gappy.len())
+    }
+
+    /// Hands on what a row that is left out started to the row after it.
+    fn mark_gaps(&mut self, left_out: &[u32]) {
+        for &row in left_out {
+            if let Some([start, next]) = self.origin.starts.get_mut(row as usize..row as usize + 2) {
+                *next = Start::AfterGap.max(*start).max(*next);
+            }
         }
-        if count == len {
-            return Err(DataError::Empty { place: file.clone(), what: "rows without missing values" });
-        }
-        notes.push(format!("{file}: dropped {count} of {len} rows for their missing values"));
-        self.keep((0..len as u32).filter(|row| gappy.binary_search(row).is_err()).collect());
-        Ok(())
     }
 
     /// A row's values that are infinite, or missing (NaN).
@@ -170,35 +230,29 @@ impl Samples {
             .chain(no_owner.then_some((Field::Client, f32::NAN)))
     }
 
-    fn keep(&mut self, rows: Vec<u32>) {
-        self.features = self.features.select(&rows);
-        self.owners = self.owners.as_ref().map(|owners| owners.select(&rows));
-        match &mut self.labels {
-            Labels::Numbers { values, width } => *values = pick(values, *width, &rows),
-            Labels::Words(words) => *words = words.select(&rows),
+    /// Keeps what is known of these rows, and forgets the others'.
+    pub fn keep_all_but_features(&mut self, rows: &[u32]) {
+        self.owners = self.owners.as_ref().map(|owners| owners.select(rows));
+        self.labels = self.labels.select(rows);
+        let origin = &mut self.origin;
+        origin.lines = rows.iter().map(|&row| origin.locate(row as usize).1).collect();
+        for (first, _) in &mut origin.files {
+            *first = rows.partition_point(|&row| (row as usize) < *first);
         }
-        self.origin.kept = Some(rows);
+        if !origin.starts.is_empty() {
+            origin.starts = pick(&origin.starts, 1, rows);
+        }
     }
 
-    /// Each feature's mean over those of `rows` that have it.
+    /// Each feature's mean over those of `rows` that have it, for [`Features::fill_gaps`].
     pub fn feature_means(&self, rows: &[u32]) -> Result<Vec<f32>> {
-        let mut totals = vec![(0.0, 0u32); self.features.width()];
-        let mut sample = vec![0.0; self.features.width()];
-        for &row in rows {
-            self.features.features(row as usize, &mut sample);
-            for ((sum, count), &value) in totals.iter_mut().zip(&sample).filter(|(_, value)| !value.is_nan())
-            {
-                *sum += f64::from(value);
-                *count += 1;
-            }
-        }
-        let mean = |(index, (sum, count))| match count {
-            0 => Err(DataError::Missing {
+        let means = self.features.stored_means(rows);
+        match means.iter().position(|mean| mean.is_nan()) {
+            Some(index) => Err(DataError::Missing {
                 place: self.origin.place(rows[0] as usize, Field::Feature(index)),
                 advice: "no training row has one to take a mean of, so list the column in data.ignore",
             }),
-            _ => Ok((sum / f64::from(count)) as f32),
-        };
-        totals.into_iter().enumerate().map(mean).collect()
+            None => Ok(means),
+        }
     }
 }

@@ -24,24 +24,34 @@ impl Experiment {
     ///
     /// Paths, those in overrides too, are relative to the file.
     pub fn load(path: impl AsRef<Path>, overrides: &[&str]) -> Result<Self, ExperimentError> {
-        let path = path.as_ref();
+        Self::loader(path.as_ref())?(overrides)
+    }
+
+    /// Reads a file once, as it may be a pipe, and then gives its experiment under any overrides.
+    #[doc(hidden)] // For the command.
+    pub fn loader(path: &Path) -> Result<impl Fn(&[&str]) -> Result<Self, ExperimentError>, ExperimentError> {
         let bytes = bounded::read(path, MAX_BYTES).map_err(unreadable(path))?;
         // A byte-order mark may switch this to UTF-16, which is what PowerShell's `>` writes.
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        let text = text.into_owned();
         let name = path.display().to_string();
-        let file = File::new(&name, &text);
         if is_damaged {
+            let file = File::new(&name, &text);
             let at = file.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
             return Err(file.syntax_error("the text is not UTF-8; save it in that encoding".into(), at));
         }
         let folder = path.parent().unwrap_or(path);
-        let experiment = file.read(folder, overrides)?;
-        // A run's own file lies beside the model that it started from, which stands in for no other.
-        let is_own_start = || file.read(folder, &[]).is_ok_and(|own| own.model.from == experiment.model.from);
-        Ok(if experiment.model.from.is_some() && is_own_start() {
-            experiment.resumed_in(folder)
-        } else {
-            experiment
+        Ok(move |overrides: &[&str]| {
+            let file = File::new(&name, &text);
+            let experiment = file.read(folder, overrides)?;
+            // A run's own file lies beside the model that it started from, which stands in for no other.
+            let is_own_start =
+                || file.read(folder, &[]).is_ok_and(|own| own.model.from == experiment.model.from);
+            Ok(if experiment.model.from.is_some() && is_own_start() {
+                experiment.resumed_in(folder)
+            } else {
+                experiment
+            })
         })
     }
 

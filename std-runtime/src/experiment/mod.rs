@@ -13,7 +13,7 @@
 mod decode;
 mod init;
 mod load;
-mod overrides;
+pub(crate) mod overrides;
 mod parts;
 pub(crate) mod program;
 mod sections;

@@ -7,7 +7,7 @@ use fedkern::Model;
 use serde::{Deserialize, Serialize};
 
 use super::init::Init;
-use super::{Experiment, LayerSpec, LossName};
+use super::{Experiment, LayerKind, LayerSpec, LossName};
 use crate::base::{Error, Result, listed};
 use crate::data::{self, Data, DataError, Demands, Normalize, Scaling, Target, are_same_names};
 use crate::model::import::Imported;
@@ -58,7 +58,31 @@ impl Start {
         start.experiment.is_settled = true;
         start.experiment.validate()?;
         start.demands.target = start.experiment.data.target;
+        start.demands.are_labels_values = start.are_labels_values();
+        let first_layer = start.experiment.model.layers.first();
+        start.demands.has_channels_last |=
+            first_layer.is_some_and(|layer| layer.kind == LayerKind::ChannelsFirst);
         Ok(start)
+    }
+
+    /// Whether a single number is a regression's target or a class, if the keys tell before any row is read.
+    fn are_labels_values(&self) -> Option<bool> {
+        let Experiment { data, model, .. } = &self.experiment;
+        let last_width = model.layers.iter().rev().find_map(|layer| match layer.kind {
+            LayerKind::Linear { out, .. } | LayerKind::Conv1d { out, .. } | LayerKind::Conv2d { out, .. } => {
+                Some(out)
+            }
+            _ => None,
+        });
+        let network_width = self.network.as_ref().map(|network| network.model().output_shape().len());
+        let has_classes = !data.classes.is_empty() || !self.demands.classes.is_empty();
+        let is_one_hot = network_width.or(model.outputs).or(last_width).is_some_and(|width| width > 1);
+        match model.loss {
+            _ if has_classes || is_one_hot => Some(false),
+            LossName::CrossEntropy => Some(false),
+            LossName::Mse => Some(true),
+            LossName::BceWithLogits => None,
+        }
     }
 
     fn open_model(&mut self, path: &Path) -> Result<()> {
@@ -154,6 +178,10 @@ impl Start {
         }
         self.inherit_scaling(saved.network.scaling())?;
         self.demands.columns = saved.columns.clone();
+        self.demands.categorical = saved.reading.categorical.clone();
+        if keeps_head {
+            self.inherit_target_scaling(&saved.target_scaling)?;
+        }
         Ok(())
     }
 
@@ -189,6 +217,17 @@ impl Start {
         }
         self.experiment.data.normalize = normalize;
         self.demands.scaling = Some(scaling.clone());
+        Ok(())
+    }
+
+    fn inherit_target_scaling(&mut self, scaling: &Scaling) -> Result<()> {
+        let is_scaled = !scaling.mean.is_empty();
+        if self.experiment.data.normalize_targets && !is_scaled {
+            let reason = "the model of `model.from` gives unscaled targets; remove the key, or set `model.outputs` for a new last layer";
+            return Err(Error::setting("data.normalize_targets", reason));
+        }
+        self.experiment.data.normalize_targets = is_scaled;
+        self.demands.target_scaling = Some(scaling.clone());
         Ok(())
     }
 

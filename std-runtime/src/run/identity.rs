@@ -39,7 +39,16 @@ impl Identity {
         }
         // The rows count, not the files: they may come from memory, and a column may be ignored.
         let test_key = if experiment.data.test.is_some() { "data.test" } else { "data.train" };
-        for (key, set) in [("data.train", Some(&data.train)), (test_key, data.test.as_ref())] {
+        // A test file's owners change no weight, and release 0.1 did not read them.
+        let test = data
+            .test
+            .as_ref()
+            .map(|test| if experiment.data.test.is_some() { test.without_owners() } else { test.clone() });
+        for (key, set) in [
+            ("data.train", Some(&data.train)),
+            (test_key, test.as_ref()),
+            ("data.train", data.validation.as_ref()),
+        ] {
             let Some(set) = set else { continue };
             let checksum = inputs.entry(key.into()).or_default();
             let mut hasher = crc32fast::Hasher::new_with_initial(*checksum);
@@ -82,26 +91,38 @@ impl Identity {
             }
         };
         let now = dotted(Experiment::parse(&self.experiment, ".", &[])?.canonical()?);
+        let is_cosine = then.get("local.schedule").and_then(Value::as_str) == Some("cosine");
         let mut changes = Vec::new();
         for key in now.keys().chain(then.keys().filter(|key| !now.contains_key(*key))) {
             let (old, new) = (then.get(key), now.get(key));
             let is_allowed = match (old, new) {
-                (Some(Value::Integer(old)), Some(Value::Integer(new))) if key == "rounds" => old <= new,
+                (Some(Value::Integer(old)), Some(Value::Integer(new))) if key == "rounds" => {
+                    old == new || old < new && !is_cosine
+                }
                 // A file may move. What it holds is checked apart.
-                (Some(old), Some(new)) if file(old).and(file(new)).is_some() => true,
+                (Some(old), Some(new)) if names_files(old) && names_files(new) => true,
                 _ => old == new,
             };
             if !is_allowed {
                 changes.push(change(key, old, new));
             }
         }
-        Ok((!changes.is_empty()).then(|| format!("{}; only `rounds` may be raised", changes.join(", and "))))
+        let rule = match is_cosine {
+            true => "no key may change, not even `rounds`, over which the cosine of `local.schedule` runs",
+            false => "only `rounds` may be raised",
+        };
+        Ok((!changes.is_empty()).then(|| format!("{}; {rule}", changes.join(", and "))))
     }
 }
 
 /// An experiment's paths are absolute, and none of its other words is.
 fn file(value: &Value) -> Option<&Path> {
     value.as_str().map(Path::new).filter(|path| path.is_absolute())
+}
+
+fn names_files(value: &Value) -> bool {
+    let is_list = |items: &Vec<Value>| !items.is_empty() && items.iter().all(|item| file(item).is_some());
+    file(value).is_some() || value.as_array().is_some_and(is_list)
 }
 
 fn change(key: &str, old: Option<&Value>, new: Option<&Value>) -> String {

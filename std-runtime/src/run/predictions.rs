@@ -8,7 +8,7 @@ use fedkern::Simd;
 
 use crate::base::Result;
 use crate::base::inert;
-use crate::data::{Demands, Features, read_features, read_features_for};
+use crate::data::Unlabelled;
 use crate::model::SavedModel;
 use crate::model::learner::{SCORE_ROWS, predicted_class};
 
@@ -16,6 +16,8 @@ use crate::model::learner::{SCORE_ROWS, predicted_class};
 #[derive(Clone, Debug)]
 pub struct Predictions<'a> {
     model: &'a SavedModel,
+    samples: Unlabelled,
+    shows_lines: bool,
     width: usize,
     outputs: Vec<f32>,
     /// One for each row, if the model is an autoencoder.
@@ -25,12 +27,15 @@ pub struct Predictions<'a> {
 
 impl<'a> Predictions<'a> {
     /// Reads the file's features, which a table may have in any order and among other columns, and runs them.
+    /// Recordings are cut into windows as the model's training files were. `path` may be a pattern or a
+    /// [list](crate::data::Source::list).
     pub fn of_file(model: &'a SavedModel, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let network = &model.network;
         let shape = network.model().input_shape();
         let mut notes = model.notes().to_vec();
-        let features = features_for(model, path, &mut notes)?;
+        let samples = Unlabelled::read(&model.reading.source(path), &model.demands(), &mut notes)?;
+        let features = samples.features();
         let width = network.model().output_shape().len();
         let mut outputs = vec![0.0; features.len() * width];
         let mut errors = Vec::new();
@@ -47,7 +52,14 @@ impl<'a> Predictions<'a> {
                 errors.extend(rows.map(|(output, sample)| mean_squared_error(output, sample)));
             }
         }
-        Ok(Self { model, width, outputs, errors, notes })
+        model.target_scaling.undo(&mut outputs);
+        Ok(Self { model, samples, shows_lines: false, width, outputs, errors, notes })
+    }
+
+    /// Has [`write_csv`](Self::write_csv) end each line with `file`, `first_line` and `last_line`, which say where
+    /// its row or window lies. An array's lines are its rows, counted from 0.
+    pub fn with_lines(self, shows_lines: bool) -> Self {
+        Self { shows_lines, ..self }
     }
 
     /// What the user should know: the [model's notes](SavedModel::notes), and lines that got no prediction.
@@ -55,7 +67,8 @@ impl<'a> Predictions<'a> {
         &self.notes
     }
 
-    /// Each row's label, if the model has classes, and its raw outputs.
+    /// Each row's label, if the model has classes, and its raw outputs. A regression's are in the targets'
+    /// own units.
     pub fn rows(&self) -> impl Iterator<Item = (Option<Cow<'a, str>>, &[f32])> {
         let SavedModel { loss, classes, .. } = self.model;
         self.outputs.chunks(self.width).map(|outputs| {
@@ -82,29 +95,20 @@ impl<'a> Predictions<'a> {
             (false, 1) => vec!["prediction".into()],
             (false, _) => outputs.collect(),
         };
-        writer.write_record(header).map_err(io_error)?;
+        let places =
+            ["file", "first_line", "last_line"].map(String::from).into_iter().filter(|_| self.shows_lines);
+        writer.write_record(header.into_iter().chain(places)).map_err(io_error)?;
         for (row, (label, outputs)) in self.rows().enumerate() {
             let verdict = self.errors.get(row).map(f32::to_string).or(label.map(|label| inert(&label)));
             let cells = verdict.into_iter().chain(outputs.iter().map(f32::to_string));
-            writer.write_record(cells).map_err(io_error)?;
+            let place = self.shows_lines.then(|| {
+                let (file, [first, last]) = self.samples.place(row);
+                [inert(file), first.to_string(), last.to_string()]
+            });
+            writer.write_record(cells.chain(place.into_iter().flatten())).map_err(io_error)?;
         }
         writer.flush()
     }
-}
-
-fn features_for(model: &SavedModel, path: &Path, notes: &mut Vec<String>) -> Result<Features> {
-    let kernel = model.network.model();
-    let shape = kernel.input_shape();
-    if !model.has_exact_shape {
-        return Ok(read_features(path, &model.columns, shape.dims(), notes)?);
-    }
-    let demands = Demands {
-        shape: Some(shape.dims().into()),
-        has_channels_last: kernel.has_channels_last(),
-        columns: model.columns.clone(),
-        ..Demands::default()
-    };
-    Ok(read_features_for(path, &demands, notes)?)
 }
 
 fn mean_squared_error(output: &[f32], sample: &[f32]) -> f32 {

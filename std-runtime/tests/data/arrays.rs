@@ -108,7 +108,7 @@ fn a_bad_npz_is_refused() {
         load(&good, json!({"label": "z"}), CLASSES),
         "no array \"z\"; its arrays are \"x\", \"y\"",
     );
-    assert_refused(load(floats([1.0, 2.0]), json!({}), CLASSES), "numpy.savez");
+    assert_refused(load(floats([1.0, 2.0]), json!({}), CLASSES), "data.train_labels is needed");
 }
 
 #[test]

@@ -41,7 +41,9 @@ pub enum DataError {
     NotFound { place: String, wanted: String, hint: String },
 
     /// A row is longer or shorter than the others.
-    #[error("{place}: {found} cells where the table has {expected} columns; mend or remove the row")]
+    #[error(
+        "{place}: {found} cells where the table has {expected} columns; mend or remove the row, or set data.bad_rows = \"skip\""
+    )]
     Ragged { place: String, found: usize, expected: usize },
 
     /// A cell is empty, `NA` or NaN.

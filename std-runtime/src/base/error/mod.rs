@@ -56,6 +56,9 @@ pub enum Error {
     /// The folder at `path` holds a run, which is never overwritten.
     #[error("{} already holds a run; choose another folder, or continue it with --resume", path.display())]
     RunExists { path: PathBuf },
+    /// The `run` of a sweep, by its folder's name, cannot work, with that `cause`.
+    #[error("in the run {run}: {cause}")]
+    Sweep { run: String, cause: Box<Error> },
     /// Another run holds the folder at `path` now.
     #[error("{} is in use by another run", path.display())]
     FolderInUse { path: PathBuf },

@@ -6,10 +6,11 @@ use ndarray::{ArrayView, ShapeBuilder};
 
 use super::input::Input;
 use super::table::encoding_of;
+use super::{Request, Want};
 use crate::data::categories::Categories;
-use crate::data::dataset::check_length;
 use crate::data::features::{Stored, check_rows};
-use crate::data::samples::Labels;
+use crate::data::gaps::Gaps;
+use crate::data::samples::{Labels, Origin, Samples};
 use crate::data::{DataError, Features, Result, memory};
 
 const MAX_BYTES: u64 = 64 << 30;
@@ -64,7 +65,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    pub fn features(mut self) -> Result<Features> {
+    pub fn features(mut self, gaps: &Gaps) -> Result<Features> {
         let stored = match (self.header.kind, self.header.item_bytes) {
             (Kind::Unsigned, 1) => Stored::U8(self.items(u8::from_le_bytes)?),
             (Kind::Signed, 1) => Stored::I8(self.items(i8::from_le_bytes)?),
@@ -73,19 +74,55 @@ impl<'a> Array<'a> {
             (Kind::Float, 4) => Stored::F32(self.items(f32::from_le_bytes)?),
             _ => Stored::F32(self.numbers(|number| number as f32)?),
         };
-        Features::new(stored, &self.header.axes, &self.input.place)
-    }
-
-    pub fn labels(mut self, features: &Features) -> Result<Labels> {
-        if matches!(self.header.kind, Kind::Bytes | Kind::Utf32) {
-            return self.names(features).map(Labels::Words);
+        let place = &self.input.place;
+        let mut features = Features::new(stored, &self.header.axes, place)?;
+        if gaps.has_numbers() {
+            let values = features.floats(place)?.iter_mut();
+            values.filter(|value| gaps.has_number((**value).into())).for_each(|gap| *gap = f32::NAN);
         }
-        check_length(&self.input.place, self.header.axes[0], features)?;
-        Ok(Labels::Numbers { values: self.numbers(|number| number)?, width: self.row_width() })
+        Ok(features)
     }
 
-    pub fn names(mut self, features: &Features) -> Result<Categories> {
-        check_length(&self.input.place, self.header.axes[0], features)?;
+    /// The samples of a file that is just this array, and so has no labels or owners.
+    pub fn alone(self, request: &Request) -> Result<Samples> {
+        let mut origin = Origin::of_arrays(&self.input.place);
+        request.refuse_names(&origin.file)?;
+        if request.client == Want::Yes && request.source.client.is_some() {
+            let problem = format!(
+                "cannot be used with {}, which names no owners; give data.train_clients",
+                origin.file
+            );
+            return Err(DataError::setting("data.client", problem));
+        }
+        let features = self.features(request.gaps)?;
+        origin.starts = request.starts(features.len());
+        Ok(Samples { features, labels: Labels::NONE, owners: None, origin })
+    }
+
+    /// The labels of that many samples.
+    pub fn labels(mut self, samples: usize, gaps: &Gaps) -> Result<Labels> {
+        if matches!(self.header.kind, Kind::Bytes | Kind::Utf32) {
+            return self.names(samples, |label| gaps.has_label(label)).map(Labels::Words);
+        }
+        self.check_length(samples)?;
+        let values = self.numbers(|label| if gaps.has_label_number(label) { f64::NAN } else { label })?;
+        Ok(Labels::Numbers { values, width: self.row_width() })
+    }
+
+    /// The owner, or the recording, of each of that many samples.
+    pub fn owners(self, samples: usize, gaps: &Gaps) -> Result<Categories> {
+        self.names(samples, |name| gaps.has_cell(name))
+    }
+
+    fn check_length(&self, samples: usize) -> Result<()> {
+        match self.header.axes[0] {
+            found if found == samples => Ok(()),
+            found => Err(DataError::Length { place: self.input.place.clone(), found, samples }),
+        }
+    }
+
+    fn names(mut self, samples: usize, is_missing: impl Fn(&str) -> bool) -> Result<Categories> {
+        self.check_length(samples)?;
         if self.row_width() != 1 {
             let problem = format!("needs one name for each row, but has the shape {:?}", self.header.axes);
             return Err(DataError::format(&self.input.place, problem));
@@ -95,21 +132,31 @@ impl<'a> Array<'a> {
         Ok(match (self.header.kind, size) {
             (Kind::Bytes, _) => {
                 let bytes = self.words(u8::from_le_bytes)?;
-                Categories::new(bytes.chunks(size), |name| {
-                    unpadded(&encoding_of(name).decode_without_bom_handling(name).0)
-                })
+                let spell = |name| unpadded(&encoding_of(name).decode_without_bom_handling(name).0);
+                Categories::with_gaps(bytes.chunks(size), spell, is_missing)
             }
             (Kind::Utf32, _) => {
                 let letter =
                     |code| char::from_u32(u32::from_le_bytes(code)).unwrap_or(char::REPLACEMENT_CHARACTER);
-                Categories::new(self.words(letter)?.chunks(size / 4), |name| {
-                    unpadded(&String::from_iter(name))
-                })
+                let letters = self.words(letter)?;
+                Categories::with_gaps(
+                    letters.chunks(size / 4),
+                    |name| unpadded(&String::from_iter(name)),
+                    is_missing,
+                )
             }
             // As floats, long identifiers would lose digits and merge.
-            (Kind::Unsigned, 8) => Categories::new(self.items(u64::from_le_bytes)?, |id| id.to_string()),
-            (Kind::Signed, 8) => Categories::new(self.items(i64::from_le_bytes)?, |id| id.to_string()),
-            _ => Categories::of_numbers(&self.numbers(|number| number)?),
+            (Kind::Unsigned, 8) => {
+                Categories::with_gaps(self.items(u64::from_le_bytes)?, |id| id.to_string(), is_missing)
+            }
+            (Kind::Signed, 8) => {
+                Categories::with_gaps(self.items(i64::from_le_bytes)?, |id| id.to_string(), is_missing)
+            }
+            _ => Categories::with_gaps(
+                self.numbers(f64::to_bits)?,
+                |bits| f64::from_bits(bits).to_string(),
+                is_missing,
+            ),
         })
     }
 

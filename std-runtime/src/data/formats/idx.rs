@@ -2,33 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Request;
 use super::array::{Array, Header, Kind};
 use super::input::Input;
-use crate::data::samples::{Labels, Origin, Samples};
+use super::{Request, Want};
+use crate::data::samples::Samples;
 use crate::data::{DataError, Result};
 
 pub(super) fn read(images: Input, path: &Path, request: &Request) -> Result<Samples> {
-    let origin = Origin::of_arrays(&images.place);
-    request.refuse_ignore(&origin.file)?;
-    if request.client.is_some() {
-        let problem = "cannot be used with an IDX file, which names no owners";
-        return Err(DataError::setting("data.client", problem));
-    }
-    let mut features = array(images)?.features()?;
-    if let &[height, width] = features.shape() {
+    let mut samples = array(images)?.alone(request)?;
+    let Samples { features, origin, labels, .. } = &mut samples;
+    if let (&[height, width], false) = (features.shape(), request.source.channels_last) {
         features.reshape(&[1, height, width], &origin.file)?;
     }
-    let labels = match (request.labels, request.labels_file) {
-        (None, _) => Labels::NONE,
-        (_, (key, given)) => {
-            let labels_path = given.map(PathBuf::from).or_else(|| labels_beside(path)).ok_or_else(|| {
-                DataError::setting(key, format!("is needed: no labels-idx1 file lies beside {}", origin.file))
-            })?;
-            array(Input::open(&labels_path)?)?.labels(&features)?
-        }
-    };
-    Ok(Samples { features, labels, owners: None, origin })
+    if request.labels == Want::Yes {
+        let problem = || format!("is needed: no labels-idx1 file lies beside {}", origin.file);
+        let labels_path =
+            labels_beside(path).ok_or_else(|| DataError::setting(request.labels_key(), problem()))?;
+        *labels = array(Input::open(&labels_path)?)?.labels(features.len(), request.gaps)?;
+    }
+    Ok(samples)
 }
 
 /// The labels under the usual name, gzipped or not.
@@ -40,7 +32,7 @@ fn labels_beside(images: &Path) -> Option<PathBuf> {
     candidates.into_iter().map(|name| images.with_file_name(name)).find(|path| path.exists())
 }
 
-fn array(mut input: Input) -> Result<Array> {
+pub(super) fn array(mut input: Input) -> Result<Array> {
     let magic = input.header_bytes(4)?;
     let (kind, item_bytes) = match magic[..3] {
         [0, 0, 0x08] => (Kind::Unsigned, 1),

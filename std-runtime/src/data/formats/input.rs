@@ -1,7 +1,7 @@
 //! Opens a file, gzipped or not.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
@@ -33,20 +33,6 @@ impl Input<'_> {
         Ok(input)
     }
 
-    /// The bytes that a file unpacks to, found without keeping any. The count may stop once it is past `limit`.
-    /// A pipe cannot tell, and gives 0.
-    pub fn measure(path: &Path, limit: u64) -> Result<u64> {
-        let size = path.metadata().ok().filter(|about| about.is_file()).map_or(0, |about| about.len());
-        if size == 0 || size > limit {
-            return Ok(size);
-        }
-        let Input { place, reader, at_most } = Input::open(path)?;
-        if at_most == size {
-            return Ok(size);
-        }
-        io::copy(&mut reader.take(limit + 1), &mut io::sink()).map_err(|cause| DataError::io(place, cause))
-    }
-
     /// The next few bytes, which stay unread. Empty at the end.
     pub fn start(&mut self) -> Result<&[u8]> {
         self.reader.fill_buf().map_err(|cause| DataError::io(&self.place, cause))
@@ -58,21 +44,5 @@ impl Input<'_> {
         self.reader.read_exact(&mut bytes).map_err(|cause| DataError::io(&self.place, cause))?;
         self.at_most = self.at_most.saturating_sub(len as u64);
         Ok(bytes)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use super::*;
-
-    #[test]
-    fn a_gzipped_file_is_measured_unpacked() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let mut encoder = flate2::write::GzEncoder::new(&file, flate2::Compression::best());
-        encoder.write_all(&[b'1'; 100_000]).unwrap();
-        encoder.finish().unwrap();
-        assert_eq!([999, 100_000].map(|limit| Input::measure(file.path(), limit).unwrap()), [1000, 100_000]);
     }
 }

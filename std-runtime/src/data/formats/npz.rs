@@ -1,65 +1,173 @@
-//! NumPy's .npz: a zip archive of .npy arrays.
+//! NumPy's .npy, and its .npz, which is a zip archive of those.
 //!
 //! ndarray-npy must be told an array's type beforehand, reads no text, and allocates what a header
 //! claims, so the header is parsed here.
 
+use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use zip::{CompressionMethod, ZipArchive};
 
+use super::apart::Names;
 use super::array::{Array, Header, Kind};
 use super::input::{Input, MAX_DEFLATE_RATIO};
-use super::{DEFAULT_LABEL, Request};
+use super::{DEFAULT_LABEL, Request, Want, foreign};
 use crate::base::{clipped, listed};
+use crate::data::findings::Findings;
 use crate::data::samples::{Labels, Origin, Samples};
+use crate::data::set::Purpose;
 use crate::data::{Column, DataError, Result};
+
+const FEATURES: &str = "x";
+const LABELS: &str = "y";
 
 /// NumPy itself refuses headers over 10,000 bytes.
 const MAX_HEADER_BYTES: usize = 1 << 16;
 
-pub(super) fn read(mut reader: impl Read + Seek, file: &str, request: &Request) -> Result<Samples> {
-    request.refuse_ignore(file)?;
-    let size = reader.seek(SeekFrom::End(0)).map_err(|cause| DataError::io(file, cause))?;
-    let zip = ZipArchive::new(reader).map_err(|cause| DataError::io(file, cause))?;
-    let mut archive = Archive { zip, file, size };
-
-    let features = archive.array("x")?.features()?;
-    let labels = match request.labels {
-        None => Labels::NONE,
-        Some([]) => archive.array("y")?.labels(&features)?,
-        Some(_) if request.has_default_label() && archive.index_of(DEFAULT_LABEL).is_none() => {
-            archive.array("y")?.labels(&features)?
-        }
-        Some([Column::Name(name)]) => archive.array(name)?.labels(&features)?,
-        Some(_) => return Err(DataError::setting("data.label", format!("must name one array of {file}"))),
-    };
-    let owners = match request.client {
-        None => None,
-        Some(Column::Name(name)) => Some(archive.array(name)?.names(&features)?),
-        Some(_) => return Err(DataError::setting("data.client", format!("must name an array of {file}"))),
-    };
-    Ok(Samples { features, labels, owners, origin: Origin::of_arrays(file) })
+pub(super) fn open(path: &Path) -> Result<File> {
+    File::open(path).map_err(|cause| DataError::io(path.display(), cause))
 }
 
-struct Archive<'a, R> {
+pub(super) fn read(
+    reader: impl Read + Seek,
+    file: &str,
+    request: &Request,
+    findings: &mut Findings,
+) -> Result<Samples> {
+    let mut archive = Archive::new(reader, file)?;
+    request.refuse_columns(file)?;
+    let source = request.source;
+    let default_labels =
+        if archive.has(DEFAULT_LABEL) && !archive.has(LABELS) { DEFAULT_LABEL } else { LABELS };
+    let is_default_label =
+        source.label.is_empty() || request.has_default_label() && !archive.has(DEFAULT_LABEL);
+    let choose =
+        |key, given: &[Column], default, want| match archive.name_for(key, given, default, request.purpose) {
+            _ if want == Want::No => Ok(None),
+            Ok(name) if want == Want::IfPresent => Ok(name.filter(|name| archive.has(name))),
+            Err(_) if want == Want::IfPresent => Ok(None),
+            name => name,
+        };
+    let features = choose("data.features", &source.features, Some(FEATURES), Want::Yes)?.unwrap_or_default();
+    let labels = choose(
+        "data.label",
+        if is_default_label { &[] } else { &source.label },
+        Some(default_labels),
+        request.labels,
+    )?;
+    let owners = choose("data.client", source.client.as_slice(), None, request.client)?;
+    let recordings =
+        choose("data.recording", request.recording_column().cloned().as_slice(), None, request.recording)?;
+    if request.purpose == Purpose::Testing
+        && source.features.iter().any(|given| *given != features.as_str().into())
+    {
+        findings.note(file, format!("the test set is the array {features:?}"));
+    }
+
+    let features = archive.array(&features)?.features(request.gaps)?;
+    let rows = features.len();
+    let labels = labels.map_or(Ok(Labels::NONE), |name| archive.array(&name)?.labels(rows, request.gaps))?;
+    let owners = owners.map(|name| archive.array(&name)?.owners(rows, request.gaps)).transpose()?;
+    let mut origin = Origin { starts: request.starts(rows), ..Origin::of_arrays(file) };
+    if let Some(name) = recordings {
+        origin.start_at_changes(archive.array(&name)?.owners(rows, request.gaps)?.codes);
+    }
+    Ok(Samples { features, labels, owners, origin })
+}
+
+/// A file that is one .npy array.
+pub(super) fn read_alone(input: Input, request: &Request) -> Result<Samples> {
+    if request.labels == Want::Yes {
+        let problem = format!("is needed, as {} is one .npy array, with no labels", input.place);
+        return Err(DataError::setting(request.labels_key(), problem));
+    }
+    array(input)?.alone(request)
+}
+
+pub(super) fn array(mut input: Input) -> Result<Array> {
+    Array::new(read_header(&mut input)?, input)
+}
+
+pub(super) struct Archive<'a, R> {
     zip: ZipArchive<R>,
+    /// The arrays' names.
+    names: Vec<String>,
     file: &'a str,
     size: u64,
 }
 
-impl<R: Read + Seek> Archive<'_, R> {
+impl<'a, R: Read + Seek> Archive<'a, R> {
+    pub fn new(mut reader: R, file: &'a str) -> Result<Self> {
+        let size = reader.seek(SeekFrom::End(0)).map_err(|cause| DataError::io(file, cause))?;
+        let zip = ZipArchive::new(reader).map_err(|cause| DataError::io(file, cause))?;
+        let is_spreadsheet = ["xl/workbook.xml", "xl/workbook.bin", "content.xml"]
+            .iter()
+            .any(|entry| zip.index_for_name(entry).is_some());
+        if is_spreadsheet {
+            return Err(DataError::format(file, foreign::SPREADSHEET));
+        }
+        let names = zip
+            .file_names()
+            .flatten()
+            .filter_map(|entry| entry.strip_suffix(".npy").map(Into::into))
+            .collect();
+        Ok(Self { zip, names, file, size })
+    }
+
+    /// The array of a file that holds only labels or owners: its only one, or else the one of that name.
+    pub fn only_array(&mut self, names: Names) -> Result<Array<'_>> {
+        let name = match (&self.names[..], names.given) {
+            ([only], _) | (_, [Column::Name(only)]) => only.clone(),
+            _ => names.default.into(),
+        };
+        self.array(&name)
+    }
+
+    /// The array that a key stands for in this file.
+    fn name_for(
+        &self,
+        key: &'static str,
+        given: &[Column],
+        default: Option<&str>,
+        purpose: Purpose,
+    ) -> Result<Option<String>> {
+        let name = match given {
+            [] => return Ok(default.map(Into::into)),
+            [Column::Name(name)] => name,
+            // The key may name the columns of the tables that a model learnt from.
+            _ if purpose != Purpose::Training && default.is_some() => return Ok(default.map(Into::into)),
+            _ => return Err(DataError::setting(key, format!("must name one array of {}", self.file))),
+        };
+        // One archive often holds `X_train` and `X_test`.
+        let for_test = name.replace("train", "test").replace("Train", "Test").replace("TRAIN", "TEST");
+        let candidates = match purpose {
+            Purpose::Training => [None; 3],
+            Purpose::Testing => [Some(&*for_test), Some(name), default],
+            Purpose::Scoring | Purpose::Predicting => [Some(&**name), Some(&for_test), default],
+        };
+        Ok(Some(candidates.into_iter().flatten().find(|name| self.has(name)).unwrap_or(name).into()))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.index_of(name).is_some()
+    }
+
+    /// An exact match wins over one that differs in letter case.
     fn index_of(&self, name: &str) -> Option<usize> {
-        self.zip.index_for_name(&format!("{name}.npy"))
+        let exact = self.names.iter().find(|own| *own == name);
+        let own = exact.or_else(|| self.names.iter().find(|own| own.eq_ignore_ascii_case(name)))?;
+        self.zip.index_for_name(&format!("{own}.npy"))
     }
 
     fn array(&mut self, name: &str) -> Result<Array<'_>> {
         let Some(index) = self.index_of(name) else {
-            let entries = self.zip.file_names().flatten();
-            let arrays: Vec<String> =
-                entries.filter_map(|entry| entry.strip_suffix(".npy").map(Into::into)).collect();
-            let hint = match arrays[..] {
-                [] => "if it is a spreadsheet or a zipped table, save the table as CSV".into(),
-                _ => format!("its arrays are {}", listed(&arrays)),
+            let hint = match self.names[..] {
+                [] => "if it is a zipped table, unpack it".into(),
+                _ => format!(
+                    "its arrays are {}; data.features and data.label choose among them",
+                    listed(&self.names)
+                ),
             };
             let wanted = format!("array {name:?}");
             return Err(DataError::NotFound { place: self.file.into(), wanted, hint });
@@ -68,8 +176,7 @@ impl<R: Read + Seek> Archive<'_, R> {
         let entry = self.zip.by_index(index).map_err(|cause| DataError::io(&place, cause))?;
         let ratio = if entry.compression() == CompressionMethod::Stored { 1 } else { MAX_DEFLATE_RATIO };
         let at_most = entry.size().min(self.size.saturating_mul(ratio));
-        let mut input = Input { place, reader: Box::new(BufReader::new(entry)), at_most };
-        Array::new(read_header(&mut input)?, input)
+        array(Input { place, reader: Box::new(BufReader::new(entry)), at_most })
     }
 }
 

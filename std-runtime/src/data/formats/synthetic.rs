@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use fedkern::{Purpose, Stream};
 
-use super::Request;
+use super::{Request, Want};
 use crate::data::categories::Categories;
 use crate::data::features::Stored;
 use crate::data::samples::{Labels, Origin, Samples};
@@ -21,15 +21,16 @@ const SEED: u64 = 11;
 
 /// The rows are the same in every run, as a file's would be.
 pub(super) fn generate(name: &str, request: &Request) -> Result<Samples> {
-    request.refuse_ignore(name)?;
-    if !request.has_default_label() {
+    request.refuse_names(name)?;
+    if !request.has_default_label() && request.labels == Want::Yes {
         return Err(DataError::setting("data.label", format!("cannot be chosen for {name}; remove it")));
     }
-    let owners = match request.client {
+    let owners = match request.source.client.as_ref().filter(|_| request.client != Want::No) {
         None => None,
         Some(Column::Name(column)) if column == "client" => {
             Some(Categories::new((0..ROWS).map(|row| row / ROWS_PER_CLIENT), |client| client.to_string()))
         }
+        Some(_) if request.client == Want::IfPresent => None,
         Some(other) => {
             let problem = format!("must be \"client\" for {name}, not {other}");
             return Err(DataError::setting("data.client", problem));
@@ -48,11 +49,16 @@ pub(super) fn generate(name: &str, request: &Request) -> Result<Samples> {
         (0..CLASSES).fold(0, |best, class| if scores[class] > scores[best] { class } else { best }) as f64
     };
     let labels = match request.labels {
-        Some(_) => Labels::Numbers { values: rows.iter().map(label).collect(), width: 1 },
-        None => Labels::NONE,
+        Want::Yes | Want::IfPresent => Labels::Numbers { values: rows.iter().map(label).collect(), width: 1 },
+        Want::No => Labels::NONE,
     };
     let features = Features::new(Stored::F32(rows.into_flattened()), &[ROWS, FEATURES], name)?;
-    Ok(Samples { features, labels, owners, origin: Origin::of_arrays(name) })
+    Ok(Samples {
+        features,
+        labels,
+        owners,
+        origin: Origin { starts: request.starts(ROWS), ..Origin::of_arrays(name) },
+    })
 }
 
 /// The teacher's linear score for one class.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Network;
 use crate::base::{Error, Result};
-use crate::data::{Demands, Scaling, Target};
+use crate::data::{Demands, Reading, Scaling, Target};
 use crate::model::weights::Tensors;
 use crate::model::{LayerSpec, LossName};
 
@@ -17,8 +17,10 @@ const AUTOENCODER_KEY: &str = "autoencoder";
 const EXACT_SHAPE_KEY: &str = "exact_shape";
 const FORMAT_KEY: &str = "fedkern_format";
 const FORMAT: u32 = 1;
-/// Written only for a model that has a trunk, so that release 0.1 opens every file that it can use.
-const FORMAT_WITH_TRUNK: u32 = 2;
+/// Written only for a model that has a trunk or scaled targets, so that release 0.1 opens every file that it can use.
+const LATER_FORMAT: u32 = 2;
+const READING_KEY: &str = "reading";
+const TARGET_KEYS: [&str; 2] = ["target_mean", "target_std"];
 
 /// A trained network, with what its inputs and outputs mean.
 ///
@@ -47,6 +49,8 @@ pub struct SavedModel {
     pub columns: Vec<String>,
     /// Empty, unless the network gives scaled targets: output `i` then stands for `output · std[i] + mean[i]`.
     pub target_scaling: Scaling,
+    /// How files become its samples.
+    pub(crate) reading: Reading,
     /// Whether each sample was its own target.
     pub(crate) is_autoencoder: bool,
     /// Whether samples to predict must come flat or in the model's own shape.
@@ -70,6 +74,7 @@ impl SavedModel {
             classes: Vec::new(),
             columns: Vec::new(),
             target_scaling: Scaling::default(),
+            reading: Reading::default(),
             is_autoencoder: false,
             has_exact_shape: false,
             notes: Vec::new(),
@@ -87,10 +92,12 @@ impl SavedModel {
         let tensors = Tensors::read(&path)?;
         let metadata = Metadata { entries: tensors.metadata(), path: &path };
         let format: u32 = metadata.get(FORMAT_KEY)?;
-        if format != format_for(tensors.trunk()) {
+        let target_scaling =
+            Scaling { mean: metadata.optional(TARGET_KEYS[0])?, std: metadata.optional(TARGET_KEYS[1])? };
+        if format != format_for(tensors.trunk(), &target_scaling) {
             return Err(metadata.refusal(format!(
-                "it has version {format} of the model format, and this fedkern has version {FORMAT} for a file \
-                 without an int8 trunk and version {FORMAT_WITH_TRUNK} for a file with one"
+                "it has version {format} of the model format, and this fedkern has version {LATER_FORMAT} for a file \
+                 with an int8 trunk or scaled targets, and version {FORMAT} for any other"
             )));
         }
         let inputs: Vec<Vec<usize>> = metadata.get("inputs")?;
@@ -110,13 +117,20 @@ impl SavedModel {
         }
         network = network.with_scaling(scaling)?;
         network.load(&tensors)?;
+        let lens = [target_scaling.mean.len(), target_scaling.std.len()];
+        if lens != [0; 2] && lens != [network.model().output_shape().len(); 2] {
+            return Err(
+                metadata.refusal("its scaling of the targets has not one value for each output".into())
+            );
+        }
         Ok(Self {
             loss: metadata.get("loss")?,
             classes: metadata.get("classes")?,
             columns: metadata.get("columns")?,
-            target_scaling: Scaling::default(),
-            is_autoencoder: metadata.flag(AUTOENCODER_KEY)?,
-            has_exact_shape: metadata.flag(EXACT_SHAPE_KEY)?,
+            target_scaling,
+            reading: metadata.optional(READING_KEY)?,
+            is_autoencoder: metadata.optional(AUTOENCODER_KEY)?,
+            has_exact_shape: metadata.optional(EXACT_SHAPE_KEY)?,
             notes: Self::doubts(&path, &network)?,
             network,
         })
@@ -170,11 +184,20 @@ impl SavedModel {
             shape: Some(model.input_shape().dims().into()),
             has_channels_last: model.has_channels_last(),
             columns: self.columns.clone(),
+            categorical: self.reading.categorical.clone(),
+            means: self.reading.means.clone(),
+            are_labels_values: Some(self.classes.is_empty()),
+            has_exact_shape: self.has_exact_shape,
             classes: self.classes.clone(),
             scaling: Some(self.network.scaling().clone()),
             target_scaling: Some(self.target_scaling.clone()),
             target: if self.is_autoencoder { Target::Input } else { Target::Label },
         }
+    }
+
+    /// The name of each feature of a table's row, with a one-hot column as `hand=left`, `hand=right`.
+    pub(crate) fn feature_names(&self) -> Vec<String> {
+        self.reading.feature_names(&self.columns)
     }
 
     /// The file's bytes. Each value of the metadata is JSON.
@@ -183,7 +206,7 @@ impl SavedModel {
         let mut tensors = network.to_tensors()?;
         tensors.set_trunk(network.trunk());
         tensors.metadata_mut().extend([
-            entry(FORMAT_KEY, format_for(network.trunk()))?,
+            entry(FORMAT_KEY, format_for(network.trunk(), &self.target_scaling))?,
             entry("inputs", network.layer_inputs())?,
             entry("layers", network.layers())?,
             entry("mean", &network.scaling.mean)?,
@@ -196,12 +219,19 @@ impl SavedModel {
         for (key, _) in flags.into_iter().filter(|&(_, is_set)| is_set) {
             tensors.metadata_mut().extend([entry(key, true)?]);
         }
+        if self.reading != Reading::default() {
+            tensors.metadata_mut().extend([entry(READING_KEY, &self.reading)?]);
+        }
+        let Scaling { mean, std } = &self.target_scaling;
+        if !mean.is_empty() {
+            tensors.metadata_mut().extend([entry(TARGET_KEYS[0], mean)?, entry(TARGET_KEYS[1], std)?]);
+        }
         Ok(tensors.to_safetensors())
     }
 }
 
-fn format_for(trunk: Option<&[u8]>) -> u32 {
-    if trunk.is_some() { FORMAT_WITH_TRUNK } else { FORMAT }
+fn format_for(trunk: Option<&[u8]>, target_scaling: &Scaling) -> u32 {
+    if trunk.is_some() || !target_scaling.mean.is_empty() { LATER_FORMAT } else { FORMAT }
 }
 
 /// What a run's summary says of its model.
@@ -232,9 +262,9 @@ impl Metadata<'_> {
             .map_err(|error| self.refusal(format!("its `{key}` cannot be read: {error}")))
     }
 
-    /// A key that is written only when it is true.
-    fn flag(&self, key: &str) -> Result<bool> {
-        if self.entries.contains_key(key) { self.get(key) } else { Ok(false) }
+    /// A key that is written only when it is set.
+    fn optional<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
+        if self.entries.contains_key(key) { self.get(key) } else { Ok(T::default()) }
     }
 
     fn refusal(&self, reason: String) -> Error {

@@ -18,14 +18,19 @@ pub(super) struct Layout {
     pub stray_row: Option<u32>,
     /// Whether the first row of data could also be the header that pandas gives unnamed columns.
     pub starts_with_positions: bool,
+    /// The header and the titles, which come again where files were joined.
+    top: Vec<Vec<String>>,
 }
 
 impl Layout {
-    /// `expected` are names that the header should hold. `None` if there are no rows.
-    pub fn sniff(text: &str, expected: &[&str]) -> Option<Self> {
+    /// `expected` are names that the header should hold. `None` if there are no rows, or none with
+    /// numbers in a table that must have some.
+    pub fn sniff(text: &str, expected: &[&str], may_be_all_words: bool) -> Option<Self> {
         let dialect = Dialect::of_numbers(text, 2);
         let rows: Vec<Row> = Rows::new(text, dialect).take(SAMPLE_ROWS).collect();
-        let body = Body::of(&rows)?;
+        let Some(body) = Body::of(&rows) else {
+            return Self::of_words(dialect, &rows, expected).filter(|_| may_be_all_words);
+        };
         let first_data = rows.iter().position(|row| body.resembles(row))?;
 
         let names_at = |header: usize| body.header(&rows[header], &rows[header + 1..]);
@@ -43,8 +48,68 @@ impl Layout {
             last_title: above.iter().rfind(|row| !row.is_comment()).map(|row| row.line),
             stray_row: header.and_then(|header| stray_row(above, &rows[header + 1..])),
             starts_with_positions: header.is_none() && are_positions(&first),
+            top: top(&rows[..header.map_or(first_data, |header| header + 1)], dialect),
         })
     }
+
+    /// Where no number tells data from titles, only the expected names mark a header.
+    fn of_words(dialect: Dialect, rows: &[Row], expected: &[&str]) -> Option<Self> {
+        let width = most_common(rows.iter().filter(|row| !row.is_comment()).map(Row::filled_len))?;
+        let is_header = |row: &Row| !expected.is_empty() && holds_all(row, expected);
+        let header = rows.iter().position(is_header);
+        let first_row =
+            header.or_else(|| rows.iter().position(|row| !row.is_comment() && row.filled_len() == width))?;
+        // With names to look for, a first row without them is still a header, which the refusal can show.
+        let names = (!expected.is_empty()).then(|| names_in(&rows[first_row]));
+        let top_len = first_row + usize::from(names.is_some());
+        Some(Self {
+            dialect,
+            width: names.as_ref().map_or(width, Vec::len),
+            first_line: rows[first_row].line + u32::from(names.is_some()),
+            header: names,
+            last_title: rows[..first_row].iter().rfind(|row| !row.is_comment()).map(|row| row.line),
+            stray_row: None,
+            starts_with_positions: false,
+            top: top(&rows[..top_len], dialect),
+        })
+    }
+
+    /// Whether a row is the header again, or one of the titles.
+    pub fn is_repeated(&self, row: &Row) -> bool {
+        let first = without_marks(row.cell(0));
+        // Nearly every row of data differs in its first cell, or else in its second.
+        let may_be = |names: &&Vec<String>| {
+            let second = names.get(1).map_or("", String::as_str);
+            starts_alike(&names[0], first) && starts_alike(second, row.cell(1))
+        };
+        let is_same = |names: &Vec<String>| {
+            names.iter().map(|name| folded(name)).eq(names_in(row).iter().map(|name| folded(name)))
+        };
+        self.top.iter().filter(may_be).any(is_same)
+    }
+
+    /// Whether a row has the header's names in another order, so that the rows below it would be misread.
+    pub fn is_other_header(&self, row: &Row) -> bool {
+        let names = self.header.iter().flatten().filter(|name| !name.is_empty());
+        self.header.is_some() && holds_all(row, &Vec::from_iter(names.map(String::as_str)))
+    }
+}
+
+/// Those of the rows that data cannot equal, as names.
+fn top(rows: &[Row], dialect: Dialect) -> Vec<Vec<String>> {
+    let is_no_data = |row: &&Row| row.words() > 0 || row.cell(0).is_empty();
+    let declaration = (dialect.declaring_rows > 0).then(|| vec!["sep=".into()]);
+    rows.iter().filter(is_no_data).map(names_in).chain(declaration).collect()
+}
+
+fn starts_alike(left: &str, right: &str) -> bool {
+    left.bytes().next().map(|byte| byte.to_ascii_lowercase())
+        == right.bytes().next().map(|byte| byte.to_ascii_lowercase())
+}
+
+fn holds_all(row: &Row, expected: &[&str]) -> bool {
+    let names: HashSet<String> = names_in(row).iter().map(|name| folded(name)).collect();
+    expected.iter().all(|name| names.contains(&folded(name)))
 }
 
 /// What the typical row of data looks like.
@@ -104,12 +169,8 @@ fn named_header(rows: &[Row], first_data: usize, expected: &[&str], body: &Body)
     if expected.is_empty() {
         return None;
     }
-    let holds_all = |&index: &usize| {
-        let names: HashSet<String> = names_in(&rows[index]).iter().map(|name| folded(name)).collect();
-        expected.iter().all(|name| names.contains(&folded(name)))
-    };
     let searched = if expected.iter().all(|name| is_number(name)) { first_data + 1 } else { rows.len() };
-    let candidates: Vec<usize> = (0..searched).filter(holds_all).collect();
+    let candidates: Vec<usize> = (0..searched).filter(|&index| holds_all(&rows[index], expected)).collect();
     let is_above_data = |index: usize| rows.get(index + 1).is_some_and(|next| body.resembles(next));
     candidates.into_iter().min_by_key(|&index| (!body.fits(&names_in(&rows[index])), !is_above_data(index)))
 }
@@ -132,8 +193,13 @@ fn are_positions(names: &[String]) -> bool {
 }
 
 /// A row read as a header: without a `#` before it, or separators after it.
-fn names_in(row: &Row) -> Vec<String> {
+pub(super) fn names_in(row: &Row) -> Vec<String> {
     let mut names: Vec<String> = row.cells().take(row.filled_len()).map(String::from).collect();
-    names[0] = names[0].trim_start_matches('#').trim_start().trim_matches('"').into();
+    names[0] = without_marks(&names[0]).into();
     names
+}
+
+/// A file that was joined to another keeps its byte-order mark.
+fn without_marks(first_name: &str) -> &str {
+    first_name.trim_start_matches(['\u{feff}', '#']).trim_start().trim_matches('"')
 }

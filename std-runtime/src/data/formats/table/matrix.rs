@@ -10,10 +10,11 @@ use ndarray::Array2;
 use super::columns::folded;
 use super::number::{NumberReader, counts_up, is_number};
 use super::rows::{Dialect, Row, Rows};
-use super::{check_shape, text};
+use super::text::Text;
 use crate::base::clipped;
 use crate::data::categories::canonical;
 use crate::data::formats::input::Input;
+use crate::data::gaps::Gaps;
 use crate::data::samples::cell_place;
 use crate::data::{DataError, Result};
 
@@ -27,7 +28,7 @@ use crate::data::{DataError, Result};
 pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> Result<Array2<f64>> {
     let path = path.as_ref();
     let file = path.display().to_string();
-    let text = text::read(Input::open(path)?, path)?;
+    let text = Text::open(Input::open(path)?, path)?.all()?;
     let dialect = Dialect::of_numbers(&text, size);
     let rows: Vec<Row> =
         Rows::new(&text, dialect).filter(|row| row.open_quote || !row.is_comment()).collect();
@@ -63,9 +64,10 @@ pub fn read_matrix(path: impl AsRef<Path>, size: usize, clients: &[String]) -> R
 
     let first_column = usize::from(has_row_names);
     // Rows are measured before their numbers get room, so that memory follows the file rather than `size`.
-    body.iter().try_for_each(|row| check_shape(row, first_column + size, &file))?;
+    body.iter().try_for_each(|row| row.check_shape(first_column + size, &file))?;
     let names: Vec<String> = (0..first_column + size).map(|column| format!("#{column}")).collect();
-    let mut numbers = NumberReader::new(&file, &names);
+    let gaps = Gaps::default();
+    let mut numbers = NumberReader::new(&file, &names, &gaps);
     let mut matrix = Array2::zeros((size, size));
     for ((index, column), value) in matrix.indexed_iter_mut() {
         let row = &body[place(index)];

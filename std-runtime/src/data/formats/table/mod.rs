@@ -1,41 +1,72 @@
-//! Tables in text, as people and their spreadsheets save them.
+//! Tables in text, as people, their spreadsheets and their loggers save them.
 
+mod cells;
 mod columns;
 mod layout;
+mod list;
 mod matrix;
+mod names;
 mod number;
+mod roles;
 mod rows;
 mod text;
 
 use std::path::Path;
 
-use csv::StringRecord;
-
+use super::Request;
 use super::input::Input;
-use super::{DEFAULT_LABEL, Request};
-use crate::data::categories::Categories;
-use crate::data::features::Stored;
-use crate::data::samples::{Labels, Origin, Samples};
-use crate::data::{Column, DataError, Features, Result, memory};
+use crate::data::findings::Findings;
+use crate::data::samples::{Samples, Start};
+use crate::data::{BadRows, DataError, Result};
+use cells::Cells;
+use columns::Columns;
 pub(in crate::data) use columns::is_same_column;
-use columns::{Columns, Roles};
 use layout::Layout;
+pub(super) use list::List;
 pub use matrix::read_matrix;
-use number::{NumberReader, is_number};
+use roles::{Roles, expected_names};
 pub(crate) use rows::Dialect;
-use rows::{Row, Rows, SAMPLE_ROWS, is_word};
+use rows::{Row, Rows, SAMPLE_ROWS};
+use text::Text;
 pub(crate) use text::decode as decode_text;
 pub(super) use text::encoding_of;
 
-/// For a label or a client while a table loads: its text, where that ends, and its number.
-const NAME_BYTES: usize = 24;
+pub(super) fn read(input: Input, path: &Path, request: &Request, findings: &mut Findings) -> Result<Samples> {
+    let file = &input.place.clone();
+    let mut text = Text::open(input, path)?;
+    let mut piece = text.piece(2 * SAMPLE_ROWS)?;
+    let layout = find_layout(&piece, file, request, findings)?;
+    let columns = Columns::new(layout.header.as_deref(), layout.width, file);
+    let roles = Roles::new(&columns, request, findings)?;
+    let cells = Cells::with_room_for(&text, request, &columns, &roles)?;
 
-pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec<String>) -> Result<Samples> {
-    let file = input.place.clone();
-    let text = text::read(input, path)?;
-    let Some(layout) = Layout::sniff(&text, &expected_names(request)) else {
-        if text.lines().nth(SAMPLE_ROWS).is_none() {
-            return Err(DataError::Empty { place: file, what: "rows with numbers" });
+    let mut body = Body { layout: &layout, request, file, cells, comments: None, first_refusal: None };
+    let (mut lines, mut is_after_blank) = (0, false);
+    while !piece.is_empty() {
+        let mut rows = Rows::below(&piece, layout.dialect, lines, is_after_blank);
+        body.read(&mut rows, findings)?;
+        (lines, is_after_blank) = rows.end();
+        piece = text.piece(1)?;
+    }
+    body.finish(findings)
+}
+
+/// Finds the layout in the `top` of a file, and tells what it had to assume.
+fn find_layout(top: &str, file: &str, request: &Request, findings: &mut Findings) -> Result<Layout> {
+    let expected = expected_names(request);
+    let expected = Vec::from_iter(expected.iter().map(String::as_str));
+    let may_be_all_words = !request.source.categorical.is_empty();
+    let layout = Layout::sniff(top, &expected, may_be_all_words);
+    // A logger's lost bytes may be zeros too, but those lie among rows.
+    let top_lines = layout.as_ref().map_or(usize::MAX, |layout| layout.first_line as usize);
+    if request.source.bad_rows == BadRows::Error
+        && top.lines().take(top_lines).any(|line| line.contains('\0'))
+    {
+        return Err(text::not_text(file));
+    }
+    let Some(layout) = layout else {
+        if top.lines().nth(SAMPLE_ROWS).is_none() {
+            return Err(DataError::Empty { place: file.into(), what: "rows with numbers" });
         }
         let problem = format!("has no rows with numbers in its first {SAMPLE_ROWS} lines");
         return Err(DataError::format(file, problem));
@@ -48,150 +79,86 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, notes: &mut Vec
         return Err(DataError::format(format!("{file}, line {line}"), problem));
     }
     if let Some(line) = layout.last_title {
-        notes.push(format!("{file}: skipped the text above the table, up to line {line}"));
+        findings.note(file, format!("skipped the text above the table, up to line {line}"));
     }
     if layout.header.is_none() {
-        notes.push(format!("{file}: found no header, so line {} is read as data", layout.first_line));
+        findings.note(file, format!("found no header, so line {} is read as data", layout.first_line));
     }
     if layout.starts_with_positions {
-        notes.push(format!(
-            "{file}: if 0, 1, 2, … are its columns' names, choose one in quotes: data.label = \"2\""
-        ));
+        findings.note(file, "if 0, 1, 2, … are its columns' names, choose one in quotes: data.label = \"2\"");
     }
-    let columns = Columns::new(&layout, &file);
-    let roles = columns.roles(request, notes)?;
-
-    let mut cells = Cells::with_room_for(&text, &roles, &file)?;
-    let mut numbers = NumberReader::new(&file, &columns.names);
-    let mut rows = Rows::new(&text, layout.dialect);
-    let mut row = Row::default();
-    let mut comments = Vec::new();
-    while rows.advance(&mut row) {
-        if row.line < layout.first_line {
-            continue;
-        }
-        if row.is_comment() && !row.open_quote {
-            comments.push(row.line);
-        } else {
-            check_shape(&row, layout.width, &file)?;
-            cells.push(&row, &roles, &mut numbers)?;
-        }
-    }
-    if let Some(first) = comments.first() {
-        let count = comments.len();
-        notes.push(format!("{file}: skipped the comments among the rows, {count} in all, from line {first}"));
-    }
-
-    drop(text);
-    let labels = cells.labels(&roles, &mut numbers)?;
-    numbers.check_marks(layout.dialect.separator)?;
-    let name = |&index: &usize| columns.names[index].clone();
-    let stored = if cells.floats.is_empty() { Stored::U8(cells.bytes) } else { Stored::F32(cells.floats) };
-    Ok(Samples {
-        features: Features::new(stored, &[cells.lines.len(), roles.features.len()], &file)?,
-        labels,
-        owners: roles.client.map(|_| Categories::new(&cells.owners, with_decimal_point)),
-        origin: Origin {
-            lines: cells.lines,
-            label_cells: cells.labels,
-            feature_columns: roles.features.iter().map(name).collect(),
-            label_columns: roles.labels.iter().map(name).collect(),
-            client_column: roles.client.as_ref().map(name),
-            file: file.clone(),
-            headerless_width: layout.header.is_none().then_some(layout.width),
-            kept: None,
-            windows: None,
-        },
-    })
+    Ok(layout)
 }
 
-/// The names that would mark a row as the header.
-fn expected_names<'a>(request: &Request<'a>) -> Vec<&'a str> {
-    let labels = request.labels.unwrap_or(request.unread_labels);
-    let named = labels.iter().chain(request.client).filter_map(|column| match column {
-        Column::Name(name) => Some(name.as_str()),
-        Column::Position(_) => None,
-    });
-    let default = matches!(request.labels, Some([])).then_some(DEFAULT_LABEL);
-    named.chain(default).chain(request.features.iter().map(String::as_str)).collect()
+/// The rows below a header: data, comments, the header again, and what is cut or garbled.
+struct Body<'a> {
+    layout: &'a Layout,
+    request: &'a Request<'a>,
+    file: &'a str,
+    cells: Cells<'a>,
+    /// The line of the first, and how many there are.
+    comments: Option<(u32, usize)>,
+    /// Why the first row that was skipped is bad.
+    first_refusal: Option<DataError>,
 }
 
-fn check_shape(row: &Row, width: usize, file: &str) -> Result<()> {
-    let place = || format!("{file}, line {}", row.line);
-    if row.open_quote {
-        return Err(DataError::format(place(), "a quote opens here and never closes; close or remove it"));
-    }
-    if !(row.filled_len()..=row.len()).contains(&width) {
-        return Err(DataError::Ragged { place: place(), found: row.len(), expected: width });
-    }
-    Ok(())
-}
-
-/// The cells that have a role, row after row.
-#[derive(Default)]
-struct Cells {
-    lines: Vec<u32>,
-    /// The features while all fit a byte, as pixels do. The first that does not moves them to `floats`.
-    bytes: Vec<u8>,
-    floats: Vec<f32>,
-    /// Kept as text until it is known whether all are numbers.
-    labels: StringRecord,
-    owners: StringRecord,
-}
-
-impl Cells {
-    fn with_room_for(text: &str, roles: &Roles, file: &str) -> Result<Self> {
-        let rows = text.lines().filter(|line| !line.is_empty()).count();
-        // A cell takes a byte of the text at least, so short rows below a wide header claim nothing.
-        let cells_of = |columns: usize| rows.saturating_mul(columns).min(text.len());
-        let mut cells = Self::default();
-        memory::reserve(&mut cells.lines, rows, file)?;
-        memory::reserve(&mut cells.bytes, cells_of(roles.features.len()), file)?;
-        let names = cells_of(roles.labels.len() + roles.client.iter().len());
-        memory::check(names.saturating_mul(NAME_BYTES), file)?;
-        Ok(cells)
-    }
-
-    fn push(&mut self, row: &Row, roles: &Roles, numbers: &mut NumberReader) -> Result<()> {
-        self.lines.push(row.line);
-        for &column in &roles.features {
-            let advice = "correct it or, if the column is not a feature, list it in data.ignore";
-            let value = numbers.read(row.cell(column), row.line, column, advice)?;
-            self.push_feature(value as f32, numbers.file)?;
-        }
-        self.labels.extend(roles.labels.iter().map(|&column| row.cell(column)));
-        self.owners.extend(roles.client.map(|column| row.cell(column)));
-        Ok(())
-    }
-
-    fn push_feature(&mut self, value: f32, file: &str) -> Result<()> {
-        if !self.floats.is_empty() {
-            self.floats.push(value);
-        } else if f32::from(value as u8).to_bits() == value.to_bits() {
-            self.bytes.push(value as u8);
-        } else {
-            let bytes = std::mem::take(&mut self.bytes);
-            memory::reserve(&mut self.floats, bytes.capacity(), file)?;
-            self.floats.extend(bytes.into_iter().map(f32::from).chain([value]));
+impl Body<'_> {
+    fn read(&mut self, rows: &mut Rows, findings: &mut Findings) -> Result<()> {
+        let ends_at_blank_lines = self.request.source.ends_at_blank_lines();
+        let mut row = Row::default();
+        while rows.advance(&mut row) {
+            if row.line < self.layout.first_line {
+                continue;
+            }
+            if row.follows_blank && ends_at_blank_lines {
+                self.cells.next_start = Start::Recording;
+            }
+            if self.layout.is_repeated(&row) {
+                self.cells.next_start = Start::Recording;
+            } else if row.is_comment() && !row.open_quote {
+                self.comments.get_or_insert((row.line, 0)).1 += 1;
+            } else if let Err(refusal) = self.cells.check(&row, findings) {
+                self.skip(&row, refusal, findings)?;
+                rows.retry_below(&row);
+            } else {
+                self.cells.push(&row, findings)?;
+            }
         }
         Ok(())
     }
 
-    fn labels(&self, roles: &Roles, numbers: &mut NumberReader) -> Result<Labels> {
-        let width = roles.labels.len();
-        if width == 1 && self.labels.iter().any(is_word) {
-            return Ok(Labels::Words(Categories::new(&self.labels, with_decimal_point)));
+    /// Leaves out a bad row, if that is asked for.
+    fn skip(&mut self, row: &Row, refusal: DataError, findings: &mut Findings) -> Result<()> {
+        if self.layout.is_other_header(row) {
+            let problem = "this is the header again, with other columns or in another order; give its rows a file of their own";
+            return Err(DataError::format(format!("{}, line {}", self.file, row.line), problem));
         }
-        let value = |(at, cell): (usize, &str)| {
-            let advice = "with several label columns, each holds numbers";
-            numbers.read(cell, self.lines[at / width], roles.labels[at % width], advice)
-        };
-        let values = self.labels.iter().enumerate().map(value).collect::<Result<_>>()?;
-        Ok(Labels::Numbers { values, width })
+        if self.request.source.bad_rows == BadRows::Error {
+            return Err(refusal);
+        }
+        self.first_refusal.get_or_insert(refusal);
+        self.cells.skip();
+        findings.bad_row(self.file, row.line);
+        Ok(())
     }
-}
 
-/// Makes the name `1,0` the same as `1`.
-fn with_decimal_point(name: &str) -> String {
-    if is_number(name) { name.replace(',', ".") } else { name.into() }
+    fn finish(self, findings: &mut Findings) -> Result<Samples> {
+        // Such rows are no accident. A column of text, say, would make every row a bad one.
+        let origin = &self.cells.origin;
+        if let Some(refusal) = self.first_refusal.filter(|_| origin.skipped.len() > origin.lines.len().max(1))
+        {
+            let problem = format!(
+                "{} of its rows are bad, which is too many for data.bad_rows to skip. The first is at {refusal}",
+                origin.skipped.len()
+            );
+            return Err(DataError::format(self.file, problem));
+        }
+        if let Some((first, count)) = self.comments {
+            findings.note(
+                self.file,
+                format!("skipped the comments among the rows, {count} in all, from line {first}"),
+            );
+        }
+        self.cells.finish(self.layout.dialect.separator, findings)
+    }
 }

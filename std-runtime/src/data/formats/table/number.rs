@@ -1,7 +1,9 @@
 //! Numbers with a decimal point or a decimal comma.
 
+use std::borrow::Cow;
+
 use crate::base::clipped;
-use crate::data::categories::is_missing;
+use crate::data::gaps::Gaps;
 use crate::data::samples::cell_place;
 use crate::data::{DataError, Result};
 
@@ -18,6 +20,17 @@ pub(super) fn is_number(cell: &str) -> bool {
     parse(cell).is_some()
 }
 
+/// `true` or `false`, in any letter case.
+pub(super) fn truth(cell: &str) -> Option<bool> {
+    let is_true = cell.eq_ignore_ascii_case("true");
+    (is_true || cell.eq_ignore_ascii_case("false")).then_some(is_true)
+}
+
+/// Makes the name `1,0` the same as `1`.
+pub(super) fn with_decimal_point(name: &str) -> Cow<'_, str> {
+    if name.contains(',') && is_number(name) { name.replace(',', ".").into() } else { name.into() }
+}
+
 /// Whether these are 0, 1, 2, … or 1, 2, 3, …
 pub(super) fn counts_up(cells: &[&str]) -> bool {
     let from = |start: u32| (start..).zip(cells).all(|(count, cell)| parse(cell) == Some(count.into()));
@@ -25,10 +38,10 @@ pub(super) fn counts_up(cells: &[&str]) -> bool {
 }
 
 /// Reads a file's numbers, and watches for signs that a point or comma in them separates thousands.
-#[derive(Default)]
 pub(super) struct NumberReader<'a> {
     pub file: &'a str,
     columns: &'a [String],
+    gaps: &'a Gaps,
     /// The first number with each mark, and its place.
     point: Option<(String, String)>,
     comma: Option<(String, String)>,
@@ -37,18 +50,34 @@ pub(super) struct NumberReader<'a> {
 }
 
 impl<'a> NumberReader<'a> {
-    pub fn new(file: &'a str, columns: &'a [String]) -> Self {
-        Self { file, columns, ..Self::default() }
+    pub fn new(file: &'a str, columns: &'a [String], gaps: &'a Gaps) -> Self {
+        Self { file, columns, gaps, point: None, comma: None, comma_is_decimal: false }
     }
 
     /// A cell's number, or NaN if it is missing. It is an f64 so that it rounds to f32 as NumPy's would.
     pub fn read(&mut self, cell: &str, line: u32, column: usize, advice: &'static str) -> Result<f64> {
+        match parse(cell) {
+            Some(number) if self.gaps.has_number(number) => Ok(f64::NAN),
+            Some(number) if (number as f32).is_finite() => {
+                self.watch_marks(cell, line, column);
+                Ok(number)
+            }
+            None if self.gaps.has_cell(cell) => Ok(f64::NAN),
+            _ => truth(cell).map(f64::from).ok_or_else(|| DataError::NotANumber {
+                place: self.place(line, column),
+                text: clipped(cell),
+                advice,
+            }),
+        }
+    }
+
+    pub fn place(&self, line: u32, column: usize) -> String {
+        cell_place(self.file, line, &self.columns[column])
+    }
+
+    /// Hears of a number that is read.
+    pub fn watch_marks(&mut self, cell: &str, line: u32, column: usize) {
         let place = || cell_place(self.file, line, &self.columns[column]);
-        let number = match parse(cell) {
-            Some(number) if (number as f32).is_finite() => number,
-            None if is_missing(cell) => return Ok(f64::NAN),
-            _ => return Err(DataError::NotANumber { place: place(), text: clipped(cell), advice }),
-        };
         match cell.bytes().position(|byte| matches!(byte, b'.' | b',')) {
             Some(mark) if cell.as_bytes()[mark] == b',' => {
                 let whole = cell[..mark].trim_start_matches(['-', '+']);
@@ -59,7 +88,6 @@ impl<'a> NumberReader<'a> {
             Some(_) => _ = self.point.get_or_insert_with(|| (cell.into(), place())),
             None => {}
         }
-        Ok(number)
     }
 
     pub fn check_marks(self, separator: u8) -> Result<()> {

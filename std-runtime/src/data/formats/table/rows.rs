@@ -5,8 +5,10 @@ use std::io::Read;
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 
-use super::number::is_number;
-use crate::data::categories::is_missing;
+use super::number::{is_number, truth};
+use super::text::count;
+use crate::data::gaps::is_missing;
+use crate::data::{DataError, Result};
 
 /// The rows that are looked at, which also bounds the lines above a header.
 pub(super) const SAMPLE_ROWS: usize = 200;
@@ -31,6 +33,14 @@ impl Dialect {
                 (in_full_rows + if row.len() < width { 0 } else { numbers }, in_all + numbers, rows + 1)
             })
         })
+    }
+
+    /// For a file of labels or owners, which mostly has one cell a line. That cell may hold spaces.
+    pub(super) fn of_list(text: &str) -> Self {
+        let dialect = Self::of_numbers(text, 2);
+        let last = Rows::new(text, dialect).take(SAMPLE_ROWS).last();
+        let has_words = dialect.separator == b' ' && last.is_some_and(|row| row.words() > 0);
+        if has_words { Self { separator: b'\t', ..dialect } } else { dialect }
     }
 
     /// The one under which the header has a column named as one of the `keys`, and else the most columns. Any other
@@ -68,6 +78,10 @@ impl Dialect {
 pub(super) struct Row {
     /// Counted from 1.
     pub line: u32,
+    /// Whether a blank line lies right above it.
+    pub follows_blank: bool,
+    /// Where it starts in its piece of the text.
+    start: usize,
     /// Whether a quote opens here and never closes, which would swallow the rows below.
     pub open_quote: bool,
     record: StringRecord,
@@ -94,11 +108,30 @@ impl Row {
     }
 
     pub fn numbers(&self) -> usize {
-        self.cells().filter(|cell| is_number(cell)).count()
+        self.cells().filter(|cell| is_number(cell) || truth(cell).is_some()).count()
     }
 
     pub fn words(&self) -> usize {
-        self.cells().filter(|cell| is_word(cell)).count()
+        self.cells().filter(|cell| is_word(cell) && truth(cell).is_none()).count()
+    }
+
+    pub fn has(&self, byte: u8) -> bool {
+        memchr::memchr(byte, self.record.as_slice().as_bytes()).is_some()
+    }
+
+    /// Refuses a row that has not that many cells, but for empty ones at its end.
+    pub fn check_shape(&self, width: usize, file: &str) -> Result<()> {
+        let place = || format!("{file}, line {}", self.line);
+        if self.open_quote {
+            return Err(DataError::format(
+                place(),
+                "a quote opens here and never closes; close or remove it, or set data.bad_rows = \"skip\"",
+            ));
+        }
+        if !(self.filled_len()..=self.len()).contains(&width) {
+            return Err(DataError::Ragged { place: place(), found: self.len(), expected: width });
+        }
+        Ok(())
     }
 
     /// A row that starts with a colour, or with a spreadsheet's `#N/A` or `#DIV/0!`, is not one.
@@ -118,13 +151,27 @@ pub(super) struct Rows<'a> {
     text: &'a str,
     pub dialect: Dialect,
     reader: Reader<&'a [u8]>,
+    /// The lines above the text.
+    lines_above: u32,
+    /// Whether a blank line has come since the last row.
+    is_after_blank: bool,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(text: &'a str, dialect: Dialect) -> Self {
-        let mut rows = Self { text, dialect, reader: dialect.reader(text.as_bytes()) };
+        let mut rows = Self::below(text, dialect, 0, false);
         rows.by_ref().take(dialect.declaring_rows).for_each(drop);
         rows
+    }
+
+    /// For a later piece of a file.
+    pub fn below(text: &'a str, dialect: Dialect, lines_above: u32, is_after_blank: bool) -> Self {
+        Self { text, dialect, reader: dialect.reader(text.as_bytes()), lines_above, is_after_blank }
+    }
+
+    /// Once all rows are read: the lines so far, and whether the last is blank.
+    pub fn end(&self) -> (u32, bool) {
+        (self.lines_above + self.reader.position().line() as u32 - 1, self.is_after_blank)
     }
 
     /// Reads the next row that is not blank into `row`, or returns false at the end.
@@ -132,20 +179,45 @@ impl<'a> Rows<'a> {
         loop {
             let start = self.reader.position().clone();
             // Valid text, split at an ASCII byte into rows of any length, leaves nothing to fail.
-            if !self.reader.read_record(&mut row.record).expect("text is a valid table") {
+            let has_row = self.reader.read_record(&mut row.record).expect("text is a valid table");
+            let source = &self.text.as_bytes()[start.byte() as usize..self.reader.position().byte() as usize];
+            let empty_lines = source.iter().take_while(|&&byte| byte == b'\n').count();
+            self.is_after_blank |= empty_lines > 0;
+            if !has_row {
                 return false;
             }
-            let source = &self.text.as_bytes()[start.byte() as usize..self.reader.position().byte() as usize];
-            row.line = start.line() as u32 + source.iter().take_while(|&&byte| byte == b'\n').count() as u32;
-            row.open_quote = row.record.as_slice().contains('\n')
-                && source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
-            if self.dialect.separator == b' ' {
-                row.record = words(&row.record);
+            row.start = start.byte() as usize + empty_lines;
+            row.line = self.lines_above + start.line() as u32 + empty_lines as u32;
+            row.open_quote = row.has(b'\n') && count(source, b'"') % 2 == 1;
+            match self.dialect.separator {
+                b' ' => row.record = words(&row.record),
+                b',' => drop_last_semicolons(&mut row.record),
+                _ => {}
             }
-            if row.filled_len() > 0 {
+            let is_blank = row.filled_len() == 0;
+            row.follows_blank = std::mem::replace(&mut self.is_after_blank, is_blank);
+            if !is_blank {
                 return true;
             }
         }
+    }
+
+    /// Goes back to the second line of the last row, if a stray quote made that swallow the lines below it.
+    pub fn retry_below(&mut self, row: &Row) {
+        if row.has(b'\n') {
+            let rest = self.text[row.start..].split_once('\n').unwrap_or_default().1;
+            *self = Self::below(rest, self.dialect, row.line, false);
+        }
+    }
+}
+
+/// Some loggers end each line of commas with a semicolon.
+fn drop_last_semicolons(record: &mut StringRecord) {
+    let last = record.iter().next_back().unwrap_or_default().trim_end();
+    if last.ends_with(';') {
+        let cell = last.trim_end_matches(';').to_owned();
+        record.truncate(record.len() - 1);
+        record.push_field(&cell);
     }
 }
 

@@ -1,0 +1,142 @@
+//! What a saved model keeps of `[data]`, so that new files become samples as its training files did.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::samples::Origin;
+use super::{BadRows, Categorical, Column, Dataset, Missing, Source};
+use crate::base::is_default;
+
+/// The keys that turn a file into samples. They are those of [`Source`], with the training files' column names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Reading {
+    /// An archive's array.
+    #[serde(skip_serializing_if = "is_default")]
+    features: Vec<Column>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub categorical: Vec<Categorical>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub window: Option<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hop: Option<usize>,
+    /// A change in any of these three ends a window, if a new file has them.
+    #[serde(skip_serializing_if = "is_default")]
+    recording: Option<Column>,
+    #[serde(skip_serializing_if = "is_default")]
+    label: Vec<Column>,
+    #[serde(skip_serializing_if = "is_default")]
+    client: Option<Column>,
+    #[serde(skip_serializing_if = "is_default")]
+    channels_last: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    missing: Missing,
+    /// Under `missing = "mean"`, those of the training rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub means: Vec<f32>,
+    #[serde(skip_serializing_if = "is_default")]
+    missing_values: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    bad_rows: BadRows,
+}
+
+impl Reading {
+    /// Of training files that came from `origin`, and whose one-hot columns have those values.
+    pub(super) fn new(source: &Source, origin: &Origin, categorical: Vec<Categorical>) -> Self {
+        let is_table = !origin.feature_columns.is_empty();
+        let mut reading = Self {
+            features: if is_table { Vec::new() } else { source.features.clone() },
+            categorical,
+            channels_last: source.channels_last,
+            // Without windows each row gets a prediction, so none may be dropped.
+            missing: if source.missing == Missing::Mean { Missing::Mean } else { Missing::Error },
+            missing_values: source.missing_values.clone(),
+            bad_rows: source.bad_rows,
+            ..Self::default()
+        };
+        if source.window.is_some() {
+            let named = origin.name_columns_in(source);
+            reading.window = named.window;
+            reading.hop = named.hop;
+            reading.recording = named.recording;
+            reading.label = named.label;
+            reading.client = named.client;
+            reading.missing = source.missing;
+        }
+        reading
+    }
+
+    /// The keys for new files.
+    pub fn source(&self, files: &Path) -> Source {
+        let Self {
+            features,
+            categorical,
+            window,
+            hop,
+            recording,
+            label,
+            client,
+            channels_last,
+            missing,
+            missing_values,
+            bad_rows,
+            means: _,
+        } = self.clone();
+        // A coordinator that had no rows never learnt the means.
+        let missing =
+            if missing == Missing::Mean && self.means.is_empty() { Missing::Error } else { missing };
+        Source {
+            features,
+            categorical,
+            window,
+            hop,
+            recording,
+            label,
+            client,
+            channels_last,
+            missing,
+            missing_values,
+            bad_rows,
+            ..Source::new(files)
+        }
+    }
+
+    /// The names of the features that are made of these columns, as `hand=left` for a one-hot one.
+    pub fn feature_names(&self, columns: &[String]) -> Vec<String> {
+        let names =
+            |name: &String| match self.categorical.iter().find(|one| one.column == name.as_str().into()) {
+                Some(one) => one.values.iter().map(|value| format!("{name}={value}")).collect(),
+                None => vec![name.clone()],
+            };
+        columns.iter().flat_map(names).collect()
+    }
+}
+
+impl Origin {
+    /// The same keys, with the names of this table's columns in place of positions, which other files need not share.
+    pub(super) fn name_columns_in(&self, source: &Source) -> Source {
+        let column = |name: &String| Column::from(name.as_str());
+        let mut named = source.clone();
+        if !source.label.is_empty() && !self.label_columns.is_empty() {
+            named.label = self.label_columns.iter().map(column).collect();
+        }
+        named.client = self.client_column.as_ref().map(column).or(named.client);
+        named.recording = self.recording_column.as_ref().map(column).or(named.recording);
+        named
+    }
+}
+
+impl Dataset {
+    /// How its samples were made from files.
+    pub(crate) fn reading(&self) -> &Reading {
+        &self.features.reading
+    }
+
+    /// The same rows, which nobody owns.
+    pub(crate) fn without_owners(&self) -> Self {
+        let mut rows = self.clone();
+        rows.owners = None;
+        rows
+    }
+}
