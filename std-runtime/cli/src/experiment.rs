@@ -16,10 +16,10 @@ use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 #[derive(clap::Args)]
 pub struct ExperimentArguments {
     /// An experiment file [default: FedDyn on the embedded digits]
-    experiment: Option<PathBuf>,
+    pub experiment: Option<PathBuf>,
     /// Change a key, as in --set local.lr=0.05
     #[arg(long = "set", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
+    pub overrides: Vec<String>,
 }
 
 impl ExperimentArguments {

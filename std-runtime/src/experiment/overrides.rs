@@ -6,23 +6,25 @@ use super::{ExperimentError, Location, Problem};
 
 /// Deeper than TOML itself nests.
 const MAX_DEPTH: usize = 256;
+/// A value that starts with one of these must be TOML. Any other may be a bare word.
+const OPENERS: [char; 4] = ['[', '{', '"', '\''];
 
-pub(super) struct Override<'a> {
+pub(crate) struct Override<'a> {
     argument: &'a str,
-    pub(super) key: String,
-    text: &'a str,
-    value: Value,
+    pub(crate) key: String,
+    pub(crate) text: &'a str,
+    pub(crate) value: Value,
 }
 
 impl<'a> Override<'a> {
-    pub(super) fn parse(argument: &'a str) -> Result<Self, ExperimentError> {
+    pub(crate) fn parse(argument: &'a str) -> Result<Self, ExperimentError> {
         let (key, text) = argument.split_once('=').unwrap_or_default();
         let (key, text) = (key.trim().replace('[', ".").replace(']', ""), text.trim());
         if text.is_empty() || key.split('.').any(str::is_empty) || key.split('.').count() > MAX_DEPTH {
             return Err(refusal(argument, "expected KEY=VALUE, such as local.lr=0.05".into()));
         }
         let value = match text.parse() {
-            Err(error) if text.starts_with(['[', '{', '"', '\'']) => {
+            Err(error) if text.starts_with(OPENERS) => {
                 let reason = toml::de::Error::message(&error);
                 return Err(refusal(argument, format!("the value is not valid TOML: {reason}")));
             }
@@ -86,6 +88,29 @@ impl<'a> Override<'a> {
         *place = self.value.clone();
         Ok(())
     }
+}
+
+/// Cuts the first value off a text that has several. It ends at a separator that is outside its quotes and brackets.
+pub(crate) fn first_value(text: &str, is_separator: fn(char) -> bool) -> (&str, Option<&str>) {
+    let is_toml = text.trim_start().starts_with(OPENERS);
+    let mut depth = 0_usize;
+    let mut quote = None;
+    let mut letters = text.char_indices();
+    while let Some((at, letter)) = letters.next() {
+        match (quote, letter) {
+            (None, _) if depth == 0 && is_separator(letter) => {
+                return (&text[..at], Some(&text[at + letter.len_utf8()..]));
+            }
+            _ if !is_toml => {}
+            (Some('"'), '\\') => drop(letters.next()),
+            (Some(opening), _) if letter == opening => quote = None,
+            (None, '"' | '\'') => quote = Some(letter),
+            (None, '[' | '{') => depth += 1,
+            (None, ']' | '}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    (text, None)
 }
 
 /// The file's keys with the overrides on top, later ones last.
