@@ -144,7 +144,7 @@ impl Need {
 /// What it takes at the end to fine-tune and score the clients' own models, a group of them at a time.
 fn own_models_bytes(setup: &Setup, simulation: &Simulation) -> Result<u64> {
     let tuning = setup.fine_tuning();
-    if setup.data().test_of_clients.is_none() || (tuning.is_none() && !simulation.keeps_own_weights()) {
+    if setup.own_test_rows().is_none() || (tuning.is_none() && !simulation.keeps_own_weights()) {
         return Ok(0);
     }
     let model = setup.network().model();

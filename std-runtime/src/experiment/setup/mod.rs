@@ -271,6 +271,7 @@ impl Setup {
         model.classes = self.data.classes.clone();
         model.columns = self.data.columns.clone();
         model.target_scaling = self.data.train.target_scaling().cloned().unwrap_or_default();
+        model.reading = self.data.train.reading().clone();
         model.is_autoencoder = self.data.train.is_own_target();
         model.has_exact_shape = self.experiment.model.from.is_some() && self.experiment.data.shape.is_none();
         Ok(model)

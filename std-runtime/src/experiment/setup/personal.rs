@@ -2,6 +2,8 @@
 
 use super::Setup;
 use crate::base::{Error, Result};
+use crate::data::Dataset;
+use crate::data::partition::Clients;
 use crate::experiment::{AlgorithmName, Experiment, Keep, LayerSpec, PersonalizeSection, RateSchedule};
 use crate::model::learner::Assessment;
 use crate::model::{FineTuning, Network, surgery};
@@ -67,9 +69,15 @@ impl Setup {
         simulation: &mut Simulation,
         weights: &[f32],
     ) -> Result<Option<Vec<Assessment>>> {
-        let held_out = self.data.test.as_ref().zip(self.data.test_of_clients.as_ref());
-        let Some((test, shares)) = held_out.filter(|_| simulation.has_own_models()) else { return Ok(None) };
+        let Some((test, shares)) = self.own_test_rows().filter(|_| simulation.has_own_models()) else {
+            return Ok(None);
+        };
         simulation.assess_own_models(weights, self.fine_tuning.as_ref(), test, shares).map(Some)
+    }
+
+    /// The test set and each client's share of it, if clients have test rows of their own.
+    pub(crate) fn own_test_rows(&self) -> Option<(&Dataset, &Clients)> {
+        Some((self.data.test.as_ref()?, self.data.test_of_clients.as_ref()?))
     }
 
     /// How its clients fine-tune the final model, if they do.
@@ -112,10 +120,11 @@ impl Setup {
             );
         }
         // A coordinator without rows has no client's rows to hold out.
-        if self.data.test_of_clients.is_some() || self.data.train.len() == 0 {
+        if self.own_test_rows().is_some() || self.data.train.len() == 0 {
             return notes;
         }
-        let advice = "set `data.hold_out = \"each_client\"` to score each client's own model";
+        let advice =
+            "hold out test rows by `data.hold_out = \"each_client\"` to score each client's own model";
         if self.is_local() {
             notes.push(format!(
                 "under local, the test score is that of the clients' mean model, which no client has; {advice}"
