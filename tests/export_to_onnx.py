@@ -109,8 +109,7 @@ class Checker:
         run = self.folder / name
         experiment = GOLDEN / "experiments" / name / "experiment.toml"
         self.fedkern("run", experiment, "--set", "data.normalize=standard", "--out", run)
-        metadata = self.check_run(run, np.load(GOLDEN / "data" / f"{data}.npz")["x"])
-        assert json.loads(metadata["classes"]) == ["0", "1", "2"], metadata
+        return self.check_run(run, np.load(GOLDEN / "data" / f"{data}.npz")["x"])
 
 
 def main():
@@ -123,7 +122,9 @@ def main():
         for name, (shape, layers, means) in SCALED.items():
             checker.check_model(name, [shape], layers, {}, means)
         for name, data in TRAINED.items():
-            checker.check_trained(name, data)
+            metadata = checker.check_trained(name, data)
+            assert json.loads(metadata["classes"]) == ["0", "1", "2"], metadata
+        checker.check_trained("normalized_targets", "table")
     worst = max(checker.errors, key=checker.errors.get)
     print(f"{len(checker.errors)} models agree; {worst} differs most, by {checker.errors[worst]:.1e}")
 

@@ -71,7 +71,8 @@ fn large_targets(train: &Dataset, task: Task, demands: &Demands) -> Option<Strin
 }
 
 fn channels_last(shape: &[usize], source: &Source, demands: &Demands) -> Option<String> {
-    let is_settled = source.shape.is_some() || demands.shape.is_some() || demands.has_channels_last;
+    let is_told = source.channels_last || source.window.is_some() || source.shape.is_some();
+    let is_settled = is_told || demands.shape.is_some() || demands.has_channels_last;
     let looks_last = match *shape {
         [steps, channels] => steps >= LEAST_STEPS.max(STEPS_PER_CHANNEL * channels),
         [height, width, channels] => {

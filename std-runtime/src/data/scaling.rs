@@ -55,9 +55,6 @@ impl Scaling {
         }
         match &demands.target_scaling {
             None => Ok(source.normalize_targets.then(|| Self::measure_targets(train))),
-            Some(settled) if settled.mean.is_empty() && source.normalize_targets => {
-                refusal("is set, but the model was trained on unscaled targets, which it keeps; remove it")
-            }
             Some(settled) if settled.mean.is_empty() => Ok(None),
             Some(settled) if is_regression && settled.mean.len() == train.target_width() => {
                 Ok(Some(settled.clone()))

@@ -1,5 +1,7 @@
 //! Test and validation sets, and the scaling of targets. Each sample's first feature is its row number.
 
+mod overlap;
+
 use std::collections::BTreeSet;
 
 use fedkern_runtime::Setup;

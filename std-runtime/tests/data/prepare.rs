@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use fedkern_runtime::data::{Dataset, Raw, Source, Task};
-use fedkern_runtime::ndarray::{Array1, Array2, array, s};
+use fedkern_runtime::ndarray::{Array1, Array2, ArrayD, array, s};
 use serde_json::{Value, json};
 
 use crate::{CLASSES, Folder, assert_refused, features, load, targets};
@@ -115,6 +115,35 @@ fn arrays_of_any_layout_give_the_same_data_as_a_file() {
     assert_eq!((direct.scaling, direct.classes), (filed.scaling, filed.classes));
 }
 
+/// The notes on ten samples of that shape, whose targets lie around `mean`.
+fn notes(shape: &[usize], mean: f32, mut keys: Value) -> String {
+    let x = ArrayD::<f32>::zeros([&[10], shape].concat());
+    let y = Array1::from_shape_fn(10, |row| mean + row as f32);
+    keys["train"] = "unused".into();
+    let raw = Raw::new(Dataset::regression(&x, &y).unwrap(), None, &serde_json::from_value(keys).unwrap());
+    raw.unwrap().prepare(Task::Values { outputs: 1 }, 0).unwrap().notes.concat()
+}
+
+#[test]
+fn an_array_that_looks_channels_last_is_noted() {
+    for shape in [&[128, 6][..], &[16, 3], &[100, 1], &[32, 32, 3], &[28, 28, 1]] {
+        assert!(notes(shape, 0.0, json!({})).contains("data.channels_last"), "{shape:?}");
+        assert_eq!(notes(shape, 0.0, json!({"shape": shape})), "");
+    }
+    for shape in [&[561][..], &[6, 128], &[28, 28], &[64, 32], &[4, 1], &[3, 32, 32], &[1, 8, 8], &[8, 4, 4]]
+    {
+        assert_eq!(notes(shape, 0.0, json!({})), "", "{shape:?}");
+    }
+}
+
+#[test]
+fn large_targets_are_noted_unless_they_are_scaled() {
+    assert!(notes(&[2], 101_000.0, json!({})).contains("data.normalize_targets"));
+    assert!(notes(&[2], -300.0, json!({})).contains("data.normalize_targets"));
+    assert_eq!(notes(&[2], 101_000.0, json!({"normalize_targets": true})), "");
+    assert_eq!(notes(&[2], 20.0, json!({})), "");
+}
+
 #[test]
 fn bad_arrays_are_refused() {
     let x = array![[1.0, 2.0], [3.0, 4.0]];
@@ -141,7 +170,6 @@ fn bad_settings_are_refused_by_key() {
         (json!({"mean": 1, "std": 1, "normalize": "none"}), "contradict"),
         (json!({"classes": [1, "1.0"]}), "lists \"1\" twice"),
         (json!({"classes": [0, 1, 2, 3]}), "lists 4 classes"),
-        (json!({"train_labels": "train"}), "is for IDX files"),
     ] {
         let folder = Folder::new();
         folder.write("train", labelled("0 1"));

@@ -92,6 +92,16 @@ fn a_loss_that_blows_up_is_noted_however_soon() {
 }
 
 #[test]
+fn short_windows_of_many_features_are_not_taken_for_channels_last() {
+    let desk = Desk::new();
+    let header = String::from_iter((0..12).map(|column| format!("x{column},")));
+    desk.write("train.csv", format!("{header}label\n{}", format!("{}0\n", "1,".repeat(12)).repeat(40)));
+    let model = "model.layers = [{ type = 'flatten' }, { type = 'linear', out = 2 }]";
+    desk.write("e.toml", format!("rounds = 1\ndata = {{ train = 'train.csv', window = 2 }}\n{model}"));
+    assert_eq!(desk.notes(&["run", "e.toml", "--out=a", "--set=algorithm.name=fedavg"]), "");
+}
+
+#[test]
 fn an_aggregate_that_is_only_a_mean_is_noted() {
     let notes = |settings: &str| {
         let settings = Vec::from_iter(settings.split(' ').flat_map(|setting| ["--set", setting]));
