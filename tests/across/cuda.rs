@@ -36,7 +36,9 @@ fn a_simulation_has_the_same_state_and_scores_after_every_round() {
     }
     // One set's copy on the GPU must never stand in for another's.
     let (data, other) = (setup.data(), digits(&["seed=1"]));
-    for set in [data.test.as_ref().unwrap(), &other.data().train, &data.train, &other.data().train] {
+    let test = data.test.as_ref().unwrap();
+    let third = digits(&["seed=2"]);
+    for set in [test, &other.data().train, &data.train, test, &third.data().train, &other.data().train] {
         assert_eq!(gpu.evaluate(set).unwrap(), cpu.evaluate(set).unwrap());
     }
 }

@@ -41,6 +41,27 @@ fn both_schedules_equal_plain_training_with_uneven_chunks_dropout_and_clipping()
 }
 
 #[test]
+fn a_pipeline_keeps_personal_layers_in_any_stage_as_plain_training_does() {
+    let layers = "model.layers = [{ type = 'flatten' }, { type = 'linear', out = 7, personal = true }, \
+                  { type = 'linear', out = 6 }, { type = 'linear', out = 5, personal = true }, { type = 'linear', out = 10 }]";
+    let setup = digits(&[layers, "rounds=2"]);
+    let plain = NetworkLearner::new(setup.network().clone(), setup.experiment().training().unwrap()).unwrap();
+    let learner =
+        PipelineLearner::new(plain, Schedule::new(ScheduleKind::OneForwardOneBackward, 2, 3).unwrap())
+            .unwrap();
+    let builder = Simulation::builder(
+        learner,
+        setup.network().weights(),
+        setup.data().train.clone(),
+        setup.clients().clone(),
+    );
+    let mut piped = builder.algorithm(fedkern::FedDyn::new(0.05).unwrap()).per_round(5).build().unwrap();
+    piped.step().unwrap();
+    piped.step().unwrap();
+    assert_eq!(piped.weights(), simulate(&setup, Options::default()).weights());
+}
+
+#[test]
 fn an_error_in_one_rank_stops_them_all() {
     let setup = digits(&[TOWERS]);
     // Only the last stage looks at labels, and this one is in the last chunk.

@@ -1,8 +1,9 @@
 //! The shim's promises.
 
+use fedkern::{Loss, Optimizer, Training};
 use fedkern_runtime::experiment::LayerSpec;
 use fedkern_runtime::ndarray::{ArrayD, array};
-use fedkern_runtime::shim::{NetworkModule, Shim, ShimLearner};
+use fedkern_runtime::shim::{KeyedOptimizer, NetworkModule, Shim, ShimLearner};
 use fedkern_runtime::{Device, Error, Network, Options, Simulation};
 
 use crate::{TOWERS, digits, simulate};
@@ -112,4 +113,21 @@ fn a_federation_through_the_shim_ends_on_the_trainer_s_bits() {
     let mut direct = simulate(&setup, Options::default());
     assert_eq!(through_shim.weights(), direct.weights());
     assert_eq!(through_shim.evaluate(data).unwrap(), direct.evaluate(data).unwrap());
+}
+
+#[test]
+fn personal_layers_keep_their_names_behind_a_shim_which_no_federation_takes() {
+    let step = |first: LayerSpec| {
+        let mut shim =
+            Shim::of_network(Network::new(&[2], &[first, LayerSpec::linear(1)], 0).unwrap()).unwrap();
+        let (output, backward) = shim.begin_update(&[x().view()]).unwrap();
+        backward(output.view()).unwrap();
+        shim.finish_update(&mut KeyedOptimizer::new(Optimizer::sgd(0.1))).unwrap();
+        shim
+    };
+    let personal = step(LayerSpec::linear(3).personal());
+    assert_eq!(personal.weights(), step(LayerSpec::linear(3)).weights());
+    let refusal =
+        ShimLearner::new(&personal, &[2], Training::new(Loss::Mse, Optimizer::sgd(0.1))).unwrap_err();
+    assert!(refusal.to_string().contains("`personal`"), "{refusal}");
 }

@@ -122,6 +122,28 @@ fn each_loss_and_each_way_to_batch() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
+fn class_weights_and_a_cosine() {
+    for training in [SGD.class_weights(&[0.3, 2.5]), SGD.balanced(true).cosine(3)] {
+        run(Setup { wave: 2, ..Setup::new(tiny(), training, Rule::Scaffold, &SIZES) });
+    }
+    let binary = Training::new(Loss::BceWithLogits, Optimizer::sgd(0.1).clip(0.5)).batch(4).balanced(true);
+    let mut setup = Setup::new(Net::new(&[input(&[3]), Layer::linear(1)]), binary, feddyn(), &SIZES);
+    let refusal = setup.upload(&crate::gpu()).unwrap_err().to_string();
+    assert!(refusal.contains("has the label 0."), "{refusal}");
+    setup.targets.iter_mut().for_each(|target| *target = target.round());
+    run(setup);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn personal_layers_are_refused() {
+    let net = Net::new(&[input(&[3]), Layer::linear(2).personal()]);
+    let refusal = Setup::new(net, SGD, Rule::FedAvg, &SIZES).upload(&crate::gpu()).unwrap_err();
+    assert_eq!(refusal.to_string(), "the layer `linear` with `personal` does not run on the GPU");
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
 fn waves_of_any_length_give_the_same_bits() {
     for (wave, rule) in [1, 2, 3, 2].into_iter().zip(rules()) {
         run(Setup { wave, ..Setup::new(tiny(), SGD, rule, &SIZES) });

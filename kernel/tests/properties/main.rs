@@ -1,9 +1,11 @@
 //! Seeded property tests of the kernel's public interface, on random models.
 
 mod backward;
+mod class_weights;
 mod layers;
 mod models;
 mod no_heap;
+mod personal;
 mod refusals;
 mod training;
 

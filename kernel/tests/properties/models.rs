@@ -11,6 +11,8 @@ pub enum Style {
     Smooth,
     /// As `Any` with the same seed, but with nothing frozen.
     Thawed,
+    /// As `Any` with the same seed, but with some layers and blocks personal.
+    Personal,
 }
 
 pub struct RandomModel {
@@ -39,9 +41,17 @@ impl RandomModel {
         builder.sequence(features, depth);
         let head = [Layer::flatten(), Layer::linear(builder.pick(2, 20))];
         builder.layers.extend(head);
+        for place in 0..builder.layers.len() {
+            if style == Style::Personal && builder.pick(0, 2) == 0 {
+                builder.layers[place] = builder.layers[place].personal();
+            }
+        }
+        Self::of(&builder.layers, seed)
+    }
 
-        let description =
-            Description::in_storage(&builder.layers, vec![Node::EMPTY; builder.layers.len()]).unwrap();
+    /// Those layers, with random weights.
+    pub fn of(layers: &[Layer], seed: u64) -> Self {
+        let description = Description::in_storage(layers, vec![Node::EMPTY; layers.len()]).unwrap();
         let model = description.as_model();
         let (mut weights, mut frozen) = (vec![0.0; model.trained_len()], vec![0.0; model.frozen_len()]);
         model.initialize(seed, 0, &mut weights, &mut frozen).unwrap();

@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use crate::models::{RandomModel, Style};
 use crate::{cases, noise};
 
-const ROWS: usize = 11;
-const TURN: Turn = Turn { seed: 7, round: 3, client: 2 };
+pub const ROWS: usize = 11;
+pub const TURN: Turn = Turn { seed: 7, round: 3, client: 2 };
 
-fn trainings() -> impl Strategy<Value = Training> {
+pub fn trainings() -> impl Strategy<Value = Training> {
     let sgd = Optimizer::sgd(0.02);
     let optimizers =
         vec![sgd, sgd, sgd.momentum(0.9), sgd.clip(0.5), Optimizer::adam(0.01), Optimizer::adamw(0.01)];
@@ -22,31 +22,36 @@ fn trainings() -> impl Strategy<Value = Training> {
     )
 }
 
-fn data(model: &Model, loss: Loss) -> (Vec<f32>, Vec<f32>) {
+pub fn data(model: &Model, loss: Loss) -> (Vec<f32>, Vec<f32>) {
     let targets = (0..ROWS * loss.target_len(model.output_shape().len())).map(|at| (at % 3 % 2) as f32);
     (noise(1, ROWS * model.input_shape().len()), targets.collect())
 }
 
-fn ready<'a>(random: &'a RandomModel, training: Training, simd: Simd, arena: &'a mut [f32]) -> Trainer<'a> {
+pub fn ready<'a>(
+    random: &'a RandomModel,
+    training: Training,
+    simd: Simd,
+    arena: &'a mut [f32],
+) -> Trainer<'a> {
     let mut trainer = Trainer::new(random.model(), training, simd, arena).unwrap();
     trainer.write(Vector::Weights, 0, &random.weights).unwrap();
     if trainer.set_correction_scale(0.1).is_ok() {
-        trainer.write(Vector::Correction, 0, &noise(2, random.weights.len())).unwrap();
+        trainer.write(Vector::Correction, 0, &noise(2, random.model().shared_len())).unwrap();
     }
     trainer
 }
 
-fn read(trainer: &Trainer, vector: Vector) -> Vec<f32> {
+pub fn read(trainer: &Trainer, vector: Vector) -> Vec<f32> {
     let mut values = vec![f32::NAN; trainer.vector_len(vector)];
     trainer.read(vector, 0, &mut values).unwrap();
     values
 }
 
-fn outcome(trainer: &Trainer) -> (Vec<f32>, Vec<f32>, LossSum) {
+pub fn outcome(trainer: &Trainer) -> (Vec<f32>, Vec<f32>, LossSum) {
     (read(trainer, Vector::Weights), read(trainer, Vector::State), trainer.losses())
 }
 
-fn train(
+pub fn train(
     random: &RandomModel,
     training: Training,
     simd: Simd,
@@ -60,7 +65,7 @@ fn train(
 }
 
 /// Fails once, on its `nth` read.
-struct Flaky<'a>(Table<'a, f32, f32>, usize);
+pub struct Flaky<'a>(pub Table<'a, f32, f32>, pub usize);
 
 impl Samples for Flaky<'_> {
     fn len(&self) -> usize {
@@ -98,7 +103,7 @@ proptest! {
 
     #[test]
     fn vectors_pass_in_pieces_of_any_size(seed: u64, training in trainings(), piece in 1..90_usize) {
-        let random = RandomModel::new(seed, Style::Any, false);
+        let random = RandomModel::new(seed, if seed.is_multiple_of(3) { Style::Personal } else { Style::Any }, false);
         let mut arena = vec![0.0; training.arena_len(&random.model())];
         let mut trainer = ready(&random, training, Simd::best(), &mut arena);
         prop_assert_eq!(trainer.digest(), random.model().digest(&random.weights));

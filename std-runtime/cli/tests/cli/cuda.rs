@@ -28,7 +28,8 @@ fn results(desk: &Desk, run: &str) -> [String; 4] {
     let timed = metrics.lines().next().unwrap().split(',').position(|name| name == "train_seconds").unwrap();
     let untimed = metrics.lines().flat_map(|line| line.split(',').take(timed)).collect::<Vec<_>>().join(",");
     let [clients, accepted] = ["clients", "accepted"].map(|name| desk.read(&format!("{run}/{name}.csv")));
-    [desk.summary(run)["digest"].to_string(), untimed, clients, accepted]
+    let summary = desk.summary(run);
+    [format!("{} {}", summary["digest"], summary["test_macro_f1"]), untimed, clients, accepted]
 }
 
 fn assert_same_results(settings: &[&str]) {
@@ -45,6 +46,12 @@ fn each_algorithm_writes_the_cpus_results() {
     assert_same_results(&["algorithm.name=fedavg", "server.optimizer=adam", "server.lr=0.01"]);
     assert_same_results(&["algorithm.name=fedprox", "model.loss=bce_with_logits"]);
     assert_same_results(&["algorithm.name=scaffold", "clients.dropout=0.3"]);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn class_weights_and_a_cosine_write_the_cpus_results() {
+    assert_same_results(&["local.class_weights=balanced", "local.schedule=cosine"]);
 }
 
 #[test]
@@ -85,6 +92,8 @@ fn what_does_not_run_on_a_gpu_is_refused_by_name_on_any_machine() {
         (&["algorithm.name=fedavg", "upload.levels=7"], "`upload.levels`"),
         (&["algorithm.name=fedavg", "server.aggregate=median"], "`server.aggregate`"),
         (&["model.layers.2.type=silu"], "the layer `silu`"),
+        (&["model.layers.1.personal=true"], "the layer `linear` with `personal`"),
+        (&["algorithm.name=local"], "`local`"),
     ] {
         let message = Desk::new().fails(2, &[&["run"][..], &arguments("cuda", settings)].concat());
         assert!(message.contains(&format!("{name} does not run on the GPU")), "{message}");

@@ -61,6 +61,10 @@ impl Learner for PipelineLearner {
         self.plain.parameters()
     }
 
+    fn personal_parameters(&self) -> usize {
+        self.plain.personal_parameters()
+    }
+
     fn outputs(&self) -> usize {
         self.plain.outputs()
     }
