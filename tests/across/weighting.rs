@@ -75,6 +75,17 @@ fn a_node_keeps_its_class_weights_and_takes_the_trainer_s_rate_whole() {
 }
 
 #[test]
+fn the_rate_follows_the_cosine_and_the_decay() {
+    let setup = digits(&[LAYERS, COSINE, "rounds=4", "local.lr=0.5", "local.lr_decay=0.5"]);
+    let training = setup.experiment().training().unwrap();
+    // The cosine's factors are 1, (2 + √2)/4, 1/2 and (2 − √2)/4.
+    for (round, expected) in (1..).zip([0.5, 0.25 * 0.853_553_4, 0.125 * 0.5, 0.0625 * 0.146_446_6]) {
+        let rate = training.optimizer_in(round).learning_rate();
+        assert!((rate / expected - 1.0).abs() < 1e-6, "{rate} is not {expected}");
+    }
+}
+
+#[test]
 fn equal_lists_give_equal_settings() {
     let training = |weights| digits(&[weights]).experiment().training().unwrap();
     assert_eq!(training(WEIGHTS[1]), training(WEIGHTS[1]));

@@ -29,7 +29,14 @@ fn results(desk: &Desk, run: &str) -> [String; 4] {
     let untimed = metrics.lines().flat_map(|line| line.split(',').take(timed)).collect::<Vec<_>>().join(",");
     let [clients, accepted] = ["clients", "accepted"].map(|name| desk.read(&format!("{run}/{name}.csv")));
     let summary = desk.summary(run);
-    [format!("{} {}", summary["digest"], summary["test_macro_f1"]), untimed, clients, accepted]
+    [
+        ["digest", "test_macro_f1", "validation_loss", "personal_loss"]
+            .map(|key| summary[key].to_string())
+            .join(" "),
+        untimed,
+        clients,
+        accepted,
+    ]
 }
 
 fn assert_same_results(settings: &[&str]) {
@@ -52,6 +59,13 @@ fn each_algorithm_writes_the_cpus_results() {
 #[ignore = "needs a GPU or the emulator"]
 fn class_weights_and_a_cosine_write_the_cpus_results() {
     assert_same_results(&["local.class_weights=balanced", "local.schedule=cosine"]);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn held_out_clients_a_validation_set_and_fine_tuning_get_the_cpus_scores() {
+    let held_out = ["data.hold_out=each_client", "data.validation_fraction=0.1", "clients.partition=iid"];
+    assert_same_results(&[&held_out[..], &["personalize.epochs=1"]].concat());
 }
 
 #[test]

@@ -20,13 +20,6 @@ impl Desk {
         desk.write("rows.csv", format!("x,label\n{}0,{rare}\n", format!("0,{common}\n").repeat(9)));
         desk
     }
-
-    fn numbers_in(&self, file: &str, column: &str) -> Vec<f64> {
-        let text = self.read(file);
-        let mut lines = text.lines().map(|line| Vec::from_iter(line.split(',')));
-        let place = lines.next().unwrap().iter().position(|&name| name == column).unwrap();
-        lines.filter_map(|cells| cells[place].parse().ok()).collect()
-    }
 }
 
 fn run_with<'a>(settings: &[&'a str]) -> Vec<&'a str> {
@@ -49,17 +42,15 @@ fn the_model_learns_the_weighted_shares_and_its_test_loss_is_unweighted() {
 }
 
 #[test]
-fn the_rate_follows_the_cosine_and_the_decay() {
-    let desk = Desk::with_a_rare_class(["0", "1"]);
-    desk.ok(&run_with(&["local.schedule=cosine", "local.lr_decay=0.5", "local.epochs=1"]));
-    // PyTorch's CosineAnnealingLR with T_max = 4 has the factors 1, (2 + √2)/4, 1/2 and (2 − √2)/4.
-    let expected = [0.5, 0.25 * 0.853_553_4, 0.125 * 0.5, 0.0625 * 0.146_446_6];
-    let rates = desk.numbers_in("out/metrics.csv", "lr");
-    assert_eq!(rates.len(), 4);
-    assert!(
-        rates.iter().zip(expected).all(|(rate, expected)| (rate / expected - 1.0).abs() < 1e-6),
-        "{rates:?}"
-    );
+fn a_cosine_over_two_rounds_halves_the_rate() {
+    let digest = |setting| {
+        let desk = Desk::with_a_rare_class(["0", "1"]);
+        desk.ok(&run_with(&["rounds=2", "local.epochs=1", setting]));
+        desk.summary("out")["digest"].clone()
+    };
+    let cosine = digest("local.schedule=cosine");
+    assert_eq!(cosine, digest("local.lr_decay=0.5"));
+    assert_ne!(cosine, digest("local.schedule=constant"));
 }
 
 #[test]
