@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::iter::Sum;
 
-/// Up to this many classes, a block of rows is counted in a table, which is faster than sorting it.
-const TABLE_SIDE: usize = 32;
+/// Rows are counted in a table if that has at most this many cells for each of them, and are otherwise sorted.
+const TABLE_CELLS_PER_ROW: usize = 4;
 
 /// How often each class was taken for each other. It holds only the pairs that occur.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl Confusion {
     pub(crate) fn of_pairs(pairs: &[(u32, u32)]) -> Self {
         let largest = pairs.iter().fold(0, |largest, pair| pair.0.max(pair.1).max(largest));
         let side = largest as usize + 1;
-        if side > TABLE_SIDE {
+        if side.saturating_mul(side) > TABLE_CELLS_PER_ROW * pairs.len() {
             return Self::of_cells(pairs.iter().map(|&(class, predicted)| (class, predicted, 1)).collect());
         }
         let mut table = vec![0; side * side];
