@@ -1,6 +1,7 @@
 //! Whatever ends a run, its resume ends as a run that nothing ended.
 
 mod first_release;
+mod keeping;
 
 use std::collections::BTreeMap;
 
