@@ -1,22 +1,33 @@
-//! A store on flash whose bytes were changed, with or without its headers' checksums put right.
+//! A store on flash whose bytes were changed, with or without its headers' checksums put right. Its region may
+//! have grown since.
 
 #![no_main]
 
 use arbitrary::Arbitrary;
 use fedkern::link::{Part, Record, Source, Store};
-use fedkern_fuzz::flash::Chip;
+use fedkern_fuzz::flash::{Chip, PAGE};
 use fedkern_fuzz::{CRC_64, noise};
 
-const PARTS: [Part; 5] =
-    [Part::Weights, Part::Correction, Part::State, Part::CandidateCorrection, Part::CandidateState];
-const LENS: [usize; 5] = [70, 3, 0, 64, 1];
-/// The bytes of a header that its checksum covers.
-const COVERED: usize = 120;
+const PARTS: [Part; 7] = [
+    Part::Weights,
+    Part::Correction,
+    Part::State,
+    Part::CandidateCorrection,
+    Part::CandidateState,
+    Part::Personal,
+    Part::CandidatePersonal,
+];
+/// For a slot of version 1, and of version 2.
+const LENS: [[usize; 7]; 2] = [[70, 3, 0, 64, 1, 0, 0], [70, 3, 0, 64, 1, 65, 2]];
+/// The bytes of a header that each of its checksums covers.
+const COVERED: [usize; 2] = [120, 248];
 
 #[derive(Arbitrary, Debug)]
 struct Case {
     word_log: u8,
     saves: u8,
+    has_version_2: bool,
+    new_pages: u8,
     repairs_headers: bool,
     changes: Vec<Change>,
 }
@@ -28,25 +39,31 @@ enum Change {
 }
 
 libfuzzer_sys::fuzz_target!(|case: Case| {
-    let (mut chip, saves) = (Chip::new(1 << (case.word_log % 9), &LENS), u32::from(case.saves % 4));
-    (1..=saves).for_each(|round| save(&mut open(&mut chip), round));
+    let word = 1 << (case.word_log % 9);
+    let lens = LENS[usize::from(case.has_version_2)];
+    let mut chip = Chip::new(word, &lens);
+    (1..=case.saves % 4).for_each(|round| save(&mut open(&mut chip), round.into(), lens));
     let (len, slot_len) = (chip.bytes.len(), chip.bytes.len() / 2);
+    let is_untouched = case.changes.is_empty();
     for change in case.changes {
         match change {
             Change::Header { is_second, word, value } => {
-                let at = usize::from(is_second) * slot_len + 4 * usize::from(word % 32);
+                let at = usize::from(is_second) * slot_len + 4 * usize::from(word % 64);
                 chip.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
             }
             Change::Byte { at, value } => chip.bytes[usize::from(at) % len] = value,
         }
     }
     for slot in chip.bytes.chunks_mut(slot_len).filter(|_| case.repairs_headers) {
-        let checksum = CRC_64.checksum(&slot[..COVERED]);
-        slot[COVERED..][..8].copy_from_slice(&checksum.to_le_bytes());
+        for &covered in &COVERED[..if slot[4] == 2 { 2 } else { 1 }] {
+            let checksum = CRC_64.checksum(&slot[..covered]);
+            slot[covered..][..8].copy_from_slice(&checksum.to_le_bytes());
+        }
     }
+    chip.bytes.resize(len + PAGE * usize::from(case.new_pages % 16), 0xff);
 
     let mut store = open(&mut chip);
-    for (part, len) in PARTS.into_iter().zip(LENS) {
+    for (part, len) in PARTS.into_iter().zip(lens) {
         // Damage is found: only a forged header can make a part pass for another.
         if let (Some(values), Ok(record), false) =
             (load(&mut store, part), store.record(), case.repairs_headers)
@@ -56,13 +73,16 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     }
     let kept = load(&mut store, Part::Weights);
     let copied = store.save(Record::new(1, 2, 8), &[(Part::State, Source::Stored(Part::Weights))]);
-    assert_eq!(copied.ok().and_then(|()| load(&mut store, Part::State)).is_some(), kept.is_some());
+    // In a region that has grown, a forged or damaged state may be in the way of its own copy.
+    if case.new_pages.is_multiple_of(16) || is_untouched {
+        assert_eq!(copied.ok().and_then(|()| load(&mut store, Part::State)).is_some(), kept.is_some());
+    }
 
     // No content keeps a device from storing its next state.
-    save(&mut store, 9);
+    save(&mut store, 9, lens);
     let mut store = open(&mut chip);
     assert_eq!(store.record(), Ok(Record::new(1, 2, 9)));
-    assert_eq!(PARTS.map(|part| load(&mut store, part)), LENS.map(|len| Some(noise(9, len))));
+    assert_eq!(PARTS.map(|part| load(&mut store, part)), lens.map(|len| Some(noise(9, len))));
 });
 
 fn open(chip: &mut Chip) -> Store<&mut Chip> {
@@ -70,8 +90,8 @@ fn open(chip: &mut Chip) -> Store<&mut Chip> {
     Store::open(chip, region, 7, 0).unwrap()
 }
 
-fn save(store: &mut Store<&mut Chip>, round: u32) {
-    let values = LENS.map(|len| noise(round.into(), len));
+fn save(store: &mut Store<&mut Chip>, round: u32, lens: [usize; 7]) {
+    let values = lens.map(|len| noise(round.into(), len));
     let parts = Vec::from_iter(PARTS.into_iter().zip(values.iter().map(|values| Source::Slice(values))));
     store.save(Record::new(1, 2, round), &parts).unwrap();
 }

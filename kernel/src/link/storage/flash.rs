@@ -61,19 +61,15 @@ impl Geometry {
         Self { word, page }
     }
 
-    /// The bytes that one save writes, for parts of those many floats.
+    /// The bytes that one save writes, for parts of those many floats. Any after the fifth are in the places of
+    /// [`Part::Personal`](super::Part::Personal) and on, which take a longer header.
     pub const fn written_len(&self, parts: &[usize]) -> u64 {
-        let (mut total, mut index) = (self.padded(Header::LEN as u64), 0);
-        while index < parts.len() {
-            total = total.saturating_add(self.padded((parts[index] as u64).saturating_mul(4)));
-            index += 1;
-        }
-        total
+        self.end_of(Header::version_for(parts), parts)
     }
 
     /// The bytes that one save erases: a slot.
     pub const fn erased_len(&self, parts: &[usize]) -> u64 {
-        round_up(self.written_len(parts), self.page)
+        self.slot_len(Header::version_for(parts), parts)
     }
 
     /// The bytes that a store needs: two slots.
@@ -92,6 +88,22 @@ impl Geometry {
             return Ok(());
         };
         Err(Error::Setting { name, value: value as f32, rule })
+    }
+
+    /// Where those parts end in a slot of that version.
+    pub(super) const fn end_of(&self, version: u32, parts: &[usize]) -> u64 {
+        let mut total = self.padded(Header::len_of(version) as u64);
+        let mut index = 0;
+        while index < parts.len() {
+            total = total.saturating_add(self.padded((parts[index] as u64).saturating_mul(4)));
+            index += 1;
+        }
+        total
+    }
+
+    /// The bytes of the pages that a slot of that version reaches into.
+    pub(super) const fn slot_len(&self, version: u32, parts: &[usize]) -> u64 {
+        round_up(self.end_of(version, parts), self.page)
     }
 
     pub(super) const fn page(&self) -> u32 {

@@ -16,11 +16,22 @@ pub enum Part {
     CandidateCorrection,
     /// The optimiser's state that holds if the update of [`Record::candidate_round`] was accepted.
     CandidateState,
+    /// The weights of the personal layers. A slot that holds this part or a later one has version 2.
+    Personal,
+    /// The personal weights that hold if the update of [`Record::candidate_round`] was accepted.
+    CandidatePersonal,
 }
 
 impl Part {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Weights, Self::Correction, Self::State, Self::CandidateCorrection, Self::CandidateState];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Weights,
+        Self::Correction,
+        Self::State,
+        Self::CandidateCorrection,
+        Self::CandidateState,
+        Self::Personal,
+        Self::CandidatePersonal,
+    ];
 
     pub(super) const fn name(self) -> &'static str {
         match self {
@@ -29,6 +40,8 @@ impl Part {
             Self::State => "the stored optimiser state",
             Self::CandidateCorrection => "the stored candidate correction",
             Self::CandidateState => "the stored candidate optimiser state",
+            Self::Personal => "the stored personal weights",
+            Self::CandidatePersonal => "the stored candidate personal weights",
         }
     }
 }
@@ -69,16 +82,48 @@ pub(super) struct Header {
     pub checksums: [u64; Part::ALL.len()],
 }
 
+/// Every version keeps the magic, the version, the sequence and the checksum at 120 where they are, so that older
+/// firmware knows a newer slot for what it is.
+///
+/// Version 2 is version 1 and a second half, whose table lists further parts. Those that this release does not know
+/// lie after those that it does, so it needs nothing of them.
 impl Header {
-    pub const LEN: usize = 128;
-    /// Every version keeps the magic, the version, the sequence and the header's checksum where they are, so that
-    /// older firmware knows a newer slot for what it is.
-    pub const VERSION: u32 = 1;
-    const MAGIC: [u8; 4] = *b"FKST";
-    const CHECKED: usize = Self::LEN - 8;
+    /// The bytes of version 1, with which every version starts.
+    pub const SHORT_LEN: usize = 128;
+    /// The bytes of version 2.
+    pub const LONG_LEN: usize = 256;
+    pub const LATEST_VERSION: u32 = 2;
+    pub const MAGIC: [u8; 4] = *b"FKST";
+    /// The parts that version 1 lists.
+    const SHORT_PARTS: usize = 5;
 
+    /// The earliest version that can list parts of those lengths.
+    pub const fn version_for(lens: &[usize]) -> u32 {
+        let mut part = Self::SHORT_PARTS;
+        while part < lens.len() {
+            if lens[part] > 0 {
+                return 2;
+            }
+            part += 1;
+        }
+        1
+    }
+
+    /// The bytes of a header, as far as this release knows its version.
+    pub const fn len_of(version: u32) -> usize {
+        if version == 2 { Self::LONG_LEN } else { Self::SHORT_LEN }
+    }
+
+    /// The bytes of the header that starts with those.
+    pub fn len_at(bytes: &[u8]) -> usize {
+        Self::len_of(word(bytes, 4))
+    }
+
+    /// Fills the first [`len_of`](Self::len_of) bytes.
     pub fn encode(&self, bytes: &mut [u8]) {
         let Record { run, client, round, candidate_round, extra } = &self.record;
+        let bytes = &mut bytes[..Self::len_of(self.version)];
+        bytes.fill(0);
         let mut at = 0;
         let mut put = |field: &[u8]| {
             bytes[at..at + field.len()].copy_from_slice(field);
@@ -89,23 +134,27 @@ impl Header {
         [self.fingerprint, *run].iter().for_each(|word| put(&word.to_le_bytes()));
         [client, round, candidate_round].iter().for_each(|word| put(&word.to_le_bytes()));
         put(extra);
-        self.lens.iter().for_each(|word| put(&word.to_le_bytes()));
-        self.checksums.iter().for_each(|word| put(&word.to_le_bytes()));
-        let checksum = Self::checksum(bytes);
-        bytes[Self::CHECKED..Self::LEN].copy_from_slice(&checksum);
+        for part in 0..Self::parts_of(self.version) {
+            let (len_at, checksum_at) = Self::entry(part);
+            bytes[len_at..][..4].copy_from_slice(&self.lens[part].to_le_bytes());
+            bytes[checksum_at..][..8].copy_from_slice(&self.checksums[part].to_le_bytes());
+        }
+        seal(&mut bytes[..Self::SHORT_LEN]);
+        seal(bytes);
     }
 
     /// The sequence number, or `None` for bytes that are erased, torn or someone else's.
     pub fn sequence_if_whole(bytes: &[u8]) -> Option<u32> {
-        let whole =
-            bytes.starts_with(&Self::MAGIC) && bytes[Self::CHECKED..Self::LEN] == Self::checksum(bytes);
+        let whole = bytes.starts_with(&Self::MAGIC)
+            && is_sealed(&bytes[..Self::SHORT_LEN])
+            && is_sealed(bytes.get(..Self::len_at(bytes))?);
         whole.then(|| word(bytes, 8))
     }
 
     /// The bytes must be whole.
     pub fn decode(bytes: &[u8]) -> Self {
         let long = |at: usize| u64::from(word(bytes, at)) | u64::from(word(bytes, at + 4)) << 32;
-        Self {
+        let mut header = Self {
             version: word(bytes, 4),
             sequence: word(bytes, 8),
             tag: word(bytes, 12),
@@ -117,16 +166,45 @@ impl Header {
                 candidate_round: word(bytes, 40),
                 extra: core::array::from_fn(|index| bytes[44 + index]),
             },
-            lens: core::array::from_fn(|part| word(bytes, 60 + 4 * part)),
-            checksums: core::array::from_fn(|part| long(80 + 8 * part)),
+            lens: [0; Part::ALL.len()],
+            checksums: [0; Part::ALL.len()],
+        };
+        for part in 0..Self::parts_of(header.version) {
+            let (len_at, checksum_at) = Self::entry(part);
+            header.lens[part] = word(bytes, len_at);
+            header.checksums[part] = long(checksum_at);
         }
+        header
     }
 
-    fn checksum(bytes: &[u8]) -> [u8; 8] {
-        let mut digest = Digest::new();
-        digest.update_bytes(&bytes[..Self::CHECKED]);
-        digest.finish().to_le_bytes()
+    fn parts_of(version: u32) -> usize {
+        if version == 2 { Part::ALL.len() } else { Self::SHORT_PARTS }
     }
+
+    /// The offsets of a part's length and of its checksum.
+    fn entry(part: usize) -> (usize, usize) {
+        match part.checked_sub(Self::SHORT_PARTS) {
+            None => (60 + 4 * part, 80 + 8 * part),
+            Some(further) => (128 + 4 * further, 160 + 8 * further),
+        }
+    }
+}
+
+/// Ends the bytes with the checksum of the rest.
+fn seal(bytes: &mut [u8]) {
+    let (covered, end) = bytes.split_at_mut(bytes.len() - 8);
+    end.copy_from_slice(&checksum(covered));
+}
+
+fn is_sealed(bytes: &[u8]) -> bool {
+    let (covered, end) = bytes.split_at(bytes.len() - 8);
+    end == checksum(covered)
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 8] {
+    let mut digest = Digest::new();
+    digest.update_bytes(bytes);
+    digest.finish().to_le_bytes()
 }
 
 fn word(bytes: &[u8], at: usize) -> u32 {

@@ -2,6 +2,9 @@
 //!
 //! A save erases the older slot, writes the vectors, reads them back, and writes the header last. So a slot with a
 //! whole header was once whole, and the newer of two such slots has not been touched since.
+//!
+//! The second slot starts at the region's middle. If the region has grown, the newest state may lie at its former
+//! middle, from where a save first moves it to the first slot.
 
 mod flash;
 mod header;
@@ -60,6 +63,8 @@ pub struct Store<F> {
     flash: F,
     start: u32,
     slot_len: u32,
+    /// Where the second slot was before the region grew, or else where it is.
+    former_middle: u32,
     fingerprint: u64,
     tag: u32,
     newest: Option<Slot>,
@@ -81,8 +86,8 @@ struct Extent {
 }
 
 impl<F: Flash> Store<F> {
-    /// Finds the newest state in a `region` of whole pages, which holds at least [`Geometry::region_len`] bytes
-    /// and stays the same from one firmware to the next. It writes nothing.
+    /// Finds the newest state in a `region` of whole pages, which holds at least [`Geometry::region_len`] bytes.
+    /// From one firmware to the next the region keeps its start, and may only grow. It writes nothing.
     ///
     /// Only a state that was saved under the same [`fingerprint`](crate::Model::fingerprint) and `tag` can be
     /// loaded. Change the tag when a state loses its meaning in a way that the model does not show, as with a new
@@ -96,9 +101,13 @@ impl<F: Flash> Store<F> {
             return Err(Error::Setting { name, value: edge as f32, rule });
         }
         let slot_len = region.end.saturating_sub(region.start) / page / 2 * page;
-        let mut store = Self { flash, start: region.start, slot_len, fingerprint, tag, newest: None };
-        store.check_fits(&[])?;
-        store.scan(&mut [0.0; PIECE])?;
+        let Range { start, .. } = region;
+        let former_middle = start + slot_len;
+        let mut store = Self { flash, start, slot_len, former_middle, fingerprint, tag, newest: None };
+        let mut buffer = [0.0; PIECE];
+        store.check_fits(1, &[])?;
+        store.find_former_middle(&mut buffer)?;
+        store.scan(&mut buffer)?;
         Ok(store)
     }
 
@@ -161,34 +170,17 @@ impl<F: Flash> Store<F> {
         let mut buffer = [0.0; PIECE];
         // A save that failed may have got its header written all the same.
         self.scan(&mut buffer)?;
-        let mut lens = [0; Part::ALL.len()];
-        for (index, &(part, source)) in parts.iter().enumerate() {
-            if parts[..index].iter().any(|&(earlier, _)| earlier == part) {
-                return Err(Error::Order { rule: "a save names each part at most once" });
+        // A larger state could overlap this one from either slot. The same state fits in front of it.
+        if let Ok(slot) = self.slot()
+            && ![self.start, self.middle()].contains(&slot.start)
+        {
+            let all = Part::ALL.map(|part| (part, Source::Stored(part)));
+            match self.write_slot(slot.header.record, &all, &mut buffer) {
+                Ok(()) | Err(Error::Damaged { .. }) => {}
+                Err(error) => return Err(error),
             }
-            lens[part as usize] = match source {
-                Source::Trainer(trainer, vector) => trainer.vector_len(vector),
-                Source::Slice(values) => values.len(),
-                Source::Stored(old) => {
-                    self.verify_extent(self.extent(old)?, &mut buffer)?;
-                    self.part_len(old)?
-                }
-            };
         }
-        self.check_fits(&lens)?;
-
-        let mut slot = self.next_slot(record, lens.map(|len| len as u32));
-        self.erase_range(slot.start, self.flash.geometry().erased_len(&lens) as u32)?;
-        for &(part, source) in parts {
-            let extent = self.extent_in(&slot, part);
-            slot.header.checksums[part as usize] = self.write_part(extent, source, &mut buffer)?;
-        }
-        let bytes = bytemuck::cast_slice_mut(&mut buffer);
-        bytes.fill(0xff);
-        slot.header.encode(bytes);
-        self.program(slot.start, &bytes[..self.padded(Header::LEN)])?;
-        self.scan(&mut buffer)?;
-        if self.newest.as_ref() == Some(&slot) { Ok(()) } else { Err(DAMAGED_HEADER) }
+        self.write_slot(record, parts, &mut buffer)
     }
 
     /// Erases both slots, the older first. If power is lost, the state is as it was, damaged, or gone.
@@ -204,47 +196,110 @@ impl<F: Flash> Store<F> {
         self.flash
     }
 
-    /// Only the newest header is decoded, which keeps the other off the stack.
-    fn scan(&mut self, buffer: &mut Buffer) -> Result<()> {
-        let bytes = &mut bytemuck::cast_slice_mut(buffer)[..self.padded(Header::LEN)];
-        let mut sequence_at = |start| {
-            self.flash.read(start, bytes).map_err(failed("read", start))?;
-            Ok(Header::sequence_if_whole(bytes))
-        };
-        let (first, second) = (self.start, self.start + self.slot_len);
-        let start = match (sequence_at(first)?, sequence_at(second)?) {
-            (None, None) => {
-                self.newest = None;
-                return Ok(());
+    fn write_slot(&mut self, record: Record, parts: &[(Part, Source)], buffer: &mut Buffer) -> Result<()> {
+        let mut lens = [0; Part::ALL.len()];
+        for (index, &(part, source)) in parts.iter().enumerate() {
+            if parts[..index].iter().any(|&(earlier, _)| earlier == part) {
+                return Err(Error::Order { rule: "a save names each part at most once" });
             }
-            (Some(one), Some(other)) if other.wrapping_sub(one).cast_signed() > 0 => second,
-            (Some(_), _) => first,
-            (None, Some(_)) => second,
-        };
-        sequence_at(start)?.ok_or(DAMAGED_HEADER)?;
-        self.newest = Some(Slot { start, header: Header::decode(bytes) });
+            lens[part as usize] = match source {
+                Source::Trainer(trainer, vector) => trainer.vector_len(vector),
+                Source::Slice(values) => values.len(),
+                Source::Stored(old) => {
+                    self.verify_extent(self.extent(old)?, buffer)?;
+                    self.part_len(old)?
+                }
+            };
+        }
+        let version = Header::version_for(&lens);
+        self.check_fits(version, &lens)?;
+
+        let mut slot = self.next_slot(version, record, lens.map(|len| len as u32));
+        self.erase_range(slot.start, self.flash.geometry().slot_len(version, &lens) as u32)?;
+        for &(part, source) in parts {
+            let extent = self.extent_in(&slot, part);
+            slot.header.checksums[part as usize] = self.write_part(extent, source, buffer)?;
+        }
+        let bytes = bytemuck::cast_slice_mut(buffer);
+        bytes.fill(0xff);
+        slot.header.encode(bytes);
+        self.program(slot.start, &bytes[..self.padded(Header::len_of(version))])?;
+        self.scan(buffer)?;
+        if self.newest.as_ref() == Some(&slot) { Ok(()) } else { Err(DAMAGED_HEADER) }
+    }
+
+    /// Looks for a header at each page of the first slot, unless the second slot has shown the region's size.
+    fn find_former_middle(&mut self, buffer: &mut Buffer) -> Result<()> {
+        if self.read_header(self.middle(), buffer)?.is_some() {
+            return Ok(());
+        }
+        let page = self.flash.geometry().page();
+        let mut newest = None;
+        for pages in 1..self.slot_len / page {
+            let start = self.start + pages * page;
+            if self.read_bytes(start, Header::MAGIC.len(), buffer)?.starts_with(&Header::MAGIC)
+                && let Some(sequence) = self.read_header(start, buffer)?
+                && is_newer(sequence, newest)
+            {
+                newest = Some(sequence);
+                self.former_middle = start;
+            }
+        }
         Ok(())
+    }
+
+    /// Only the newest header is decoded, which keeps the others off the stack.
+    fn scan(&mut self, buffer: &mut Buffer) -> Result<()> {
+        let mut newest = None;
+        let mut newest_start = self.start;
+        for start in [self.start, self.middle(), self.former_middle] {
+            if let Some(sequence) = self.read_header(start, buffer)?
+                && is_newer(sequence, newest)
+            {
+                newest = Some(sequence);
+                newest_start = start;
+            }
+        }
+        if newest.is_none() {
+            self.newest = None;
+            return Ok(());
+        }
+        self.read_header(newest_start, buffer)?.ok_or(DAMAGED_HEADER)?;
+        self.newest =
+            Some(Slot { start: newest_start, header: Header::decode(bytemuck::cast_slice(buffer)) });
+        Ok(())
+    }
+
+    /// Reads a header into `buffer`, and gives its sequence number if it is whole.
+    fn read_header(&mut self, start: u32, buffer: &mut Buffer) -> Result<Option<u32>> {
+        let len = Header::len_at(self.read_bytes(start, Header::SHORT_LEN, buffer)?);
+        Ok(Header::sequence_if_whole(self.read_bytes(start, len.min(self.slot_len as usize), buffer)?))
     }
 
     fn slot(&self) -> Result<&Slot> {
         let slot = self.newest.as_ref().ok_or(Error::NothingStored)?;
         let Header { version, fingerprint, tag, lens, .. } = &slot.header;
-        if *version != Header::VERSION {
-            return Err(Error::Version { what: "the stored state", found: *version, known: Header::VERSION });
+        let known = Header::LATEST_VERSION;
+        if !(1..=known).contains(version) {
+            return Err(Error::Version { what: "the stored state", found: *version, known });
         }
         if (*fingerprint, *tag) != (self.fingerprint, self.tag) {
             return Err(Error::OtherModel { fingerprint: *fingerprint, tag: *tag });
         }
-        self.check_fits(&lens.map(|len| len as usize))?;
+        self.check_fits(*version, &lens.map(|len| len as usize))?;
         Ok(slot)
     }
 
-    fn next_slot(&self, record: Record, lens: [u32; Part::ALL.len()]) -> Slot {
+    fn next_slot(&self, version: u32, record: Record, lens: [u32; Part::ALL.len()]) -> Slot {
         let Self { fingerprint, tag, .. } = *self;
         let sequence = self.newest.as_ref().map_or(0, |slot| slot.header.sequence.wrapping_add(1));
-        let (version, checksums) = (Header::VERSION, [Digest::new().finish(); Part::ALL.len()]);
+        let checksums = [Digest::new().finish(); Part::ALL.len()];
         let header = Header { version, sequence, tag, fingerprint, record, lens, checksums };
         Slot { start: self.next_start(), header }
+    }
+
+    fn middle(&self) -> u32 {
+        self.start + self.slot_len
     }
 
     fn next_start(&self) -> u32 {
@@ -252,11 +307,12 @@ impl<F: Flash> Store<F> {
     }
 
     fn other_start(&self, start: u32) -> u32 {
-        if start == self.start { start + self.slot_len } else { self.start }
+        if start == self.start { self.middle() } else { self.start }
     }
 
-    fn check_fits(&self, lens: &[usize]) -> Result<()> {
-        let needed = usize::try_from(self.flash.geometry().region_len(lens)).unwrap_or(usize::MAX);
+    fn check_fits(&self, version: u32, lens: &[usize]) -> Result<()> {
+        let needed = self.flash.geometry().slot_len(version, lens).saturating_mul(2);
+        let needed = usize::try_from(needed).unwrap_or(usize::MAX);
         Error::check_room("the store's region, in bytes,", needed, 2 * self.slot_len as usize)
     }
 
@@ -266,7 +322,7 @@ impl<F: Flash> Store<F> {
 
     fn extent_in(&self, slot: &Slot, part: Part) -> Extent {
         let (lens, index) = (slot.header.lens.map(|len| len as usize), part as usize);
-        let start = slot.start + self.flash.geometry().written_len(&lens[..index]) as u32;
+        let start = slot.start + self.flash.geometry().end_of(slot.header.version, &lens[..index]) as u32;
         Extent { part, start, len: lens[index], checksum: slot.header.checksums[index] }
     }
 
@@ -325,12 +381,16 @@ impl<F: Flash> Store<F> {
 
     /// Reads elements that start at a multiple of [`PIECE`] into the start of `buffer`.
     fn fetch(&mut self, extent: Extent, piece: Range<usize>, buffer: &mut Buffer) -> Result<()> {
-        let (offset, len) = (extent.start + 4 * piece.start as u32, self.padded(4 * piece.len()));
-        self.flash
-            .read(offset, &mut bytemuck::cast_slice_mut(buffer)[..len])
-            .map_err(failed("read", offset))?;
+        self.read_bytes(extent.start + 4 * piece.start as u32, 4 * piece.len(), buffer)?;
         buffer.iter_mut().for_each(|value| *value = little_endian(*value));
         Ok(())
+    }
+
+    /// Reads the words that hold `len` bytes.
+    fn read_bytes<'a>(&mut self, offset: u32, len: usize, buffer: &'a mut Buffer) -> Result<&'a [u8]> {
+        let bytes = &mut bytemuck::cast_slice_mut(buffer)[..self.padded(len)];
+        self.flash.read(offset, bytes).map_err(failed("read", offset))?;
+        Ok(bytes)
     }
 
     fn program(&mut self, offset: u32, bytes: &[u8]) -> Result<()> {
@@ -352,6 +412,11 @@ const TRAINER_PARTS: [(Part, Vector); 3] =
 /// The vectors that last from one round to the next.
 fn lasting(trainer: &Trainer) -> &'static [(Part, Vector)] {
     &TRAINER_PARTS[..if trainer.training().keeps_state() { 3 } else { 2 }]
+}
+
+/// Sequence numbers wrap.
+fn is_newer(sequence: u32, other: Option<u32>) -> bool {
+    other.is_none_or(|other| sequence.wrapping_sub(other).cast_signed() > 0)
 }
 
 /// To or from the stored byte order.

@@ -167,7 +167,7 @@ fn a_retry_does_not_erase_the_slot_that_a_failed_save_completed() {
 
 #[test]
 fn a_worn_byte_fails_the_save_and_keeps_the_old_state() {
-    for (byte, what) in [(0, "the slot's header"), (Header::LEN + 3, "the stored weights")] {
+    for (byte, what) in [(0, "the slot's header"), (Header::SHORT_LEN + 3, "the stored weights")] {
         let mut chip = Chip::new(4, 64, &LENS);
         chip.stuck = Some(64 + chip.geometry().erased_len(&LENS) as usize + byte);
         let mut store = chip.open();
@@ -206,13 +206,17 @@ fn a_later_format_and_impossible_lengths_are_refused_and_the_sequence_wraps() {
     let mut chip = Chip::new(4, 64, &LENS);
     save(&mut chip.open(), 1).unwrap();
     let (mut later, mut long) = (chip.clone(), chip.clone());
-    rewrite_first_header(&mut later, |header| header.version = 2);
-    assert!(matches!(later.open().record(), Err(Error::Version { found: 2, known: 1, .. })));
-    rewrite_first_header(&mut long, |header| header.lens = [u32::MAX; 5]);
+    rewrite_first_header(&mut later, |header| header.version = 3);
+    assert!(matches!(later.open().record(), Err(Error::Version { found: 3, known: 2, .. })));
+    rewrite_first_header(&mut long, |header| header.lens = [u32::MAX; 7]);
     assert!(matches!(long.open().verify(Part::State), Err(Error::ShortBuffer { .. })));
     rewrite_first_header(&mut chip, |header| header.sequence = u32::MAX);
     save(&mut chip.open(), 2).unwrap();
     assert_eq!(whole_round(&mut chip.open()), 2);
+}
+
+fn crc(bytes: &[u8]) -> [u8; 8] {
+    crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(bytes).to_le_bytes()
 }
 
 #[test]
@@ -221,7 +225,6 @@ fn a_slot_is_laid_out_as_documented() {
     let record = Record { candidate_round: 4, extra: [0xee; 16], ..Record::new(9, 2, 3) };
     let parts = [(Part::Weights, Source::Slice(&[1.0])), (Part::CandidateState, Source::Slice(&[-0.0]))];
     chip.open().save(record, &parts).unwrap();
-    let crc = |bytes: &[u8]| crc::Crc::<u64>::new(&crc::CRC_64_XZ).checksum(bytes).to_le_bytes();
     let mut expected = b"FKST".to_vec();
     expected.extend([1_u32, 0, 1, 7, 0, 9, 0, 2, 3, 4].map(u32::to_le_bytes).concat());
     expected.extend([0xee; 16]);
@@ -231,6 +234,117 @@ fn a_slot_is_laid_out_as_documented() {
     expected.extend([0, 0, 0x80, 0x3f, 0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff]);
     assert_eq!(chip.bytes[256..][..144], expected);
     assert_eq!(chip.open().record(), Ok(record));
+}
+
+/// A slot of version 2 from the documented layout. It has weights of 1, and each further vector is one float.
+fn documented_slot(further: [Option<f32>; 8], tail: [u8; 24]) -> Vec<u8> {
+    let further = further.map(|value| value.map_or(Vec::new(), |value| value.to_le_bytes().to_vec()));
+    let mut bytes = b"FKST".to_vec();
+    bytes.extend([2_u32, 0, 1, 7, 0, 9, 0, 2, 3, 0].map(u32::to_le_bytes).concat());
+    bytes.extend([0; 16]);
+    bytes.extend([1_u32, 0, 0, 0, 0].map(u32::to_le_bytes).concat());
+    bytes.extend([crc(&1_f32.to_le_bytes()), [0; 8], [0; 8], [0; 8], [0; 8]].concat());
+    bytes.extend(crc(&bytes));
+    bytes.extend(further.iter().flat_map(|vector| (vector.len() as u32 / 4).to_le_bytes()));
+    bytes.extend(further.iter().flat_map(|vector| crc(vector)));
+    bytes.extend(tail);
+    bytes.extend(crc(&bytes));
+    bytes.extend(1_f32.to_le_bytes());
+    bytes.extend(further.concat());
+    bytes
+}
+
+#[test]
+fn only_a_slot_with_a_further_part_has_version_2() {
+    let mut chip = Chip::new(4, 512, &[1, 0, 0, 0, 0, 0, 1]);
+    let weights = (Part::Weights, Source::Slice(&[1.0]));
+    chip.open()
+        .save(Record::new(9, 2, 3), &[weights, (Part::CandidatePersonal, Source::Slice(&[5.0]))])
+        .unwrap();
+    let expected = documented_slot([None, Some(5.0), None, None, None, None, None, None], [0; 24]);
+    assert_eq!(chip.bytes[512..][..expected.len()], expected);
+    assert_eq!(chip.geometry().written_len(&[1, 0, 0, 0, 0, 0, 1]), expected.len() as u64);
+
+    chip.open().save(Record::new(9, 2, 3), &[weights, (Part::Personal, Source::Slice(&[]))]).unwrap();
+    assert_eq!(chip.bytes[1024..][..8], *b"FKST\x01\0\0\0");
+    assert_eq!(chip.geometry().written_len(&[1, 0, 0, 0, 0, 0, 0]), 132);
+}
+
+#[test]
+fn a_slot_that_uses_all_the_reserved_room_opens() {
+    let mut chip = Chip::new(4, 512, &[1]);
+    let slot = documented_slot([2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0].map(Some), [0xab; 24]);
+    chip.bytes[512..][..slot.len()].copy_from_slice(&slot);
+    let mut store = chip.open();
+    assert_eq!(store.record(), Ok(Record::new(9, 2, 3)));
+    let parts = [Part::Weights, Part::Personal, Part::CandidatePersonal];
+    assert_eq!(parts.map(|part| contents(&mut store, part)), [[1.0], [2.0], [3.0]]);
+}
+
+const PERSONAL_LENS: [usize; 6] = [LENS[0], LENS[1], 0, 0, 0, 5];
+
+/// As [`save`], with personal weights, in a slot of version 2.
+fn save_with_personal(store: &mut Store<impl Flash>, round: u32) -> Result<()> {
+    let weights = noise(round.into(), LENS[0]);
+    let parts = [
+        (Part::Correction, Source::Stored(Part::Correction)),
+        (Part::Weights, Source::Slice(&weights)),
+        (Part::Personal, Source::Slice(&weights[..5])),
+    ];
+    store.save(Record::new(9, 2, round), &parts)
+}
+
+/// Cuts the power at each byte of saving that round with personal weights, and then saves it whole.
+fn cut_the_power_everywhere(before: &mut Chip, round: u32) {
+    for power in 0.. {
+        let mut chip = Chip { power, ..before.clone() };
+        let outcome = save_with_personal(&mut chip.open(), round);
+        chip.power = usize::MAX;
+        let mut store = chip.open();
+        let found = whole_round(&mut store);
+        if found == round {
+            assert_eq!(contents(&mut store, Part::Personal), noise(round.into(), LENS[0])[..5]);
+        }
+        if outcome.is_ok() {
+            assert_eq!(found, round);
+            *before = chip;
+            return;
+        }
+        assert!(found == round || found == round - 1, "round {found} after {power} bytes of round {round}");
+        save_with_personal(&mut store, found + 1).unwrap();
+        assert_eq!(whole_round(&mut chip.open()), found + 1);
+    }
+}
+
+#[test]
+fn power_lost_at_any_byte_of_version_2_leaves_the_old_state_or_the_new() {
+    for (word, page) in [(1, 64), (4, 256), (32, 128), (256, 512)] {
+        for tear in [Tear::Forwards, Tear::Backwards, Tear::Noise] {
+            let mut chip = Chip { tear, ..Chip::new(word, page, &PERSONAL_LENS) };
+            save(&mut chip.open(), 1).unwrap();
+            (2..=4).for_each(|round| cut_the_power_everywhere(&mut chip, round));
+        }
+    }
+}
+
+#[test]
+fn a_state_outlasts_a_region_that_grows_and_power_lost_on_the_way() {
+    for (saves, spare_pages, tear) in [
+        (1, 0, Tear::Noise),
+        (2, 0, Tear::Forwards),
+        (2, 0, Tear::Backwards),
+        (2, 12, Tear::Noise),
+        (3, 0, Tear::Noise),
+    ] {
+        let mut chip = Chip { tear, ..Chip::new(4, 64, &LENS) };
+        (1..=saves).for_each(|round| save(&mut chip.open(), round).unwrap());
+        let len = Chip::new(4, 64, &PERSONAL_LENS).bytes.len() + 64 * spare_pages;
+        assert!(len > chip.bytes.len());
+        chip.bytes.resize(len, 0x5a);
+        chip.erased.resize(len, false);
+        assert_eq!(whole_round(&mut chip.open()), saves);
+        (1..=3).for_each(|more| cut_the_power_everywhere(&mut chip, saves + more));
+    }
 }
 
 const MODEL: Model = model![Layer::input(Shape::new([9])), Layer::linear(7), Layer::linear(2)];
@@ -257,7 +371,7 @@ fn a_trainer_comes_back_whole_or_not_at_all() {
 
     let mut loaded = Trainer::new(MODEL, TRAINING, Simd::best(), &mut second).unwrap();
     let mut damaged = chip.clone();
-    damaged.bytes[64 + Header::LEN + 4 * 300] ^= 1;
+    damaged.bytes[64 + Header::SHORT_LEN + 4 * 300] ^= 1;
     let error = damaged.open().load_trainer(&mut loaded);
     assert_eq!(error, Err(Error::Damaged { what: "the stored optimiser state" }));
     let error = chip.open().load(Part::State, &mut loaded, Vector::Weights);
