@@ -11,14 +11,18 @@ use fedkern_fuzz::flash::Chip;
 use fedkern_fuzz::noise;
 
 const MODEL: Model = model![Layer::input(Shape::new([4])), Layer::linear(2)];
+const PERSONAL: Model = model![Layer::input(Shape::new([4])), Layer::linear(2), Layer::linear(2).personal()];
 const RUN: u64 = 0xfeed_beef;
 /// Adam squares the gradient, which overflows from 2⁶⁴ on.
 const LARGEST_SOUND_STATE: f32 = (1_u64 << 60) as f32;
+/// Larger personal weights may leave the range that an update can have, in sound training too.
+const LARGEST_SOUND_WEIGHT: f32 = 10.0;
 
 #[derive(Arbitrary, Debug)]
 struct Case {
     optimizer: u8,
     has_store: bool,
+    has_personal: bool,
     levels: u8,
     extra_frame_len: u8,
     window: u8,
@@ -71,14 +75,15 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     let training = training.batch(2).corrected(true).keep_state(case.has_store);
     let frame_len = 20 + u16::from(case.extra_frame_len);
     let device = Device::new([7; 16], 1).frame_len(frame_len).window(case.window.max(1));
-    let chip = Chip::new(4, &Client::stored_parts(&MODEL, &training, true));
-    let (region, mut arena) = (chip.region(), vec![0.0; training.arena_len(&MODEL)]);
+    let model = if case.has_store && case.has_personal { PERSONAL } else { MODEL };
+    let chip = Chip::new(4, &Client::stored_parts(&model, &training, true));
+    let (region, mut arena) = (chip.region(), vec![0.0; training.arena_len(&model)]);
     let offer = Fields::of_turn(RUN, 2, 1).with_training(&training, 1).with(Field::Pull, 0.1_f32.to_bits());
     let mut bench = Bench {
         device,
         frame_len: frame_len.into(),
         client: Client::new(device).unwrap(),
-        trainer: Trainer::new(MODEL, training, Simd::best(), &mut arena).unwrap(),
+        trainer: Trainer::new(model, training, Simd::best(), &mut arena).unwrap(),
         store: case.has_store.then(|| Store::open(chip, region, 1, 0).unwrap()),
         now: 0,
         until: 0,
@@ -98,7 +103,7 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     }
     bench.take(&Step::Reset);
     let round = bench.offer[Field::Round];
-    (0..5).for_each(|_| bench.serve(u8::MAX, &[]));
+    (0..6).for_each(|_| bench.serve(u8::MAX, &[]));
     assert!(bench.offer[Field::Round] > round, "the device no longer trains");
 });
 
@@ -141,6 +146,10 @@ impl Bench<'_> {
         let (bytes, payload) = match kind {
             Message::Offer => message(self.offer.clone().with(Field::Echo, self.hello), Vec::new(), edits),
             Message::Model => message(turn(0), floats, edits),
+            Message::Personal => {
+                let len = self.trainer.vector_len(Vector::Weights) - self.trainer.shared_len();
+                message(turn(0), float_bytes(&noise(0, len)), edits)
+            }
             Message::State => message(turn(self.offered.count(Field::Client)), floats, edits),
             _ => return self.collect(piece),
         };
@@ -189,6 +198,14 @@ impl Bench<'_> {
         assert!(kept.iter().all(|value| value.is_finite()), "it keeps a state that would stop it for good");
         let state = [kept, read(&self.trainer, Vector::Correction)].concat();
         self.diverged = self.store.is_some() && !state.iter().all(|value| value.abs() < LARGEST_SOUND_STATE);
+        let personal = read(&self.trainer, Vector::Weights).split_off(self.trainer.shared_len());
+        assert!(
+            personal.iter().all(|weight| weight.is_finite()),
+            "it keeps weights that would stop it for good"
+        );
+        self.diverged |= personal.iter().any(|weight| weight.abs() > LARGEST_SOUND_WEIGHT);
+        // A state that is merely large drives the personal weights out of range.
+        self.diverged |= !personal.is_empty() && state.iter().any(|value| value.abs() > LARGEST_SOUND_WEIGHT);
     }
 
     fn deliver(&mut self, frame: &[u8]) -> Vec<Vec<u8>> {
@@ -218,7 +235,10 @@ impl Bench<'_> {
                     return sent;
                 }
                 Ok(Action::Model { .. } | Action::Finished { .. }) => {
-                    assert_eq!(float_bytes(&read(trainer, Vector::Weights)), self.model);
+                    assert_eq!(
+                        float_bytes(&read(trainer, Vector::Weights)[..trainer.shared_len()]),
+                        self.model
+                    );
                 }
                 // An offer may ask for billions of batches.
                 Ok(Action::Trained) if polls > 30 => client.decline(),

@@ -134,9 +134,13 @@ pub fn join(arguments: JoinArguments) -> Result<(), Failure> {
     if arguments.retire {
         return Ok(join.retire(&mut *transport, notes())?);
     }
-    let model = join.run(&mut *transport, notes())?;
-    let digest = model.network.digest()?;
-    print(|out| writeln!(out, "digest           {digest:016x}"))
+    let joined = join.finish(&mut *transport, notes())?;
+    let digest = joined.model.network.digest()?;
+    let own_digest = joined.own_model.map(|own| own.network.digest()).transpose()?;
+    print(|out| {
+        writeln!(out, "digest           {digest:016x}")?;
+        own_digest.map_or(Ok(()), |digest| writeln!(out, "personal_digest  {digest:016x}"))
+    })
 }
 
 #[derive(clap::Args)]

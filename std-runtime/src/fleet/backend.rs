@@ -66,6 +66,7 @@ impl Backend for Devices {
             round: server.round,
             settings: settings.with_training(&self.training, server.round),
             model: server.model,
+            personal_start: &federation.personal_start,
             cohort,
             payload_len: upload_len(federation.quantizer, server.model.len()),
         };

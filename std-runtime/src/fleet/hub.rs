@@ -12,6 +12,7 @@ use super::{Call, DeviceList, Mirror, Notes, Transport, Upload};
 use crate::base::disk::Directory;
 use crate::base::{Error, Result};
 use crate::folder::DEVICES_FILE;
+use crate::model::Network;
 use crate::round::checkpoint::Manifest;
 use crate::round::{Outcome, Verdict};
 
@@ -109,11 +110,19 @@ impl Hub {
         }
     }
 
-    /// Hands the result of that many rounds to the devices.
-    pub(super) fn farewell(&mut self, rounds: u32, model: &[f32]) -> Result<()> {
+    /// Hands the result of that many rounds to the devices. Its personal layers have their starting weights.
+    pub(super) fn farewell(&mut self, rounds: u32, result: &Network) -> Result<()> {
         let (settings, cohort) =
             (Fields::EMPTY.with(Field::Final, true), Vec::from_iter(self.coordinator.roster.active()));
-        let call = Call { round: rounds.saturating_add(1), settings, model, cohort: &cohort, payload_len: 0 };
+        let (model, personal_start) = result.weights().split_at(result.model().shared_len());
+        let call = Call {
+            round: rounds.saturating_add(1),
+            settings,
+            model,
+            personal_start,
+            cohort: &cohort,
+            payload_len: 0,
+        };
         self.run(call, &mut Closed)?;
         let until = self.transport.now().saturating_add(PAUSE_MS);
         while self.transport.now() < until {

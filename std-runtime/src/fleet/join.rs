@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fedkern::link::{Action, Client, Device, Status, Store};
-use fedkern::{Simd, Training};
+use fedkern::{Simd, Training, Turn, Vector};
 
 use super::flash::{GEOMETRY, HostFlash};
 use super::{DeviceId, MAX_FRAME_LEN, Notes, Transport};
@@ -15,6 +15,7 @@ use crate::model::learner::{Learner, NetworkLearner, Rows};
 
 const ID_FILE: &str = "id";
 const STATE_FILE: &str = "state.bin";
+const OWN_MODEL_FILE: &str = "personal.safetensors";
 const WINDOW: u8 = 16;
 const LONGEST_SLEEP_MS: u32 = 5_000;
 
@@ -25,6 +26,22 @@ pub struct Join<'a> {
     client: Option<u32>,
     id: DeviceId,
     state: Option<PathBuf>,
+}
+
+/// What a client has once the run is over.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Joined {
+    /// The run's result. Any personal layers hold their starting weights.
+    pub model: SavedModel,
+    /// The same with this client's personal layers, and fine-tuned, if the experiment has either.
+    pub own_model: Option<SavedModel>,
+}
+
+/// What a run left in a client's trainer, and the turn after its last.
+struct Ending {
+    weights: Vec<f32>,
+    next_turn: Turn,
 }
 
 impl<'a> Join<'a> {
@@ -39,6 +56,7 @@ impl<'a> Join<'a> {
         state: Option<&Path>,
     ) -> Result<Self> {
         super::serve::check_algorithm(setup.experiment())?;
+        super::setup::check_model(&setup.network().model())?;
         if let Some(client) =
             client.filter(|&client| !setup.clients().holders().any(|other| other == client as usize))
         {
@@ -65,14 +83,25 @@ impl<'a> Join<'a> {
         self.id
     }
 
-    /// Takes part until the run is over, and gives its result, which it also writes to the folder of its state. It
-    /// waits for a coordinator that is away.
+    /// [`finish`](Self::finish), for the run's result alone.
     pub fn run(&self, transport: &mut dyn Transport, notes: Notes) -> Result<SavedModel> {
-        let model = self.setup.saved_model(&self.drive(transport, &notes, false)?)?;
-        if let Some(state) = &self.state {
-            disk::replace(&state.with_file_name(SavedModel::FILE), &model.to_bytes()?)?;
+        Ok(self.finish(transport, notes)?.model)
+    }
+
+    /// Takes part until the run is over, and then fine-tunes if the experiment has `[personalize]`. It also writes the
+    /// models to the folder of its state. It waits for a coordinator that is away.
+    pub fn finish(&self, transport: &mut dyn Transport, notes: Notes) -> Result<Joined> {
+        let Ending { mut weights, next_turn } =
+            self.drive(transport, &notes, false)?.ok_or_else(|| Error::link("the run gave no result"))?;
+        let network = self.setup.network();
+        let shared_len = network.model().shared_len();
+        let common = [&weights[..shared_len], &network.weights()[shared_len..]].concat();
+        let model = self.save(SavedModel::FILE, &common)?;
+        if !self.setup.has_personal_weights() && self.setup.fine_tuning().is_none() {
+            return Ok(Joined { model, own_model: None });
         }
-        Ok(model)
+        self.fine_tune(&mut weights, next_turn)?;
+        Ok(Joined { model, own_model: Some(self.save(OWN_MODEL_FILE, &weights)?) })
     }
 
     /// Leaves the run for good.
@@ -80,17 +109,46 @@ impl<'a> Join<'a> {
         self.drive(transport, &notes, true).map(drop)
     }
 
-    fn drive(&self, transport: &mut dyn Transport, notes: &Notes, retire: bool) -> Result<Vec<f32>> {
+    fn rows(&self) -> Rows<'a> {
+        let data = &self.setup.data().train;
+        self.client
+            .map_or(Rows::all(data), |client| Rows::new(data, self.setup.clients().rows(client as usize)))
+    }
+
+    fn save(&self, name: &str, weights: &[f32]) -> Result<SavedModel> {
+        let model = self.setup.saved_model(weights)?;
+        if let Some(state) = &self.state {
+            disk::replace(&state.with_file_name(name), &model.to_bytes()?)?;
+        }
+        Ok(model)
+    }
+
+    fn fine_tune(&self, weights: &mut [f32], turn: Turn) -> Result<()> {
+        let Some(tuning) = self.setup.fine_tuning() else { return Ok(()) };
+        tuning.run(Simd::best(), turn, self.rows(), weights)?;
+        if weights.iter().all(|weight| weight.is_finite()) {
+            return Ok(());
+        }
+        Err(Error::setting("personalize.lr", "is too high: fine-tuning left weights that are not finite"))
+    }
+
+    /// Gives nothing if it retires.
+    fn drive(&self, transport: &mut dyn Transport, notes: &Notes, retire: bool) -> Result<Option<Ending>> {
         let Self { setup, id, .. } = self;
-        let (network, data) = (setup.network(), &setup.data().train);
-        let mut rows = self
-            .client
-            .map_or(Rows::all(data), |client| Rows::new(data, setup.clients().rows(client as usize)));
+        let network = setup.network();
+        let mut rows = self.rows();
         // With these a device can follow any batch, clip and algorithm that the coordinator may choose.
         let learner = NetworkLearner::new(network.clone(), setup.training()?)?;
         let training: Training = learner.training().corrected(true).buffered(true);
-        let (training, mut memory) = (training.micro_batch(training.rows_at_once()), Vec::new());
-        let mut trainer = learner.trainer(Simd::best(), training, &mut memory)?;
+        let training = training.micro_batch(training.rows_at_once());
+        // The same goes for balanced class weights, if the loss has classes.
+        let balanced = training.balanced(true);
+        let has_classes =
+            balanced.check().and(balanced.check_classes(network.model().output_shape().len())).is_ok();
+        let mut memory = Vec::new();
+        let mut trainer =
+            learner.trainer(Simd::best(), if has_classes { balanced } else { training }, &mut memory)?;
+        trainer.set_training(training)?;
 
         let parts = Client::stored_parts(&network.model(), &training.keep_state(true), true);
         let len = u32::try_from(GEOMETRY.region_len(&parts))
@@ -111,19 +169,25 @@ impl<'a> Join<'a> {
             match client.poll(transport.now(), &mut trainer, &mut rows, &mut store, &mut frame)? {
                 Action::Send { len } => transport.send(&frame[..len])?,
                 // It has said goodbye, or the coordinator has left.
-                Action::Sleep { .. } if result.is_some() => return Ok(result.unwrap_or_default()),
+                Action::Sleep { .. } if result.is_some() => return Ok(result),
                 Action::Listen { until } | Action::Sleep { until } => {
                     if let Some(packet) = transport.receive(until)? {
                         client.receive(transport.now(), &packet.frame, &mut trainer);
                     }
                 }
-                Action::Finished { .. } => {
-                    let weights = result.insert(vec![0.0; network.weights().len()]);
-                    trainer.read(fedkern::Vector::Weights, 0, weights)?;
+                Action::Finished { rounds } => {
+                    let mut weights = vec![0.0; network.weights().len()];
+                    trainer.read(Vector::Weights, 0, &mut weights)?;
+                    let client = client.number().unwrap_or_default();
+                    let next_turn = Turn { seed: setup.experiment().seed, round: rounds + 1, client };
+                    result = Some(Ending { weights, next_turn });
                 }
                 Action::Accepted { round } => notes(&format!("the update of round {round} was accepted")),
                 Action::StateLost => notes("the optimiser's kept state is lost, and starts again from zero"),
-                Action::Refused(Status::Retired) if retire => return Ok(Vec::new()),
+                Action::PersonalLost => {
+                    notes("the personal layers are lost, and start again from the model's starting weights")
+                }
+                Action::Refused(Status::Retired) if retire => return Ok(None),
                 Action::Refused(status @ (Status::Late | Status::Rejected)) => notes(status.summary()),
                 Action::Refused(status) => {
                     return Err(Error::link(format_args!("the coordinator refused {id}: {status}")));

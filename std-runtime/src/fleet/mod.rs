@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use coordinator::{Call, Mirror, Upload};
 pub(crate) use hub::Hub;
 pub use id::DeviceId;
-pub use join::Join;
+pub use join::{Join, Joined};
 pub use roster::DeviceList;
 pub use rules::Rules;
 pub use serve::Serve;

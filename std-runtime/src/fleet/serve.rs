@@ -175,7 +175,7 @@ impl<'a> Serve<'a> {
         let folder = self.folder();
         let summary = self.run.finish(watch)?;
         let model = SavedModel::open(folder.join(SavedModel::FILE))?;
-        match lock(&self.hub).farewell(summary.rounds, model.network.weights()) {
+        match lock(&self.hub).farewell(summary.rounds, &model.network) {
             Ok(()) | Err(Error::Stopped { .. }) => Ok(summary),
             Err(error) => Err(error),
         }
@@ -196,6 +196,7 @@ pub(super) fn check_algorithm(experiment: &Experiment) -> Result<()> {
     let refused = match experiment.algorithm.name {
         AlgorithmName::Gossip => "gossip",
         AlgorithmName::Central => "central",
+        AlgorithmName::Local => "local",
         _ => return Ok(()),
     };
     let reason = format!("a fleet runs feddyn, fedavg, fedprox, scaffold or fedpaq, not {refused}");

@@ -4,7 +4,7 @@ use fedkern::Model;
 use fedkern::link::wire::MAX_CLIENT;
 
 use crate::base::{Error, Result};
-use crate::data::{Data, Demands};
+use crate::data::{Data, Demands, shown_files};
 use crate::experiment::{Experiment, LossName, Setup, Start};
 
 /// θ must fit in a message, with its fields.
@@ -20,7 +20,7 @@ impl Setup {
         let Some(shape) = shape.filter(|_| source.is_absent()) else {
             return Self::of_files(start, check_model);
         };
-        let why = format!("there is no {}", source.train.display());
+        let why = format!("there is no {}", shown_files(&source.train));
         check_described(&start, &why)?;
         check_clients(start.experiment.clients.count)?;
         let described = |task, demands: &Demands| Data::described(&source, &shape, task, demands);
@@ -35,6 +35,9 @@ impl Setup {
         experiment.data = experiment.data.with_all_rows();
         experiment.clients = Default::default();
         experiment.clients.count = 1;
+        // The coordinator chooses the round, on rows of its own.
+        experiment.keep = Default::default();
+        experiment.patience = None;
         let start = Start::open(experiment)?;
         check_described(&start, "a device that trains on a file of its own must know the whole fleet's")?;
         Self::of_files(start, |_| Ok(()))
@@ -43,12 +46,18 @@ impl Setup {
 
 fn check_described(Start { experiment, demands, .. }: &Start, why: &str) -> Result<()> {
     let missing = experiment.data.first_missing_key(demands, experiment.model.loss == LossName::CrossEntropy);
-    missing.map_or(Ok(()), |key| Err(Error::setting(key, format!("is needed, as {why}"))))
+    let Some(key) = missing else { return Ok(()) };
+    let purpose = if key == "model.from" { " for the scaling of `data.normalize_targets`" } else { "" };
+    Err(Error::setting(key, format!("is needed{purpose}, as {why}")))
 }
 
 pub(super) fn check_model(model: &Model) -> Result<()> {
     if let parameters @ MAX_PARAMETERS.. = model.trained_len() {
         let reason = format!("a fleet trains fewer than {MAX_PARAMETERS} parameters, not {parameters}");
+        return Err(Error::setting("model.layers", reason));
+    }
+    if model.shared_len() == 0 && model.personal_len() > 0 {
+        let reason = "every layer that trains is `personal`, so a fleet would have nothing to send";
         return Err(Error::setting("model.layers", reason));
     }
     Ok(())

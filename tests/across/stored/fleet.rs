@@ -17,8 +17,12 @@ use fedkern_runtime::learner::Rows;
 
 use super::{DONE, Image, copy_of, hex, sets, setup_of, trainer_of};
 
-/// Each with the digest that it ends on.
-const FLEETS: [(&str, u64); 2] = [("fleet", 0x8c3c_e60f_af8a_e1d0), ("fleet-packed", 0x09a3_2ab7_e31f_e3a3)];
+/// Each with the first set that has it, and the digest that it ends on.
+const FLEETS: [(&str, &str, u64); 3] = [
+    ("fleet", "0.1", 0x8c3c_e60f_af8a_e1d0),
+    ("fleet-packed", "0.1", 0x09a3_2ab7_e31f_e3a3),
+    ("fleet-personal", "0.2", 0xe0c0_8354_d25a_ee94),
+];
 const GATEWAY: &str = "ward";
 const SECOND: u64 = 1000;
 
@@ -79,7 +83,10 @@ impl Boards {
                     Action::Listen { .. } | Action::Sleep { .. } => break,
                     Action::Finished { .. } => *result = trainer.digest().ok(),
                     action => {
-                        assert!(!matches!(action, Action::StateLost | Action::Refused(_)), "{action:?}")
+                        assert!(
+                            !matches!(action, Action::StateLost | Action::PersonalLost | Action::Refused(_)),
+                            "{action:?}"
+                        )
                     }
                 }
             }
@@ -211,7 +218,7 @@ impl Transport for Player {
 
 fn each_fleet(check: impl Fn(&Path, u64)) {
     for set in sets() {
-        for (name, digest) in FLEETS {
+        for (name, _, digest) in FLEETS.into_iter().filter(|(_, since, _)| set >= set.with_file_name(since)) {
             println!("{name} in {}", set.display());
             check(&set.join(name), digest);
         }
@@ -228,7 +235,10 @@ fn the_coordinator_resumes_and_answers_as_recorded() {
         assert!(lines.lock().unwrap().is_empty());
 
         let simulation = crate::simulate(&setup, Default::default());
-        assert_eq!(setup.network().model().digest(simulation.weights()), Ok(digest));
+        let model = setup.network().model();
+        let shared = model.shared_len();
+        let weights = [&simulation.weights()[..shared], &setup.network().weights()[shared..]].concat();
+        assert_eq!(model.digest(&weights), Ok(digest));
     });
 }
 
@@ -244,6 +254,13 @@ fn devices_start_from_their_flash_and_ask_as_recorded() {
                 Line::Wait => boards.wait(),
             }
         }
-        assert!(boards.boards.iter().map(|board| board.result).eq([Some(digest); 3]));
+        let setup = setup_of(run, DONE + 1);
+        let model = setup.network().model();
+        let mut simulation = crate::simulate(&setup, Default::default());
+        let expected = [0, 1, 2].map(|client| match model.personal_len() {
+            0 => Some(digest),
+            _ => model.digest(&simulation.client_weights(client).unwrap()).ok(),
+        });
+        assert!(boards.boards.iter().map(|board| board.result).eq(expected));
     });
 }

@@ -46,6 +46,8 @@ const SIGNALS: &str = r#"model.layers = [
   ] },
   { type = "linear", out = 3 },
 ]"#;
+const PERSONAL: &str =
+    "model.layers = [{ type = 'linear', out = 2, personal = true }, { type = 'linear', out = 3 }]";
 
 const RUNS: [(&str, &[&str]); 4] = [
     ("feddyn", &[IMAGES, "data.shape=[1,4,4]", "local.optimizer=adam", "local.keep_state=true"]),
@@ -55,7 +57,7 @@ const RUNS: [(&str, &[&str]); 4] = [
 ];
 
 /// Each with its frames' length.
-const FLEETS: [(&str, u16, &[&str]); 2] = [
+const FLEETS: [(&str, u16, &[&str]); 3] = [
     (
         "fleet",
         244,
@@ -66,6 +68,7 @@ const FLEETS: [(&str, u16, &[&str]); 2] = [
         20,
         &["algorithm.name=scaffold", "upload.levels=7", "upload.bucket=20", "local.steps=3"],
     ),
+    ("fleet-personal", 244, &[PERSONAL, "clients.per_round=2", "local.class_weights=[1,2,0.5]"]),
 ];
 
 /// It keeps the set if `STORE_IN` names a new folder.

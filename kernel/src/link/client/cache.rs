@@ -6,7 +6,7 @@ use crate::{Error, Result, Trainer, Vector};
 /// Where a [`Client`](super::Client) keeps its state: a [`Store`] that it has to itself, or `()` for nowhere.
 ///
 /// With `()` it fetches its correction state in every round. It then declines rounds that keep the optimiser's
-/// state, and quantised ones, which need θ again after training.
+/// state or train personal layers, and quantised ones, which need θ again after training.
 pub trait Cache: sealed::Slots {}
 
 impl<F: Flash> Cache for Store<F> {}
@@ -15,7 +15,8 @@ impl Cache for () {}
 mod sealed {
     use super::*;
 
-    const NO_STORE: Error = Error::Order { rule: "`keep_state` and quantised uploads need a store" };
+    const NO_STORE: Error =
+        Error::Order { rule: "`keep_state`, personal layers and quantised uploads need a store" };
 
     pub trait Slots {
         fn exists(&self) -> bool {
@@ -25,6 +26,10 @@ mod sealed {
             Err(Error::NothingStored)
         }
         fn load(&mut self, _: Part, _: &mut Trainer, _: Vector) -> Result<()> {
+            Err(NO_STORE)
+        }
+        #[cfg(feature = "personal")]
+        fn load_personal(&mut self, _: Part, _: &mut Trainer) -> Result<()> {
             Err(NO_STORE)
         }
         fn read(&mut self, _: Part, _: usize, _: &mut [f32]) -> Result<()> {
@@ -50,6 +55,10 @@ mod sealed {
         fn load(&mut self, part: Part, trainer: &mut Trainer, vector: Vector) -> Result<()> {
             Store::load(self, part, trainer, vector)
         }
+        #[cfg(feature = "personal")]
+        fn load_personal(&mut self, part: Part, trainer: &mut Trainer) -> Result<()> {
+            Store::load_personal(self, part, trainer)
+        }
         fn read(&mut self, part: Part, offset: usize, out: &mut [f32]) -> Result<()> {
             Store::read(self, part, offset, out)
         }
@@ -67,6 +76,15 @@ pub(super) struct Tag {
     pub receipt: u64,
 }
 
+/// What a client carries from one round to the next.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kept {
+    Correction,
+    State,
+    #[cfg(feature = "personal")]
+    Personal,
+}
+
 /// One client's stored state, as an offer sees it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Holder {
@@ -77,23 +95,33 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    /// Loads the vector that the last accepted update led to, and gives the part that held it.
+    /// Loads what the last accepted update led to, and gives the part that held it.
     ///
-    /// Gives `None` if the store does not have it whole, or if no update was accepted yet and so it is zero.
-    pub fn load(&self, cache: &mut dyn Cache, trainer: &mut Trainer, vector: Vector) -> Result<Option<Part>> {
+    /// Gives `None` if the store does not have it whole, or if no update was accepted yet.
+    pub fn load(&self, cache: &mut dyn Cache, trainer: &mut Trainer, kept: Kept) -> Result<Option<Part>> {
         let record =
             cache.record().ok().filter(|record| (record.run, record.client) == (self.run, self.client));
         let Some(record) = record.filter(|_| self.accepted.round > 0) else { return Ok(None) };
         let receipts = u128::from_le_bytes(record.extra);
         let committed = Tag { round: record.round, receipt: receipts as u64 };
         let candidate = Tag { round: record.candidate_round, receipt: (receipts >> 64) as u64 };
-        let part = match vector {
-            Vector::Correction if candidate == self.accepted => Part::CandidateCorrection,
-            Vector::State if candidate == self.accepted => Part::CandidateState,
-            Vector::State if committed == self.accepted => Part::State,
+        let part = match kept {
+            Kept::Correction if candidate == self.accepted => Part::CandidateCorrection,
+            Kept::State if candidate == self.accepted => Part::CandidateState,
+            Kept::State if committed == self.accepted => Part::State,
+            #[cfg(feature = "personal")]
+            Kept::Personal if candidate == self.accepted => Part::CandidatePersonal,
+            #[cfg(feature = "personal")]
+            Kept::Personal if committed == self.accepted => Part::Personal,
             _ => return Ok(None),
         };
-        match cache.load(part, trainer, vector) {
+        let loaded = match kept {
+            Kept::Correction => cache.load(part, trainer, Vector::Correction),
+            Kept::State => cache.load(part, trainer, Vector::State),
+            #[cfg(feature = "personal")]
+            Kept::Personal => cache.load_personal(part, trainer),
+        };
+        match loaded {
             Ok(()) => Ok(Some(part)),
             Err(Error::Damaged { .. } | Error::Length { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -105,7 +133,7 @@ impl Holder {
         &self,
         cache: &mut dyn Cache,
         candidate: Tag,
-        parts: [(Part, Option<Source>); 4],
+        parts: [(Part, Option<Source>); 6],
     ) -> Result<()> {
         let mut record = Record::new(self.run, self.client, self.accepted.round);
         record.candidate_round = candidate.round;

@@ -82,8 +82,11 @@ pub enum Action {
     Accepted { round: u32 },
     /// The store has lost the optimiser's kept state, which starts again from zero.
     StateLost,
+    /// The store has lost the personal layers' weights, which start again from the model's starting weights.
+    PersonalLost,
     /// The coordinator refused a hello, an update or a download. The client tries again later.
     Refused(Status),
-    /// The run is over after that many `rounds`, and the trainer's weights are its result.
+    /// The run is over after that many `rounds`, and the trainer's weights are its result, with the device's own
+    /// personal layers.
     Finished { rounds: u32 },
 }

@@ -7,12 +7,13 @@ mod work;
 
 pub use cache::Cache;
 pub use device::{Action, Device};
-use transfer::{End, Transfer};
+use transfer::{Destination, End, Transfer};
 use work::Work;
 
-use super::Status;
 use super::wire::{Field, Fields, Frame, Head, Incoming, Message, Outgoing};
-use crate::{ARITHMETIC_VERSION, Error, Model, Result, Samples, Trainer, Training, Vector};
+use super::{Geometry, Status};
+use crate::backend::Weighting;
+use crate::{ARITHMETIC_VERSION, Error, Model, Result, Samples, Trainer, Training};
 
 /// A member of a fleet. It does no I/O and reads no clock: [`poll`](Self::poll) says what to do next, and
 /// [`receive`](Self::receive) takes what arrives. Times are milliseconds on any clock that does not run backwards.
@@ -60,6 +61,8 @@ pub struct Client {
     /// The run and round of the last result that was fetched.
     result: Option<(u64, u32)>,
     retiring: bool,
+    /// The list that the trainer came with, which it lacks during a round that has none.
+    class_weights: &'static [f32],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,9 @@ enum Phase {
     /// An offer has come, which the caller has not heard of.
     Offered,
     Configure,
+    /// θ has come, and the personal layers are yet to be filled.
+    #[cfg(feature = "personal")]
+    LoadPersonal,
     Load,
     Begin,
     Train,
@@ -93,14 +99,21 @@ impl Client {
             news: None,
             result: None,
             retiring: false,
+            class_weights: &[],
         })
     }
 
-    /// The floats in each part that a client may store, for [`Geometry::region_len`](super::Geometry::region_len).
+    /// The floats in each part that a client may store, for [`Geometry::region_len`]. The first also stands for any
+    /// personal weights, and their slot's longer header.
     pub const fn stored_parts(model: &Model, training: &Training, quantized: bool) -> [usize; 4] {
-        let parameters = model.trained_len();
-        let kept = training.kept_state_len(parameters);
-        [if quantized { parameters } else { 0 }, kept, if training.corrected { parameters } else { 0 }, kept]
+        let shared = model.shared_len();
+        let theta = if quantized { shared } else { 0 };
+        let first = match model.personal_len() {
+            0 => theta,
+            personal => Geometry::as_one_part(theta, [personal; 2]),
+        };
+        let kept = training.kept_state_len(model.trained_len());
+        [first, kept, if training.corrected { shared } else { 0 }, kept]
     }
 
     /// Its number in the run, once it has had an offer.
@@ -143,20 +156,17 @@ impl Client {
     pub fn receive(&mut self, now: u64, frame: &[u8], trainer: &mut Trainer) {
         let (Phase::Transfer, Ok(frame)) = (self.phase, Frame::parse(frame)) else { return };
         let message = self.transfer.head().message;
-        let vector = match message {
-            Message::Model => Some(Vector::Weights),
-            Message::State => Some(Vector::Correction),
-            _ => None,
-        };
-        match self.transfer.receive(frame, now, &self.device, trainer, vector) {
+        match self.transfer.receive(frame, now, &self.device, trainer) {
             None => {}
             Some(End::Stopped(status)) => self.stopped(now, message, status),
             Some(End::Read(read)) => {
-                let len = vector.map_or(0, |vector| 4 * trainer.vector_len(vector));
+                let len = Destination::of(message, trainer).map_or(0, |place| 4 * place.elements.len());
                 let verdict = check_download(read, len);
                 let expected = match message {
                     Message::Offer => read.fields()[Field::Echo] == self.hello,
-                    Message::Model => *read.fields() == self.work.fields().with(Field::Client, 0_u32),
+                    Message::Model | Message::Personal => {
+                        *read.fields() == self.work.fields().with(Field::Client, 0_u32)
+                    }
                     _ => *read.fields() == self.work.fields(),
                 };
                 if !expected {
@@ -166,7 +176,7 @@ impl Client {
                     self.offer.clone_from(read.fields());
                     self.offered(now);
                 } else if verdict.is_ok() {
-                    self.downloaded(message);
+                    self.downloaded(message, trainer);
                 }
                 if let Err(error) = verdict {
                     self.decline();
@@ -178,7 +188,8 @@ impl Client {
 
     /// Gives up the round that was offered, at any time before its upload. The coordinator then does not wait.
     pub fn decline(&mut self) {
-        let downloads = matches!(self.transfer.head().message, Message::Model | Message::State);
+        let downloads =
+            matches!(self.transfer.head().message, Message::Model | Message::Personal | Message::State);
         match self.phase {
             Phase::Asleep { .. } => {}
             Phase::Transfer if !downloads => {}
@@ -222,8 +233,21 @@ impl Client {
             }
             Phase::Configure | Phase::Begin if samples.is_empty() => self.phase = Phase::Decline,
             Phase::Configure => {
-                work.configure(offer, trainer, samples.len(), cache)?;
+                if let Weighting::Given(own) = trainer.training().weighting() {
+                    self.class_weights = own;
+                }
+                work.configure(offer, trainer, samples.len(), self.class_weights, cache)?;
                 self.fetch(Message::Model);
+            }
+            #[cfg(feature = "personal")]
+            Phase::LoadPersonal => {
+                let has_history = work.holder.accepted.round > 0;
+                if work.load_personal(trainer, cache)? {
+                    self.model_is_whole();
+                } else {
+                    self.fetch(Message::Personal);
+                    return Ok(has_history.then_some(Action::PersonalLost));
+                }
             }
             Phase::Load => {
                 let missing = work.load(trainer, cache)?;
@@ -235,7 +259,7 @@ impl Client {
             }
             Phase::Begin => {
                 // Rows may have come or gone during the download.
-                work.configure(offer, trainer, samples.len(), cache)?;
+                work.configure(offer, trainer, samples.len(), self.class_weights, cache)?;
                 work.begin(trainer, samples.len(), cache)?;
                 self.phase = Phase::Train;
             }
@@ -283,15 +307,26 @@ impl Client {
         }
     }
 
-    fn downloaded(&mut self, message: Message) {
+    #[cfg_attr(not(feature = "personal"), expect(unused_variables))]
+    fn downloaded(&mut self, message: Message, trainer: &Trainer) {
+        match message {
+            Message::State => self.phase = Phase::Begin,
+            #[cfg(feature = "personal")]
+            Message::Model if work::has_personal(trainer) => self.phase = Phase::LoadPersonal,
+            _ => self.model_is_whole(),
+        }
+    }
+
+    /// Once the trainer's weights are θ and the personal ones.
+    fn model_is_whole(&mut self) {
         let round = self.work.turn.round;
-        (self.phase, self.news) = match (message, self.offer[Field::Final]) {
-            (Message::State, _) => (Phase::Begin, None),
-            (_, 0) => (Phase::Load, Some(Ok(Action::Model { round }))),
+        let is_final = self.offer[Field::Final] != 0;
+        (self.phase, self.news) = match is_final {
+            false => (Phase::Load, Some(Ok(Action::Model { round }))),
             // The empty update tells the coordinator that it need not wait for this device.
-            _ => (Phase::Decline, Some(Ok(Action::Finished { rounds: round - 1 }))),
+            true => (Phase::Decline, Some(Ok(Action::Finished { rounds: round - 1 }))),
         };
-        self.result = (self.offer[Field::Final] != 0).then_some((self.work.holder.run, round));
+        self.result = is_final.then_some((self.work.holder.run, round));
     }
 
     fn stopped(&mut self, now: u64, message: Message, status: Status) {

@@ -1,5 +1,7 @@
 //! One message on its way up or down. The device asks, so it also does all the waiting and repeating.
 
+use core::ops::Range;
+
 use super::{Action, Device};
 use crate::link::wire::{
     Body, Frame, Head, Incoming, MIN_FRAME_LEN, Message, Outgoing, Payload, Progress, Status,
@@ -27,6 +29,26 @@ enum Way {
     Up { message: Outgoing, next: u32, frame_len: u16, probe: bool, resumable: bool },
     /// `word` holds the bytes of a float that a piece has cut.
     Down { message: Incoming, word: u32 },
+}
+
+/// The elements of a trainer's vector that a download fills.
+pub(super) struct Destination {
+    pub vector: Vector,
+    pub elements: Range<usize>,
+}
+
+impl Destination {
+    /// Only a message with a payload has one.
+    pub fn of(message: Message, trainer: &Trainer) -> Option<Self> {
+        let shared = trainer.shared_len();
+        let (vector, elements) = match message {
+            Message::Model => (Vector::Weights, 0..shared),
+            Message::Personal => (Vector::Weights, shared..trainer.vector_len(Vector::Weights)),
+            Message::State => (Vector::Correction, 0..trainer.vector_len(Vector::Correction)),
+            Message::Hello | Message::Offer | Message::Update => return None,
+        };
+        Some(Self { vector, elements })
+    }
 }
 
 /// How a transfer ended.
@@ -105,14 +127,13 @@ impl Transfer {
         Ok(Action::Send { len })
     }
 
-    /// Takes a frame. A payload goes into the trainer's `vector`.
+    /// Takes a frame. A payload goes into the trainer.
     pub fn receive(
         &mut self,
         frame: Frame,
         now: u64,
         device: &Device,
         trainer: &mut Trainer,
-        vector: Option<Vector>,
     ) -> Option<End<'_>> {
         if (Head { exchange: self.head.exchange, ..frame.head }) != self.head {
             return None;
@@ -133,8 +154,10 @@ impl Transfer {
             }
             (Body::Piece { offset, bytes, last }, Way::Down { message, word }) => {
                 let mut payload = |at, bytes: &[u8]| {
-                    if let Some(vector) = vector {
-                        write_floats(trainer, vector, at, bytes, word);
+                    if let Some(Destination { vector, elements }) =
+                        Destination::of(self.head.message, trainer)
+                    {
+                        write_floats(trainer, vector, 4 * elements.start + at, bytes, word);
                     }
                 };
                 match message.take(offset, bytes, &mut payload) {

@@ -1,6 +1,6 @@
 //! The device's work in one round, between the transfers.
 
-use super::cache::{Cache, Holder, Tag};
+use super::cache::{Cache, Holder, Kept, Tag};
 use crate::federation::RuleKind;
 use crate::link::wire::{Field, Fields, Outgoing};
 use crate::link::{Part, Source};
@@ -16,6 +16,8 @@ pub(super) struct Work {
     upload: Option<Upload>,
     /// Where the committed optimiser state is stored.
     kept: Option<Part>,
+    /// Where the committed personal weights are stored.
+    personal: Option<Part>,
 }
 
 /// What the store could not give.
@@ -36,6 +38,7 @@ impl Work {
             rows: 0,
             upload: None,
             kept: None,
+            personal: None,
         }
     }
 
@@ -44,20 +47,31 @@ impl Work {
         Fields::of_turn(self.holder.run, self.turn.client, self.turn.round)
     }
 
-    /// Takes the offer's settings, or refuses them if this device cannot follow them.
+    /// Takes the offer's settings, or refuses them if this device cannot follow them. It was built with those
+    /// `class_weights`.
     pub fn configure(
         &mut self,
         offer: &Fields,
         trainer: &mut Trainer,
         rows: usize,
+        class_weights: &'static [f32],
         cache: &dyn Cache,
     ) -> Result<()> {
         self.rule = offer.rule()?;
-        trainer.set_training(offer.training(trainer.training(), rows)?)?;
+        let training = offer.training(trainer.training(), rows)?;
+        trainer.set_training(offer.weighted(training, class_weights)?)?;
         if let Some(scale) = self.rule.correction_scale() {
             trainer.set_correction_scale(scale)?;
         }
-        if self.is_quantized() || keeps_state(trainer) { cache.require() } else { Ok(()) }
+        let needs_store = self.is_quantized() || keeps_state(trainer) || has_personal(trainer);
+        if needs_store { cache.require() } else { Ok(()) }
+    }
+
+    /// Loads the personal weights, and tells whether the store had them.
+    #[cfg(feature = "personal")]
+    pub fn load_personal(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<bool> {
+        self.personal = self.holder.load(cache, trainer, Kept::Personal)?;
+        Ok(self.personal.is_some())
     }
 
     /// Once the weights are θ: loads what the store has of the client's state.
@@ -68,22 +82,25 @@ impl Work {
         let correction = match self.rule.kind() {
             RuleKind::Plain | RuleKind::FedProx(_) => false,
             RuleKind::FedDyn(_) => {
-                has_history && self.holder.load(cache, trainer, Vector::Correction)?.is_none()
+                has_history && self.holder.load(cache, trainer, Kept::Correction)?.is_none()
             }
             RuleKind::Scaffold | RuleKind::Sent(_) => true,
         };
         if keeps_state(trainer) {
-            self.kept = self.holder.load(cache, trainer, Vector::State)?;
+            self.kept = self.holder.load(cache, trainer, Kept::State)?;
         }
         if self.is_quantized() {
             let parts = [
-                (Part::Weights, Some(Source::Trainer(trainer, Vector::Weights))),
+                (Part::Weights, Some(Source::Shared(trainer))),
                 (Part::State, self.kept.map(Source::Stored)),
                 (Part::CandidateCorrection, None),
                 (Part::CandidateState, None),
+                (Part::Personal, self.personal.map(Source::Stored)),
+                (Part::CandidatePersonal, None),
             ];
             self.holder.save(cache, Tag::default(), parts)?;
             self.kept = self.kept.and(Some(Part::State));
+            self.personal = self.personal.and(Some(Part::Personal));
         }
         Ok(Missing {
             correction,
@@ -100,7 +117,7 @@ impl Work {
     /// After training: makes the update, and stores the state that holds if it is accepted.
     pub fn finish(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<Outgoing> {
         self.upload = match self.rule.finish(trainer, &mut StoredModel(cache)) {
-            Err(Error::BadState { .. }) => None,
+            Err(Error::BadState { .. } | Error::BadUpdate { .. }) => None,
             upload => Some(upload?),
         };
         let fields = self
@@ -118,7 +135,7 @@ impl Work {
         }
 
         let caches = self.rule.keeps_state() && cache.exists();
-        if caches || keeps_state(trainer) {
+        if caches || keeps_state(trainer) || has_personal(trainer) {
             // The old correction is not kept: if this update does not count, it is fetched again.
             let parts = [
                 (Part::Weights, self.is_quantized().then_some(Source::Stored(Part::Weights))),
@@ -128,6 +145,8 @@ impl Work {
                     Part::CandidateState,
                     keeps_state(trainer).then_some(Source::Trainer(trainer, Vector::State)),
                 ),
+                (Part::Personal, self.personal.map(Source::Stored)),
+                (Part::CandidatePersonal, Some(Source::Personal(trainer))),
             ];
             self.holder.save(cache, Tag { round: self.turn.round, receipt: update.checksum() }, parts)?;
         }
@@ -153,6 +172,10 @@ impl Work {
 
 fn keeps_state(trainer: &Trainer) -> bool {
     trainer.training().keeps_state() && trainer.vector_len(Vector::State) > 0
+}
+
+pub(super) fn has_personal(trainer: &Trainer) -> bool {
+    cfg!(feature = "personal") && trainer.shared_len() < trainer.vector_len(Vector::Weights)
 }
 
 /// The θ that a quantised round has stored. No offer's rule reads another vector.

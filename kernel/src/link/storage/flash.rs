@@ -90,6 +90,14 @@ impl Geometry {
         Err(Error::Setting { name, value: value as f32, rule })
     }
 
+    /// The floats that take at least the room of a part and the further parts after it, in flash of any word.
+    pub(crate) const fn as_one_part(first: usize, further: [usize; 2]) -> usize {
+        const WORD: usize = Geometry::MAX_WORD as usize / 4;
+        let longer_header = (Header::LONG_LEN - Header::SHORT_LEN) / 4;
+        let words = first.div_ceil(WORD) + further[0].div_ceil(WORD) + further[1].div_ceil(WORD);
+        words.saturating_mul(WORD).saturating_add(longer_header)
+    }
+
     /// Where those parts end in a slot of that version.
     pub(super) const fn end_of(&self, version: u32, parts: &[usize]) -> u64 {
         let mut total = self.padded(Header::len_of(version) as u64);

@@ -34,6 +34,10 @@ const DAMAGED_HEADER: Error = Error::Damaged { what: "the slot's header" };
 pub enum Source<'a> {
     /// A trainer's vector.
     Trainer(&'a Trainer<'a>, Vector),
+    /// Those of a trainer's weights that it shares with the server.
+    Shared(&'a Trainer<'a>),
+    /// Those of its personal layers.
+    Personal(&'a Trainer<'a>),
     /// Floats in canonical order.
     Slice(&'a [f32]),
     /// A part of the state that is stored now: to keep it, or to promote a candidate.
@@ -146,12 +150,17 @@ impl<F: Flash> Store<F> {
 
     /// Verifies a part, and then copies it into a trainer's vector of the same length.
     pub fn load(&mut self, part: Part, trainer: &mut Trainer, vector: Vector) -> Result<()> {
-        self.load_all(&[(part, vector)], trainer)
+        self.load_all(&[(part, vector)], 0, trainer)
+    }
+
+    /// The same into the weights of a trainer's personal layers.
+    pub fn load_personal(&mut self, part: Part, trainer: &mut Trainer) -> Result<()> {
+        self.load_all(&[(part, Vector::Weights)], trainer.shared_len(), trainer)
     }
 
     /// Loads what [`save_trainer`](Self::save_trainer) saved. All of it is verified before the trainer changes.
     pub fn load_trainer(&mut self, trainer: &mut Trainer) -> Result<Record> {
-        self.load_all(lasting(trainer), trainer)?;
+        self.load_all(lasting(trainer), 0, trainer)?;
         self.record()
     }
 
@@ -204,6 +213,8 @@ impl<F: Flash> Store<F> {
             }
             lens[part as usize] = match source {
                 Source::Trainer(trainer, vector) => trainer.vector_len(vector),
+                Source::Shared(trainer) => trainer.shared_len(),
+                Source::Personal(trainer) => trainer.vector_len(Vector::Weights) - trainer.shared_len(),
                 Source::Slice(values) => values.len(),
                 Source::Stored(old) => {
                     self.verify_extent(self.extent(old)?, buffer)?;
@@ -326,18 +337,19 @@ impl<F: Flash> Store<F> {
         Extent { part, start, len: lens[index], checksum: slot.header.checksums[index] }
     }
 
-    fn load_all(&mut self, parts: &[(Part, Vector)], trainer: &mut Trainer) -> Result<()> {
+    /// Fills each vector from `offset` on.
+    fn load_all(&mut self, parts: &[(Part, Vector)], offset: usize, trainer: &mut Trainer) -> Result<()> {
         let mut buffer = [0.0; PIECE];
         for &(part, vector) in parts {
             let extent = self.extent(part)?;
-            Error::check_length(part.name(), trainer.vector_len(vector), extent.len)?;
+            Error::check_length(part.name(), trainer.vector_len(vector) - offset, extent.len)?;
             self.verify_extent(extent, &mut buffer)?;
         }
         for &(part, vector) in parts {
             let extent = self.extent(part)?;
             for piece in blocks(extent.len, PIECE) {
                 self.fetch(extent, piece.clone(), &mut buffer)?;
-                trainer.write(vector, piece.start, &buffer[..piece.len()])?;
+                trainer.write(vector, offset + piece.start, &buffer[..piece.len()])?;
             }
         }
         Ok(())
@@ -350,6 +362,10 @@ impl<F: Flash> Store<F> {
             let (first, len) = (piece.start, piece.len());
             match source {
                 Source::Trainer(trainer, vector) => trainer.read(vector, first, &mut buffer[..len])?,
+                Source::Shared(trainer) => trainer.read(Vector::Weights, first, &mut buffer[..len])?,
+                Source::Personal(trainer) => {
+                    trainer.read(Vector::Weights, trainer.shared_len() + first, &mut buffer[..len])?
+                }
                 Source::Slice(values) => buffer[..len].copy_from_slice(&values[piece]),
                 Source::Stored(old) => self.fetch(self.extent(old)?, piece, buffer)?,
             }

@@ -2,9 +2,10 @@
 
 use core::ops::{Index, IndexMut};
 
+use crate::backend::Weighting;
 use crate::federation::RuleKind;
 use crate::train::Length;
-use crate::{ClientRule, Error, Loss, Optimizer, OptimizerKind, Result, Training};
+use crate::{ClientRule, Digest, Error, Loss, Optimizer, OptimizerKind, Result, Training};
 
 /// A field's tag. Its value is an unsigned number, or the bits of an `f32` where that is said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,8 @@ pub enum Field {
     Trained,
     /// The sum of their losses, an `f32`.
     LossSum,
+    /// 0 without class weights, 1 if they are balanced, and else the checksum of their list.
+    Weighting,
 }
 
 /// Where a device gets the `s` of its correction `a·w − c`, in which `c = fma(a, θ, s)` and `a` is [`Field::Pull`].
@@ -89,15 +92,16 @@ pub enum StateSource {
 }
 
 const FIRST: usize = Field::Run as usize;
-const COUNT: usize = Field::LossSum as usize + 1 - FIRST;
+const COUNT: usize = Field::Weighting as usize + 1 - FIRST;
 
 const LOSSES: [Loss; 3] = [Loss::CrossEntropy, Loss::Mse, Loss::BceWithLogits];
 const SHUFFLE: u64 = 1;
 const DROP_LAST: u64 = 2;
 const KEEP_STATE: u64 = 4;
+const BALANCED: u64 = 1;
 
 /// A value for each [`Field`]. One that is 0 is not sent, and one that was not sent is 0.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fields([u64; COUNT]);
 
 impl Fields {
@@ -167,6 +171,7 @@ impl Fields {
             .with(Field::Batch, training.batch_size() as u64)
             .with(length, count)
             .with(Field::Flags, flags)
+            .with(Field::Weighting, weighting_code(training.weighting()))
     }
 
     /// An offer's settings, for a device that was built with its `own` and holds that many `rows`.
@@ -178,7 +183,7 @@ impl Fields {
             .weight_decay(self.float(Field::WeightDecay));
         let flags = self.choice(Field::Flags, "the offer's flags", [0, 1, 2, 3, 4, 5, 6, 7])?;
         let mut training = own
-            .lr_decay(1.0)
+            .at_constant_rate()
             // A batch that is larger than the data trains as one of the data's size does.
             .batch(rows.min(self.count(Field::Batch) as usize))
             .shuffle(flags & SHUFFLE != 0)
@@ -191,6 +196,22 @@ impl Fields {
             0 => training.steps(self.count(Field::Steps)),
             epochs => training.epochs(epochs),
         })
+    }
+
+    /// The same `training` with the offer's class weights. A list of them must be the device's `own`.
+    #[cfg_attr(not(feature = "class-weights"), expect(unused_variables))]
+    pub(crate) fn weighted(&self, training: Training, own: &'static [f32]) -> Result<Training> {
+        match self[Field::Weighting] {
+            #[cfg(feature = "class-weights")]
+            code @ (0 | BALANCED) => Ok(training.class_weights(&[]).balanced(code == BALANCED)),
+            #[cfg(feature = "class-weights")]
+            code if code == weighting_code(Weighting::Given(own)) => Ok(training.class_weights(own)),
+            #[cfg(not(feature = "class-weights"))]
+            0 => Ok(training),
+            _ => Err(Error::Order {
+                rule: "the offer's class weights must be those that the device was built with",
+            }),
+        }
     }
 
     /// The same, with what a device is to do under that rule.
@@ -241,6 +262,24 @@ impl Fields {
             let bytes = &value.to_le_bytes()[..8 - value.leading_zeros() as usize / 8];
             [tag, bytes.len() as u8].iter().chain(bytes).for_each(|&byte| put(byte));
         }
+    }
+}
+
+fn weighting_code(weighting: Weighting) -> u64 {
+    match weighting {
+        Weighting::Equal => 0,
+        Weighting::Balanced => BALANCED,
+        Weighting::Given(weights) => {
+            let mut digest = Digest::new();
+            digest.update(weights);
+            digest.finish()
+        }
+    }
+}
+
+impl Default for Fields {
+    fn default() -> Self {
+        Self::EMPTY
     }
 }
 

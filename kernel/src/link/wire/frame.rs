@@ -27,6 +27,8 @@ pub enum Message {
     State,
     /// From the device: its weights, or none if it declines.
     Update,
+    /// To the device: the weights that personal layers start from.
+    Personal,
 }
 
 /// Which transfer a frame belongs to. An answer repeats the head of the frame that asked for it.
@@ -170,7 +172,14 @@ impl<'a> Frame<'a> {
             Ok(groups.iter().rfold(0, |value, &group| value << 7 | u32::from(group & 0x7f)))
         };
         let (client, round, offset) = (number(3)?, number(3)?, number(4)?);
-        let messages = [Message::Hello, Message::Offer, Message::Model, Message::State, Message::Update];
+        let messages = [
+            Message::Hello,
+            Message::Offer,
+            Message::Model,
+            Message::State,
+            Message::Update,
+            Message::Personal,
+        ];
         let message = *messages.get(usize::from(second >> 5)).ok_or(fault(1, "its message is unknown"))?;
         let body = match (first & 15, rest) {
             (kind @ (PIECE | LAST_PIECE), bytes) => Body::Piece { offset, bytes, last: kind == LAST_PIECE },

@@ -98,6 +98,23 @@ fn settings_replace_the_devices_own_but_not_its_memory_layout() {
     assert!(Fields::EMPTY.with(Field::Optimizer, 3_u8).training(&own, 100).is_err());
 }
 
+#[test]
+fn a_device_takes_the_offers_class_weights_unless_they_are_a_list_that_it_lacks() {
+    const OWN: &[f32] = &[1.0, 3.0];
+    let plain = Training::new(Loss::CrossEntropy, Optimizer::sgd(1.0));
+    let offer = |training: &Training| Fields::EMPTY.with_training(training, 1);
+    let all = [plain, plain.balanced(true), plain.class_weights(OWN)];
+    for (sent, held) in all.into_iter().flat_map(|sent| all.map(|held| (sent, held))) {
+        assert_eq!(offer(&sent).weighted(held, OWN), Ok(sent));
+    }
+    for own in [&[][..], &[3.0, 1.0]] {
+        assert!(offer(&all[2]).weighted(plain, own).is_err());
+    }
+    // Release 0.1 knows the tags up to 33, and declines an offer with another below 128.
+    assert_eq!(Field::Weighting as u8, 34);
+    assert_eq!(all.map(|training| offer(&training)[Field::Weighting] != 0), [false, true, true]);
+}
+
 proptest! {
     #![proptest_config(cases(200))]
 

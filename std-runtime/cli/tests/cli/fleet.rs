@@ -7,7 +7,8 @@ fn bad_input_is_named_and_makes_no_folder() {
     let desk = Desk::new();
     desk.write("list.csv", "id,client\n00000000000000000000000000000001,500\n");
     let (serve, broker) = (["serve", "--out", "run", "--serial", "none"], ["--mqtt", "mqtt://127.0.0.1:1"]);
-    let cases: [(&[&str], &[&str], &str); 8] = [
+    let cases: [(&[&str], &[&str], &str); 9] = [
+        (&serve, &["--set", "algorithm.name=local"], "fedpaq, not local"),
         (&serve, &["--set", "algorithm.name=gossip"], "fedpaq, not gossip"),
         (&serve, &["--wait-for", "0"], "devices to wait for is 0, but must be from 1"),
         (&serve, &["--min-answers", "5000"], "answers is 5000"),

@@ -106,7 +106,8 @@ impl Coordinator {
             (Message::Hello, Body::Piece { .. }) | (Message::Offer, Body::Want { .. }) => {
                 self.shake_hands(gateway, body, &mut replies)?;
             }
-            (Message::Update, Body::Piece { .. }) | (Message::Model | Message::State, Body::Want { .. }) => {
+            (Message::Update, Body::Piece { .. })
+            | (Message::Model | Message::Personal | Message::State, Body::Want { .. }) => {
                 self.transfer(gateway, body, mirror, &mut replies)?;
             }
             // A line that echoes brings the coordinator's own frames back.

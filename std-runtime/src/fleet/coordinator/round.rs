@@ -19,6 +19,8 @@ pub(crate) struct Call<'a> {
     /// What each offer says of it.
     pub settings: Fields,
     pub model: &'a [f32],
+    /// For a device that has no personal weights of its own.
+    pub personal_start: &'a [f32],
     pub cohort: &'a [u32],
     /// The bytes of an update's payload.
     pub payload_len: usize,
@@ -45,6 +47,7 @@ pub(super) struct OpenRound {
     pub number: u32,
     settings: Fields,
     model: Download,
+    personal_start: Download,
     payload_len: usize,
     terms: Terms,
     /// As many updates as this close it.
@@ -72,6 +75,7 @@ impl OpenRound {
             number: call.round,
             settings: call.settings,
             model: Download::new(Fields::of_turn(run, 0, call.round), call.model.into())?,
+            personal_start: Download::new(Fields::of_turn(run, 0, call.round), call.personal_start.into())?,
             payload_len: call.payload_len,
             terms,
             quota: call.cohort.len(),
@@ -140,6 +144,7 @@ impl OpenRound {
         if self.is_open_to(client) {
             match message {
                 Message::Model => return self.model.answer(body, replies),
+                Message::Personal => return self.personal_start.answer(body, replies),
                 Message::State => return self.state(client, mirror)?.answer(body, replies),
                 _ if !self.uploads.entry(client).or_default().take(body, self.payload_len, replies)? => {
                     return Ok(());
@@ -200,7 +205,7 @@ impl OpenRound {
         } else if [run, named, round] != [self.run, client.into(), self.number.into()] {
             format!("it is for client {named} in round {round} of run {run:016x}")
         } else if len == 0 {
-            "it has no weights, as when the optimiser's kept state is not finite".into()
+            "it has no weights, as when the optimiser's kept state is not finite, or a personal weight is out of range".into()
         } else if len != self.payload_len {
             format!("it has {len} bytes of weights, not {}", self.payload_len)
         } else if rows == 0 || rows > u64::from(u32::MAX) || steps == 0 {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod members;
+mod personal;
 mod rounds;
 mod world;
 
@@ -19,6 +20,7 @@ use crate::base::faults::{Fault, Faults};
 use crate::base::{Result, Size};
 use crate::experiment::{Experiment, Setup};
 use crate::folder::Summary;
+use crate::model::SavedModel;
 use crate::model::learner::NetworkLearner;
 use crate::round::checkpoint::{self, Manifest};
 use crate::round::{RoundReport, Simulation};
@@ -153,6 +155,10 @@ impl Fleet {
 fn check_invariant(setup: &Setup, run: &Path, report: &RoundReport, world: &mut World) {
     let parameters = setup.network().weights().len();
     if setup.algorithm().client_state_len(parameters) == 0 || setup.data().train.len() == 0 {
+        return;
+    }
+    // A simulation's records hold personal weights, so it cannot open these. Those tests compare every bit instead.
+    if setup.has_personal_weights() {
         return;
     }
     let copy = tempfile::tempdir().unwrap();

@@ -10,7 +10,8 @@ use crate::round::algorithm::{Algorithm, Broadcast, Update, Updates};
 
 #[test]
 fn every_served_algorithm_ends_on_the_simulators_weights() {
-    let cases: [&[&str]; 9] = [
+    let cases: [&[&str]; 10] = [
+        &["local.schedule=cosine", "local.class_weights=balanced"],
         &["clients.per_round=2", "local.clip=1", "local.weight_decay=0.01"],
         &["algorithm.name=fedavg", "local.optimizer=adamw", "local.keep_state=true", "clients.per_round=2"],
         &["algorithm.name=fedavg", "server.aggregate=median", "server.momentum=0.5", "local.steps=5"],
@@ -31,7 +32,7 @@ fn every_served_algorithm_ends_on_the_simulators_weights() {
 
 #[test]
 fn other_algorithms_are_refused_by_name() {
-    for name in ["gossip", "central"] {
+    for name in ["gossip", "central", "local"] {
         let error = Serve::check(setup(&[&format!("algorithm.name={name}")]), &Rules::default()).unwrap_err();
         assert!(error.to_string().ends_with(&format!("fedpaq, not {name}")), "{error}");
     }
@@ -275,4 +276,16 @@ fn an_algorithm_of_the_users_own_is_served_if_devices_can_follow_it() {
     serve(|| Own(Some(ClientRule::feddyn(0.2).quantized(7, 16)))).unwrap();
     serve(|| OwnCorrection(0.0)).unwrap();
     assert!(serve(|| OwnCorrection(0.5)).unwrap_err().to_string().contains("devices cannot follow own"));
+}
+
+#[test]
+fn devices_get_the_best_round_of_a_run_that_patience_ends() {
+    let choosing = ["data.test_fraction=0.97", "data.validation_fraction=0.01", "eval_every=1", "local.lr=2"];
+    let mut fleet = Fleet::new(setup(&[&choosing[..], &["rounds=30", "keep=best", "patience=2"]].concat()));
+    let summary = fleet.serve().unwrap();
+    let best = summary.best_round.unwrap();
+    assert!(summary.stopped_early && summary.rounds == best + 2, "{summary:?}");
+    let digest = simulated(setup(&[&choosing[..], &[&format!("rounds={best}")]].concat()));
+    fleet.assert_ends_on(&summary, &digest);
+    assert_eq!(fleet.replayed(), digest);
 }
