@@ -37,6 +37,7 @@
 //! | put frozen int8 layers in front of it | [`Trunk`], [`Model::with_trunk`], [`Model::features`] |
 //! | train it, a batch at a time | [`Trainer`], [`Training`], [`Samples`] |
 //! | take a client's turn, under any algorithm | [`ClientRule`] |
+//! | fine-tune the result on a device's own rows | [`FineTuning`] |
 //! | be the server | [`FedDyn`], [`fedavg`], [`Scaffold`], [`ExactSum`] |
 //! | send smaller updates | [`Quantizer`] |
 //! | take part in a fleet | [`link::Client`] |
@@ -119,7 +120,7 @@ pub use math::simd::Simd;
 pub use model::{Description, DescriptionParts, Digest, Model, Node, Tape, TensorInfo, WeightGradStore};
 pub use optim::{Correction, Optimizer, OptimizerKind, OptimizerSettings};
 pub use tensor::Shape;
-pub use train::{Batch, Batches, Loss, LossSum, Samples, Table, Trainer, Training, Vector};
+pub use train::{Batch, Batches, FineTuning, Loss, LossSum, Samples, Table, Trainer, Training, Vector};
 
 /// The most parameters that a model can have, and the most activations of one sample.
 pub const MAX_LEN: usize = 1 << 30;

@@ -61,6 +61,24 @@ static void listen_until(uint64_t until) {
     if (len) check(fedkern_client_receive(&client, now(), found, len, &trainer, &error));
 }
 
+#ifdef MODEL_TUNING_ARENA_LEN
+// Fine-tunes the run's result on this device's rows, in the round after the last.
+static void fine_tune(float *weights, uint32_t rounds, const FedkernSamples *samples) {
+    static FedkernTuning tuning;
+    static FedkernNode tuning_nodes[MODEL_NODES_LEN];
+    static FedkernTrainer tuner;
+    static float tuning_arena[MODEL_TUNING_ARENA_LEN];
+    FedkernTurn turn = {.seed = MODEL_SEED, .round = rounds + 1};
+    check(fedkern_client_number(&client, &turn.client, &error));
+    check(fedkern_tuning_init(&tuning, &model, &model_tuning, false, tuning_nodes, COUNT(tuning_nodes), &error));
+    check(fedkern_tuning_start(&tuning, &tuner, weights, MODEL_WEIGHTS_LEN, tuning_arena, COUNT(tuning_arena), &error));
+    check(fedkern_round_begin(&tuner, &turn, samples, &error));
+    for (bool more = true; more;) check(fedkern_round_step(&tuner, &more, &error));
+    check(fedkern_round_finish(&tuner, NULL, &error));
+    check(fedkern_tuning_finish(&tuning, &tuner, weights, MODEL_WEIGHTS_LEN, &error));
+}
+#endif
+
 static void take_part(uint32_t number) {
     FedkernDevice device = {.id = {'C', number}, .has_client = true, .client = number, .frame_len = FRAME_LEN, .window = 8};
     FedkernFlash flash = ram_flash(flash_bytes, sizeof flash_bytes);
@@ -88,6 +106,9 @@ static void take_part(uint32_t number) {
             static float weights[MODEL_WEIGHTS_LEN];
             uint64_t digest;
             check(fedkern_trainer_read(&trainer, FEDKERN_WEIGHTS, 0, weights, COUNT(weights), &error));
+#ifdef MODEL_TUNING_ARENA_LEN
+            fine_tune(weights, action.value, &samples);
+#endif
             check(fedkern_model_digest(&model, weights, COUNT(weights), &digest, &error));
             printf("digest %016" PRIx64 "\n", digest);
             finished = true;

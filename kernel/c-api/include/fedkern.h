@@ -50,10 +50,10 @@
 // One side needs something that the other's release lacks.
 #define FEDKERN_REFUSAL_UNSUPPORTED 10
 
-// The trained parameters, in PyTorch's order.
+// The trained parameters, in PyTorch's order. Those of personal layers come after all the shared ones.
 #define FEDKERN_WEIGHTS 0
 
-// FedDyn's state for this client. It is as long as the weights under FedDyn, and otherwise empty.
+// FedDyn's state for this client. It is as long as the shared weights under FedDyn, and otherwise empty.
 #define FEDKERN_CORRECTION 1
 
 // The optimiser's state.
@@ -164,8 +164,11 @@ enum FedkernActionKind
   FEDKERN_STATE_LOST = 7,
   // The coordinator refused, and `value` is a `FEDKERN_REFUSAL_` number. The client tries again later.
   FEDKERN_REFUSED = 8,
-  // The run is over after `value` rounds, and the trainer's weights are its result.
+  // The run is over after `value` rounds, and the trainer's weights are its result, with the device's own
+  // personal layers.
   FEDKERN_FINISHED = 9,
+  // The store has lost the personal layers' weights, which start again from the model's starting weights.
+  FEDKERN_PERSONAL_LOST = 10,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -178,7 +181,7 @@ typedef int32_t FedkernActionKind;
 // Room for a fleet's client.
 typedef struct FedkernClient {
   uint64_t seal;
-  uint64_t opaque[160];
+  uint64_t opaque[164];
 } FedkernClient;
 
 // Who a device is, and what its link can do. A number that is 0 takes its default.
@@ -231,7 +234,7 @@ typedef struct FedkernSamples {
 // Room for a store: two slots, so that power lost at any byte of a save leaves the old state or the new.
 typedef struct FedkernStore {
   uint64_t seal;
-  size_t opaque[52];
+  size_t opaque[60];
 } FedkernStore;
 
 // An action, and its number.
@@ -288,6 +291,8 @@ typedef struct FedkernModelInfo {
   size_t weights_len;
   // The least scratch that `fedkern_predict` needs.
   size_t scratch_len;
+  // The trained parameters that a server gets. Those of personal layers come after them.
+  size_t shared_len;
 } FedkernModelInfo;
 
 // Whose round it is. These numbers key its shuffles and its dropout.
@@ -348,6 +353,14 @@ typedef struct FedkernTraining {
   bool drop_last;
   // Whether the optimiser's state carries over between rounds.
   bool keep_state;
+  // The rounds over which the rate also falls along half a cosine, or 0. It needs the feature `cosine`.
+  uint32_t cosine_rounds;
+  // Whether class weights come from the counts of the device's own rows. They need the feature `class-weights`.
+  bool balanced;
+  // Or else a weight for each class, which a trainer goes on using.
+  const float *class_weights;
+  // The number of those weights, or 0.
+  size_t class_weights_len;
 } FedkernTraining;
 
 // A region of NOR flash, or of anything that can act as it. Offsets and lengths are whole words or pages, buffers
@@ -382,6 +395,22 @@ typedef struct FedkernRecord {
   // Anything else that must change together with the vectors.
   uint8_t extra[16];
 } FedkernRecord;
+
+// Room for a fine-tuning. Once initialised it is only read.
+typedef struct FedkernTuning {
+  uint64_t seal;
+  size_t opaque[40];
+} FedkernTuning;
+
+// An experiment's `[personalize]`. `fedkern export --lang c` writes it as `model_tuning`.
+typedef struct FedkernTuningSpec {
+  // The model's layers as bytes, with those frozen that are not fine-tuned.
+  const uint8_t *description;
+  // The number of those bytes.
+  size_t description_len;
+  // The settings, whose algorithm is `FEDKERN_FEDAVG`.
+  const struct FedkernTraining *training;
+} FedkernTuningSpec;
 
 // What a client does in a round. `fedkern export --lang c` writes an experiment's as `model_rule`.
 typedef struct FedkernRule {
@@ -430,6 +459,9 @@ FedkernStatus fedkern_client_poll(struct FedkernClient *client, uint64_t now, st
 
 // Takes a frame. One that is damaged, stale or another device's is ignored. Poll after each.
 FedkernStatus fedkern_client_receive(struct FedkernClient *client, uint64_t now, const uint8_t *frame, size_t frame_len, struct FedkernTrainer *trainer, struct FedkernError *error);
+
+// Gives the client's number in the run, once it has had an offer.
+FedkernStatus fedkern_client_number(const struct FedkernClient *client, uint32_t *number, struct FedkernError *error);
 
 // Gives up the round that was offered, at any time before its upload. The coordinator then does not wait.
 FedkernStatus fedkern_client_decline(struct FedkernClient *client, struct FedkernError *error);
@@ -482,7 +514,7 @@ FedkernStatus fedkern_round_begin(struct FedkernTrainer *trainer, const struct F
 // again.
 FedkernStatus fedkern_round_step(struct FedkernTrainer *trainer, bool *more, struct FedkernError *error);
 
-// Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
+// Ends a round that has no batches left. The shared weights are then the update to send. All else is the
 // client's new state, to be saved only once the server has accepted that update. `info` may be null.
 FedkernStatus fedkern_round_finish(struct FedkernTrainer *trainer, struct FedkernRoundInfo *info, struct FedkernError *error);
 
@@ -561,6 +593,18 @@ FedkernStatus fedkern_trainer_predict(struct FedkernTrainer *trainer, const floa
 
 // Gives the floats that a trainer's arena needs. For a model and its settings it never grows in a later release.
 FedkernStatus fedkern_arena_len(const struct FedkernModel *model, const struct FedkernTraining *training, size_t *arena_len, struct FedkernError *error);
+
+// Plans a fine-tuning, in nodes of its own, as many as the model has. It goes on using the model and those nodes. With
+// `on_features`, its samples are what `fedkern_features` wrote.
+FedkernStatus fedkern_tuning_init(struct FedkernTuning *tuning, const struct FedkernModel *model, const struct FedkernTuningSpec *spec, bool on_features, struct FedkernNode *nodes, size_t nodes_len, struct FedkernError *error);
+
+// Sets up a trainer that starts from the model's trained `weights`, in an arena of at least
+// `MODEL_TUNING_ARENA_LEN` floats. It goes on using the tuning and the arena. Train it with `fedkern_round_begin`,
+// in the round after the federation's last.
+FedkernStatus fedkern_tuning_start(const struct FedkernTuning *tuning, struct FedkernTrainer *trainer, const float *weights, size_t weights_len, float *arena, size_t arena_len, struct FedkernError *error);
+
+// Puts what that trainer has learnt back into the model's trained `weights`, once its round is finished.
+FedkernStatus fedkern_tuning_finish(const struct FedkernTuning *tuning, const struct FedkernTrainer *trainer, float *weights, size_t weights_len, struct FedkernError *error);
 
 // Starts a round under `rule`, from the trainer's vectors: the server's model, and this client's state as the
 // correction. Train it with `fedkern_round_step`. `start` may be null where the rule reads nothing from it.

@@ -16,6 +16,7 @@ pub mod status;
 pub mod store;
 pub mod trainer;
 pub mod training;
+pub mod tuning;
 pub mod turn;
 
 /// No input makes the kernel panic. If a bug does, the firmware's fault handler should hear of it.

@@ -81,8 +81,11 @@ pub enum FedkernActionKind {
     FedkernStateLost = 7,
     /// The coordinator refused, and `value` is a `FEDKERN_REFUSAL_` number. The client tries again later.
     FedkernRefused = 8,
-    /// The run is over after `value` rounds, and the trainer's weights are its result.
+    /// The run is over after `value` rounds, and the trainer's weights are its result, with the device's own
+    /// personal layers.
     FedkernFinished = 9,
+    /// The store has lost the personal layers' weights, which start again from the model's starting weights.
+    FedkernPersonalLost = 10,
 }
 
 /// An action, and its number.
@@ -98,7 +101,7 @@ pub struct FedkernAction {
 #[repr(C)]
 pub struct FedkernClient {
     seal: u64,
-    opaque: [u64; 160],
+    opaque: [u64; 164],
 }
 
 pub(crate) struct Linked {
@@ -136,6 +139,7 @@ impl From<Action> for FedkernAction {
             Action::Model { round } => (FedkernModelArrived, round.into()),
             Action::Accepted { round } => (FedkernAccepted, round.into()),
             Action::StateLost => (FedkernStateLost, 0),
+            Action::PersonalLost => (FedkernPersonalLost, 0),
             Action::Refused(status) => (FedkernRefused, status as u64),
             Action::Finished { rounds } => (FedkernFinished, rounds.into()),
             _ => (FedkernWorking, 0),
@@ -247,6 +251,21 @@ pub unsafe extern "C" fn fedkern_client_receive(
             linked.client.receive(now, slice("frame", frame, frame_len)?, &mut trainer.trainer);
             Ok(())
         })
+    })
+}
+
+/// Gives the client's number in the run, once it has had an offer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fedkern_client_number(
+    client: *const FedkernClient,
+    number: *mut u32,
+    error: *mut FedkernError,
+) -> FedkernStatus {
+    report(error, || {
+        let tell = output("number", number)?;
+        let number = FedkernClient::shared(client)?.client.number();
+        tell(number.ok_or(Fault::order("the client has had no offer yet"))?);
+        Ok(())
     })
 }
 

@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char};
 use fedkern::{Description, DescriptionParts, Model, Node, Simd, Trunk};
 
 use crate::pointer::{Object, check_apart, get, output, slice, slice_mut, span};
-use crate::status::{FedkernError, FedkernStatus, report};
+use crate::status::{FedkernError, FedkernStatus, Result, report};
 
 /// All of a model that training does not change. `fedkern export --lang c` writes one, and it can stay in flash.
 #[repr(C)]
@@ -38,6 +38,14 @@ pub struct FedkernNode {
 
 const _: () =
     assert!(size_of::<FedkernNode>() >= size_of::<Node>() && align_of::<FedkernNode>() == align_of::<Node>());
+
+#[inline(always)]
+pub(crate) unsafe fn empty_nodes(nodes: *mut FedkernNode, len: usize) -> Result<&'static mut [Node]> {
+    let first = slice_mut("nodes", nodes, len)?.as_mut_ptr().cast::<Node>();
+    // SAFETY: a `FedkernNode` has room for a `Node`, and each is written before it is seen as one.
+    (0..len).for_each(|index| first.add(index).write(Node::EMPTY));
+    Ok(core::slice::from_raw_parts_mut(first, len))
+}
 
 /// Room for a model. Once initialised it is only read.
 #[repr(C)]
@@ -85,6 +93,8 @@ pub struct FedkernModelInfo {
     pub weights_len: usize,
     /// The least scratch that `fedkern_predict` needs.
     pub scratch_len: usize,
+    /// The trained parameters that a server gets. Those of personal layers come after them.
+    pub shared_len: usize,
 }
 
 /// The version of the arithmetic rule. Results are the same, bit for bit, wherever it is the same.
@@ -110,12 +120,8 @@ pub unsafe extern "C" fn fedkern_model_init(
         let labels = slice("spec.labels", spec.labels, spec.labels_len)?;
         labels.iter().try_for_each(|&label| get("a label", label).map(drop))?;
         check_apart("nodes", &span(nodes, nodes_len), &[&span(model, 1)])?;
-        // SAFETY: a `FedkernNode` has room for a `Node`, and each is written before it is seen as one.
-        let first = slice_mut("nodes", nodes, nodes_len)?.as_mut_ptr().cast::<Node>();
-        (0..nodes_len).for_each(|index| first.add(index).write(Node::EMPTY));
-
         let mut planned = Planned {
-            description: Description::from_bytes(parts.layers, slice_mut("nodes", first, nodes_len)?)?,
+            description: Description::from_bytes(parts.layers, empty_nodes(nodes, nodes_len)?)?,
             frozen: slice("spec.frozen", spec.frozen, spec.frozen_len)?,
             mean: slice("spec.mean", spec.mean, spec.scaling_len)?,
             std: slice("spec.std", spec.std, spec.scaling_len)?.as_ptr(),
@@ -147,6 +153,7 @@ pub unsafe extern "C" fn fedkern_model_info(
             output_len: model.output_shape().len(),
             weights_len: model.trained_len(),
             scratch_len: model.predict_len(1),
+            shared_len: model.shared_len(),
         });
         Ok(())
     })

@@ -158,7 +158,7 @@ pub unsafe extern "C" fn fedkern_round_step(
     })
 }
 
-/// Ends a round that has no batches left. The weights are then the update to send. The other vectors are the
+/// Ends a round that has no batches left. The shared weights are then the update to send. All else is the
 /// client's new state, to be saved only once the server has accepted that update. `info` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_round_finish(

@@ -79,7 +79,7 @@ pub struct FedkernRecord {
 #[repr(C)]
 pub struct FedkernStore {
     seal: u64,
-    opaque: [usize; 52],
+    opaque: [usize; 60],
 }
 
 pub(crate) struct Opened {

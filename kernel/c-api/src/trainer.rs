@@ -10,9 +10,9 @@ use crate::round::Round;
 use crate::status::{Fault, FedkernError, FedkernStatus, Result, report};
 use crate::training::FedkernTraining;
 
-/// The trained parameters, in PyTorch's order.
+/// The trained parameters, in PyTorch's order. Those of personal layers come after all the shared ones.
 pub const FEDKERN_WEIGHTS: u32 = 0;
-/// FedDyn's state for this client. It is as long as the weights under FedDyn, and otherwise empty.
+/// FedDyn's state for this client. It is as long as the shared weights under FedDyn, and otherwise empty.
 pub const FEDKERN_CORRECTION: u32 = 1;
 /// The optimiser's state.
 pub const FEDKERN_STATE: u32 = 2;
@@ -44,6 +44,11 @@ impl Object for FedkernTrainer {
 }
 
 impl Client {
+    /// A trainer with no correction, whose weights are whole.
+    pub fn ready(trainer: Trainer<'static>, fingerprint: u64, arena: Range<usize>) -> Self {
+        Self { trainer, feddyn: None, fingerprint, round: None, arena, stale: [0; VECTORS.len()] }
+    }
+
     pub fn check_between_rounds(&self) -> Result<()> {
         match self.round {
             None => Ok(()),

@@ -60,6 +60,14 @@ pub struct FedkernTraining {
     pub drop_last: bool,
     /// Whether the optimiser's state carries over between rounds.
     pub keep_state: bool,
+    /// The rounds over which the rate also falls along half a cosine, or 0. It needs the feature `cosine`.
+    pub cosine_rounds: u32,
+    /// Whether class weights come from the counts of the device's own rows. They need the feature `class-weights`.
+    pub balanced: bool,
+    /// Or else a weight for each class, which a trainer goes on using.
+    pub class_weights: *const f32,
+    /// The number of those weights, or 0.
+    pub class_weights_len: usize,
 }
 
 impl FedkernTraining {
@@ -71,7 +79,7 @@ impl FedkernTraining {
         }
     }
 
-    pub(crate) fn training(&self) -> Result<Training> {
+    pub(crate) unsafe fn training(&self) -> Result<Training> {
         let loss = match self.loss {
             FEDKERN_CROSS_ENTROPY => Loss::CrossEntropy,
             FEDKERN_MSE => Loss::Mse,
@@ -91,8 +99,36 @@ impl FedkernTraining {
             (0, steps) => training.steps(steps),
             (_, steps) => return Err(Fault::setting("steps", steps, "0 when epochs is given")),
         };
+        let training = self.weighted(self.scheduled(training)?)?;
         training.check()?;
         Ok(training)
+    }
+
+    fn scheduled(&self, training: Training) -> Result<Training> {
+        match self.cosine_rounds {
+            #[cfg(feature = "cosine")]
+            rounds => Ok(training.cosine(rounds)),
+            #[cfg(not(feature = "cosine"))]
+            0 => Ok(training),
+            #[cfg(not(feature = "cosine"))]
+            _ => Err(missing("cosine")),
+        }
+    }
+
+    unsafe fn weighted(&self, training: Training) -> Result<Training> {
+        match (self.balanced, self.class_weights_len) {
+            (false, 0) => Ok(training),
+            #[cfg(feature = "class-weights")]
+            (false, len) => {
+                Ok(training.class_weights(crate::pointer::slice("class_weights", self.class_weights, len)?))
+            }
+            #[cfg(feature = "class-weights")]
+            (true, 0) => Ok(training.balanced(true)),
+            #[cfg(feature = "class-weights")]
+            (true, len) => Err(Fault::setting("class_weights_len", len as u32, "0 when balanced is set")),
+            #[cfg(not(feature = "class-weights"))]
+            _ => Err(missing("class-weights")),
+        }
     }
 
     fn optimizer(&self) -> Result<Optimizer> {
@@ -105,6 +141,11 @@ impl FedkernTraining {
         let optimizer = optimizer.momentum(self.momentum).weight_decay(self.weight_decay);
         Ok(if self.clip == 0.0 { optimizer } else { optimizer.clip(self.clip) })
     }
+}
+
+#[cfg(not(all(feature = "cosine", feature = "class-weights")))]
+fn missing(name: &'static str) -> Fault {
+    fedkern::Error::Feature { name }.into()
 }
 
 /// Gives the floats that a trainer's arena needs. For a model and its settings it never grows in a later release.

@@ -386,6 +386,57 @@ static void a_client_says_hello_then_listens_and_sleeps_ever_longer(void) {
     CHECK(slept == 640);
 }
 
+// The loss of one round with those settings.
+static float loss_with(const FedkernTraining *training) {
+    static float roomy[MODEL_ARENA_LEN + MODEL_OUTPUT_LEN];
+    GIVES(OK, trainer_init, &trainer, &model, training, roomy, MODEL_ARENA_LEN + MODEL_OUTPUT_LEN);
+    GIVES(OK, trainer_write, &trainer, FEDKERN_WEIGHTS, 0, model_weights, N);
+    return train(4).loss;
+}
+
+static void class_weights_and_the_cosine_reach_the_trainer(void) {
+    // Four rows have the classes 0, 1, 2 and 0, so these are their balanced weights.
+    static const float weights[] = {4.0f / 6, 4.0f / 3, 4.0f / 3};
+    FedkernTraining listed = model_training, balanced = model_training, cosine = model_training, still = model_training;
+    start();
+    listed.class_weights = weights;
+    listed.class_weights_len = 3;
+    balanced.balanced = true;
+    CHECK(loss_with(&listed) == loss_with(&balanced) && loss_with(&listed) != loss_with(&model_training));
+    // The turn's round is past the cosine's end.
+    cosine.cosine_rounds = 1;
+    still.lr = 0;
+    CHECK(loss_with(&cosine) == loss_with(&still) && loss_with(&cosine) != loss_with(&model_training));
+
+    GIVES(SHORT_BUFFER, trainer_init, &trainer, &model, &balanced, arena, MODEL_ARENA_LEN);
+    listed.class_weights_len = 2;
+    GIVES(WRONG_LENGTH, trainer_init, &trainer, &model, &listed, arena, MODEL_ARENA_LEN);
+    listed.class_weights = NULL;
+    GIVES(NULL_POINTER, trainer_init, &trainer, &model, &listed, arena, MODEL_ARENA_LEN);
+    listed.balanced = true;
+    GIVES(BAD_SETTING, trainer_init, &trainer, &model, &listed, arena, MODEL_ARENA_LEN);
+}
+
+static void a_fine_tuning_keeps_to_its_own_trainer(void) {
+    static FedkernTuning tuning;
+    static FedkernNode tuning_nodes[MODEL_NODES_LEN];
+    static float weights[N];
+    FedkernTraining alone = model_training;
+    FedkernTuningSpec spec = {model_description, sizeof model_description, &alone};
+    start();
+    GIVES(BAD_SETTING, tuning_init, &tuning, &model, &spec, false, tuning_nodes, MODEL_NODES_LEN);
+    alone.algorithm = FEDKERN_FEDAVG;
+    GIVES(OK, tuning_init, &tuning, &model, &spec, false, tuning_nodes, MODEL_NODES_LEN);
+    GIVES(OUT_OF_ORDER, tuning_finish, &tuning, &trainer, weights, N);
+    GIVES(OVERLAP, tuning_start, &tuning, &trainer, arena, N, arena, MODEL_ARENA_LEN);
+    GIVES(WRONG_LENGTH, tuning_start, &tuning, &trainer, model_weights, N - 1, arena, MODEL_ARENA_LEN);
+
+    GIVES(OK, tuning_start, &tuning, &trainer, model_weights, N, arena, MODEL_ARENA_LEN);
+    float loss = train(4).loss;
+    GIVES(OK, tuning_finish, &tuning, &trainer, weights, N);
+    CHECK(memcmp(weights, model_weights, sizeof weights) != 0 && loss == loss_with(&alone));
+}
+
 int main(void) {
     the_export_is_the_model();
     bad_models_are_refused();
@@ -398,6 +449,8 @@ int main(void) {
     only_a_turn_refuses_state_that_is_not_finite();
     the_server_weighs_by_rows_and_refuses_bad_updates();
     a_client_says_hello_then_listens_and_sleeps_ever_longer();
+    class_weights_and_the_cosine_reach_the_trainer();
+    a_fine_tuning_keeps_to_its_own_trainer();
     puts("all checks passed");
     return 0;
 }

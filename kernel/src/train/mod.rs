@@ -10,6 +10,7 @@ mod perceptron;
 mod samples;
 mod trainer;
 mod training;
+mod tuning;
 
 pub use arena::Vector;
 pub use batches::{Batch, Batches};
@@ -20,3 +21,4 @@ pub use samples::{Samples, Table};
 pub use trainer::{GradientTask, Trainer};
 pub(crate) use training::Length;
 pub use training::Training;
+pub use tuning::FineTuning;

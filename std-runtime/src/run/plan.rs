@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use fedkern::Model;
-use fedkern::link::Geometry;
+use fedkern::backend::Weighting;
+use fedkern::link::{Client, Geometry};
+use fedkern::{FineTuning, Model};
 use serde::Serialize;
 
 use crate::base::{Device, Machine, Options, Result, floats};
@@ -47,13 +48,20 @@ pub struct DevicePlan {
     /// The arena on stored features, if the model has an int8 trunk, whose scratch is otherwise a part of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub head_ram_bytes: Option<u64>,
+    /// The arena to fine-tune in, if the experiment has `[personalize]`. It may be the same memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning_ram_bytes: Option<u64>,
     /// The scratch to predict one sample from weights that lie elsewhere.
     pub predict_ram_bytes: u64,
-    /// What `export` writes: weights, frozen weights, scaling and any int8 trunk. Code and samples are not counted.
+    /// What `export` writes: weights, frozen weights, scaling, class weights and any int8 trunk. Code and samples are not
+    /// counted.
     pub flash_bytes: u64,
     /// The two slots of a store that holds the weights, the client's state and any kept optimiser state.
     pub store_bytes: u64,
-    /// What one save of those writes.
+    /// The two slots of a fleet's client, if the model has personal layers, which it stores twice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet_store_bytes: Option<u64>,
+    /// What one save of the weights and the state writes.
     pub flash_written_per_round: u64,
     /// What it erases. The slots take turns, so a page is erased in every second round.
     pub flash_erased_per_round: u64,
@@ -107,12 +115,24 @@ impl Plan {
         let trunk_bytes = model.trunk().map_or(0, |trunk| trunk.bytes().len() as u64);
         let training = experiment.training()?;
         let parts = stored_parts(&model, experiment)?;
+        let is_quantized = experiment.quantizer()?.is_some();
+        let fleet_parts = Client::stored_parts(&model, &training, is_quantized);
+        let tuning =
+            setup.fine_tuning().map(|tuning| FineTuning::new(model, tuning.network.model(), tuning.training));
+        let scaled_targets = setup.data().train.target_scaling().map_or(0, |scaling| scaling.mean.len());
+        let scaling_len = model.scaling().0.len() + scaled_targets;
+        let class_weights_len = match training.weighting() {
+            Weighting::Given(weights) => weights.len(),
+            Weighting::Equal | Weighting::Balanced => 0,
+        };
         let device = DevicePlan {
             ram_bytes: floats(training.arena_len(&model)),
             head_ram_bytes: model.trunk().map(|_| floats(training.arena_len(&model.head()))),
+            tuning_ram_bytes: tuning.map(|tuning| floats(tuning.arena_len())),
             predict_ram_bytes: floats(model.predict_len(1)),
-            flash_bytes: floats(float_parameters + 2 * model.scaling().0.len()) + trunk_bytes,
+            flash_bytes: floats(float_parameters + 2 * scaling_len + class_weights_len) + trunk_bytes,
             store_bytes: flash.region_len(&parts),
+            fleet_store_bytes: (model.personal_len() > 0).then(|| flash.region_len(&fleet_parts)),
             flash_written_per_round: flash.written_len(&parts),
             flash_erased_per_round: flash.erased_len(&parts),
         };
@@ -120,7 +140,7 @@ impl Plan {
         let clients = simulation.next_cohort().len() as u64;
         // In gossip, only the neighbours that are drawn send a model and get one.
         let (senders, traffic) = match simulation.is_gossip() {
-            true => (simulation.next_meeting().len() as u64 - 1, Traffic::of_model(trained)),
+            true => (simulation.next_meeting().len() as u64 - 1, Traffic::of_model(setup.shared_len())),
             false => (clients, setup.traffic()?),
         };
         let round = RoundPlan {
@@ -154,7 +174,7 @@ impl Plan {
 /// The floats that a device saves after a round: its weights, its correction vector and its kept optimiser state.
 pub(crate) fn stored_parts(model: &Model, experiment: &Experiment) -> Result<[usize; 3]> {
     let trained = model.trained_len();
-    let correction = if experiment.is_corrected()? { trained } else { 0 };
+    let correction = if experiment.is_corrected()? { model.shared_len() } else { 0 };
     Ok([trained, correction, experiment.training()?.kept_state_len(trained)])
 }
 
@@ -184,6 +204,15 @@ impl fmt::Display for Plan {
             ("host disk", host.disk_bytes, "the checkpoint at its largest"),
         ];
         writeln!(f, "{:<26} {parameters:>11}        of which {trained_parameters} train", "parameters")?;
+        if let Some(bytes) = device.fleet_store_bytes {
+            lines.insert(
+                6,
+                ("  in a fleet's client", bytes, "two slots, each with the personal layers twice"),
+            );
+        }
+        if let Some(bytes) = device.tuning_ram_bytes {
+            lines.insert(1, ("device RAM to fine-tune", bytes, "an arena, which may be the same memory"));
+        }
         if let Some(bytes) = device.head_ram_bytes {
             lines.insert(1, ("  on stored features", bytes, "the head's arena, without the int8 trunk"));
         }

@@ -9,6 +9,7 @@ mod plan;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use fedkern_runtime::data::Scaling;
 use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::export::{Export, Language};
 use fedkern_runtime::fedkern::link::{Client, Geometry};
@@ -120,4 +121,74 @@ fn what_a_device_cannot_take_is_refused() {
     assert!(refusal(infinite, &plain).contains("\"head.bias\" holds inf"));
     assert!(refusal(cut, &plain).contains("zero byte"));
     assert!(refusal(untrained(&huge), &huge).contains("local.batch"));
+}
+
+#[test]
+fn both_languages_get_the_schedule_the_class_weights_and_the_fine_tuning() {
+    let cases: [(&[&str], &[&str], &[&str]); 4] = [
+        (&["local.schedule=cosine"], &[".cosine(2)"], &[".cosine_rounds = 2,"]),
+        (&["local.class_weights=balanced"], &[".balanced(true)"], &[".balanced = true,"]),
+        (
+            &["local.class_weights=[1,2,0.5]"],
+            &[".class_weights(&CLASS_WEIGHTS)", "CLASS_WEIGHTS: [f32; 3] = [\n    1.0, 2.0, 0.5,"],
+            &[".class_weights = model_class_weights,", ".class_weights_len = 3,", "model_class_weights[3]"],
+        ),
+        (
+            &["model.layers.3.personal=true", "personalize.epochs=7", "personalize.train_last=1"],
+            &["Layer::linear(3).personal(),", "Layer::linear(1).frozen(),", ".epochs(7)"],
+            &["MODEL_SHARED_LEN", "MODEL_TUNING_ARENA_LEN", "//     linear(1).frozen()", ".epochs = 7,"],
+        ),
+    ];
+    let source = |overrides, language| {
+        let setup = setup(overrides);
+        Export::new(untrained(&setup), setup.experiment().clone()).source(language).unwrap()
+    };
+    for (overrides, in_rust, in_c) in cases {
+        for (language, marks) in [(Language::Rust, in_rust), (Language::C, in_c)] {
+            let (with, without) = (source(overrides, language), source(&[], language));
+            for mark in marks {
+                assert!(with.contains(mark) && !without.contains(mark), "{mark}");
+            }
+        }
+    }
+}
+
+#[test]
+fn scaled_targets_come_with_their_mean_and_deviation() {
+    let setup = setup(&[]);
+    let mut saved = untrained(&setup);
+    saved.target_scaling = Scaling::new([10.0, 20.0, 30.0], [2.0, 4.0, 8.0]);
+    let export = Export::new(saved, setup.experiment().clone());
+    let module = export.source(Language::Rust).unwrap();
+    assert!(module.contains("TARGET_MEAN: [f32; 3] = [\n    10.0, 20.0, 30.0,"));
+    assert!(module.contains("TARGET_STD: [f32; 3] = [\n    2.0, 4.0, 8.0,"));
+    assert!(export.source(Language::C).unwrap().contains("model_target_std[3] = {\n    0x1.000000p+1f,"));
+}
+
+#[test]
+fn firmware_is_told_the_windows_and_the_one_hot_columns() {
+    let folder = tempfile::tempdir().unwrap();
+    let row = |row: usize| format!("{},{},{}\n", row * 7 % 5, ["left", "right"][row % 2], row / 8);
+    fs::write(
+        folder.path().join("rows.csv"),
+        format!("x,hand,label\n{}", String::from_iter((0..16).map(row))),
+    )
+    .unwrap();
+    let text = r#"
+        data = { train = "rows.csv", categorical = ["hand"], window = 4, hop = 2, test_fraction = 0 }
+        clients = { count = 1 }
+        model = { layers = [{ type = "flatten" }, { type = "linear", out = 2 }] }
+    "#;
+    let setup = Setup::new(Experiment::parse(text, folder.path(), &[]).unwrap()).unwrap();
+    let export = Export::new(untrained(&setup), setup.experiment().clone());
+    let columns = r#""x", "hand=left", "hand=right","#;
+    let module = export.source(Language::Rust).unwrap();
+    assert!(
+        ["WINDOW: usize = 4;", "HOP: usize = 2;", columns].iter().all(|mark| module.contains(mark)),
+        "{module}"
+    );
+    let header = export.source(Language::C).unwrap();
+    assert!(
+        ["MODEL_WINDOW       4 ", "MODEL_HOP          2 ", columns].iter().all(|mark| header.contains(mark))
+    );
 }

@@ -40,6 +40,10 @@ static const FedkernTraining model_training = {
     .shuffle = false,
     .drop_last = true,
     .keep_state = true,
+    .cosine_rounds = 0,
+    .balanced = false,
+    .class_weights = NULL,
+    .class_weights_len = 0,
 };
 
 // For a fleet's client.

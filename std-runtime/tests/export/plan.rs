@@ -1,5 +1,5 @@
 use fedkern_runtime::experiment::Experiment;
-use fedkern_runtime::fedkern::link::{Flash, Geometry, Record, Store};
+use fedkern_runtime::fedkern::link::{Flash, Geometry, Part, Record, Source, Store};
 use fedkern_runtime::fedkern::{Simd, Trainer};
 use fedkern_runtime::plan::Plan;
 use fedkern_runtime::{Options, Setup};
@@ -7,6 +7,8 @@ use fedkern_runtime::{Options, Setup};
 use crate::{model, setup};
 
 const FLASH: Geometry = Geometry::new(8, 256);
+
+const PERSONAL_HEAD: &str = "model.layers.3.personal=true";
 
 fn plan(setup: &Setup) -> Plan {
     Plan::new(setup, FLASH, &Options::default()).unwrap()
@@ -43,8 +45,12 @@ impl Flash for CountingFlash {
 
 #[test]
 fn the_device_figures_are_what_a_trainer_and_a_store_use() {
-    let cases: [&[&str]; 3] =
-        [&[], &["algorithm.name=fedavg", "local.keep_state=false"], &["local.optimizer=adam"]];
+    let cases: [&[&str]; 4] = [
+        &[],
+        &["algorithm.name=fedavg", "local.keep_state=false"],
+        &["local.optimizer=adam"],
+        &[PERSONAL_HEAD, "local.class_weights=balanced"],
+    ];
     for setup in cases.map(setup) {
         let (device, model) = (plan(&setup).device, setup.network().model());
         let training = setup.experiment().training().unwrap();
@@ -81,4 +87,25 @@ fn the_traffic_is_what_a_run_reports() {
     for key in ["bytes_up", "bytes_down"] {
         assert_eq!(plan["round"][key], summary[key].as_u64().unwrap());
     }
+}
+
+#[test]
+fn a_personal_layer_is_stored_twice_and_never_sent() {
+    let setup = setup(&[PERSONAL_HEAD, "local.keep_state=false", "upload.levels=15", "personalize.epochs=1"]);
+    let plan = plan(&setup);
+    // The head has 6 inputs and 3 outputs.
+    let personal = vec![0.0; 21];
+    let shared = vec![0.0; plan.trained_parameters as usize - personal.len()];
+    assert_eq!(plan.round.client_bytes_down, 4 * shared.len() as u64);
+    assert_eq!(plan.device.tuning_ram_bytes, Some(plan.device.ram_bytes - 4 * shared.len() as u64));
+
+    let parts = [
+        (Part::Weights, Source::Slice(&shared)),
+        (Part::CandidateCorrection, Source::Slice(&shared)),
+        (Part::Personal, Source::Slice(&personal)),
+        (Part::CandidatePersonal, Source::Slice(&personal)),
+    ];
+    let end = plan.device.fleet_store_bytes.unwrap() as u32;
+    let flash = CountingFlash { bytes: vec![0; end as usize], ..Default::default() };
+    Store::open(flash, 0..end, 0, 0).unwrap().save(Record::default(), &parts).unwrap();
 }

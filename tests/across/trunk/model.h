@@ -44,6 +44,10 @@ static const FedkernTraining model_training = {
     .shuffle = true,
     .drop_last = false,
     .keep_state = false,
+    .cosine_rounds = 0,
+    .balanced = false,
+    .class_weights = NULL,
+    .class_weights_len = 0,
 };
 
 // For a fleet's client.

@@ -2,12 +2,16 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use fedkern::backend::RuleKind;
+use fedkern::backend::{RuleKind, Weighting};
+use fedkern::{Model, Training};
 
 use super::literal::{c_float, c_string};
-use super::{ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, write_items};
+use super::{
+    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, Tuning,
+    micro_batch, write_items,
+};
 use crate::base::{Error, Result};
-use crate::experiment::OptimizerName;
+use crate::experiment::{Experiment, OptimizerName};
 use crate::model::LossName;
 
 pub(super) struct Header<'a>(Facts<'a>);
@@ -15,7 +19,7 @@ pub(super) struct Header<'a>(Facts<'a>);
 impl<'a> Header<'a> {
     pub fn new(facts: Facts<'a>) -> Result<Self> {
         if let Some(text) =
-            facts.saved.classes.iter().chain(&facts.saved.columns).find(|text| text.contains('\0'))
+            facts.texts().into_iter().flat_map(|(.., texts)| texts).find(|text| text.contains('\0'))
         {
             return Err(Error::setting("data", format!("a C string cannot hold the zero byte in {text:?}")));
         }
@@ -38,6 +42,17 @@ impl<'a> Header<'a> {
             ("FINGERPRINT", format!("UINT64_C({:#018x})", saved.fingerprint()), identity),
             ("DIGEST", format!("UINT64_C({digest:#018x})"), "Of model_weights and the frozen ones."),
         ];
+        macros.extend(self.0.window_sizes().into_iter().map(|(about, name, len)| (name, size(len), about)));
+        if model.personal_len() > 0 {
+            macros.push((
+                "SHARED_LEN",
+                size(model.shared_len()),
+                "The trained parameters that a server gets.",
+            ));
+        }
+        if let Some(tuning) = &self.0.tuning {
+            macros.push(("TUNING_ARENA_LEN", size(tuning.arena_len), "The arena for fedkern_tuning_start."));
+        }
         if let Some(trunk) = self.0.trunk() {
             macros.extend([
                 ("FEATURES_LEN", size(trunk.output_shape().len()), "What the trunk gives for one sample."),
@@ -57,7 +72,7 @@ impl<'a> Header<'a> {
     }
 
     fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { rule, quantizer, .. } = self.0;
+        let Facts { experiment, training, rule, quantizer, .. } = self.0;
         let (algorithm, strength) = match rule {
             RuleKind::FedDyn(alpha) => ("FEDDYN", alpha),
             RuleKind::FedProx(mu) => ("FEDPROX", mu),
@@ -75,7 +90,7 @@ impl<'a> Header<'a> {
         let alpha = matches!(rule, RuleKind::FedDyn(_)).then_some(strength);
         let corrected = rule != RuleKind::Plain;
         if quantizer.is_none() && alpha.is_some() == corrected {
-            write_struct(f, "FedkernTraining model_training", &self.settings(alpha))?;
+            write_struct(f, "FedkernTraining model_training", &settings(experiment, &training, alpha))?;
             return writeln!(f, "\n// For a fleet's client.\n#define model_client_training model_training");
         }
         // Firmware whose own rounds would train to other bits than the run's does not compile.
@@ -83,41 +98,27 @@ impl<'a> Header<'a> {
         writeln!(f, "\n// There is no model_training, because fedkern_round_begin has no {lacks}.")?;
         write!(f, "// These settings are for fedkern_turn_begin with model_rule, and for a fleet's client.")?;
         let room_for_a_correction = corrected.then_some(alpha.unwrap_or(1.0));
-        write_struct(f, "FedkernTraining model_client_training", &self.settings(room_for_a_correction))
+        write_struct(
+            f,
+            "FedkernTraining model_client_training",
+            &settings(experiment, &training, room_for_a_correction),
+        )
     }
 
-    /// The fields of a `FedkernTraining`.
-    fn settings(&self, alpha: Option<f32>) -> Vec<String> {
-        let experiment = self.0.experiment;
-        let local = &experiment.local;
-        let loss = match experiment.model.loss {
-            LossName::CrossEntropy => "CROSS_ENTROPY",
-            LossName::Mse => "MSE",
-            LossName::BceWithLogits => "BCE_WITH_LOGITS",
-        };
-        let (optimizer, momentum) = match local.optimizer {
-            OptimizerName::Sgd => ("SGD", local.momentum),
-            OptimizerName::Adam => ("ADAM", 0.0),
-            OptimizerName::AdamW => ("ADAMW", 0.0),
-        };
-        vec![
-            format!("algorithm = FEDKERN_{},", if alpha.is_some() { "FEDDYN" } else { "FEDAVG" }),
-            float_field("alpha", alpha.unwrap_or(0.0)),
-            format!("loss = FEDKERN_{loss},"),
-            format!("optimizer = FEDKERN_{optimizer},"),
-            float_field("lr", local.lr),
-            float_field("lr_decay", local.lr_decay),
-            float_field("momentum", momentum),
-            float_field("weight_decay", local.weight_decay),
-            float_field("clip", local.clip.unwrap_or(0.0)),
-            format!("epochs = {},", local.passes().unwrap_or(0)),
-            format!("steps = {},", local.steps.unwrap_or(0)),
-            format!("batch = {},", local.batch),
-            format!("micro_batch = {},", self.0.micro_batch().unwrap_or(0)),
-            format!("shuffle = {},", local.shuffle),
-            format!("drop_last = {},", local.drop_last),
-            format!("keep_state = {},", local.keep_state),
-        ]
+    fn tuning(&self, f: &mut Formatter<'_>, tuning: &Tuning) -> fmt::Result {
+        let layers = tuning.network.model().head();
+        let mut description = Vec::new();
+        layers.encode(|bytes| description.extend(bytes.iter().map(u8::to_string)));
+        let about = format!("The layers, with those frozen that are not fine-tuned:{}", listed(&layers));
+        write_array(f, &about, "uint8_t model_tuning_description", description.into_iter())?;
+        let settings = settings(&tuning.experiment, &tuning.training, None);
+        write_struct(f, "FedkernTraining model_tuning_training", &settings)?;
+        let fields = [
+            "description = model_tuning_description,".into(),
+            "description_len = sizeof model_tuning_description,".into(),
+            "training = &model_tuning_training,".into(),
+        ];
+        write_struct(f, "FedkernTuningSpec model_tuning", &fields)
     }
 
     fn spec(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -151,6 +152,8 @@ impl Display for Header<'_> {
         )?;
         writeln!(f, "#ifndef FEDKERN_MODEL_H\n#define FEDKERN_MODEL_H\n\n#include \"fedkern.h\"\n")?;
         self.macros(f)?;
+        let class_weights = self.0.class_weights().iter().map(|&weight| c_float(weight));
+        write_array(f, ABOUT_CLASS_WEIGHTS, "float model_class_weights", class_weights)?;
         self.training(f)?;
 
         let mut description = Vec::new();
@@ -162,7 +165,7 @@ impl Display for Header<'_> {
         }
         let about =
             if model.trunk().is_some() { "The int8 trunk, and then the layers" } else { "The layers" };
-        let layers: String = model.description().map(|layer| format!("\n//     {layer}")).collect();
+        let layers = listed(model);
         write_array(f, &format!("{about}:{layers}"), "uint8_t model_description", description.into_iter())?;
         if let Some(trunk) = self.0.trunk() {
             let shape = trunk.output_shape();
@@ -186,8 +189,55 @@ impl Display for Header<'_> {
             )?;
         }
         self.spec(f)?;
+        self.0.tuning.as_ref().map_or(Ok(()), |tuning| self.tuning(f, tuning))?;
         writeln!(f, "\n#endif")
     }
+}
+
+/// The fields of a `FedkernTraining`.
+fn settings(experiment: &Experiment, training: &Training, alpha: Option<f32>) -> Vec<String> {
+    let local = &experiment.local;
+    let loss = match experiment.model.loss {
+        LossName::CrossEntropy => "CROSS_ENTROPY",
+        LossName::Mse => "MSE",
+        LossName::BceWithLogits => "BCE_WITH_LOGITS",
+    };
+    let (optimizer, momentum) = match local.optimizer {
+        OptimizerName::Sgd => ("SGD", local.momentum),
+        OptimizerName::Adam => ("ADAM", 0.0),
+        OptimizerName::AdamW => ("ADAMW", 0.0),
+    };
+    let (class_weights, class_weights_len) = match training.weighting() {
+        Weighting::Given(weights) => ("model_class_weights", weights.len()),
+        Weighting::Equal | Weighting::Balanced => ("NULL", 0),
+    };
+    vec![
+        format!("algorithm = FEDKERN_{},", if alpha.is_some() { "FEDDYN" } else { "FEDAVG" }),
+        float_field("alpha", alpha.unwrap_or(0.0)),
+        format!("loss = FEDKERN_{loss},"),
+        format!("optimizer = FEDKERN_{optimizer},"),
+        float_field("lr", local.lr),
+        float_field("lr_decay", local.lr_decay),
+        float_field("momentum", momentum),
+        float_field("weight_decay", local.weight_decay),
+        float_field("clip", local.clip.unwrap_or(0.0)),
+        format!("epochs = {},", local.passes().unwrap_or(0)),
+        format!("steps = {},", local.steps.unwrap_or(0)),
+        format!("batch = {},", local.batch),
+        format!("micro_batch = {},", micro_batch(training).unwrap_or(0)),
+        format!("shuffle = {},", local.shuffle),
+        format!("drop_last = {},", local.drop_last),
+        format!("keep_state = {},", local.keep_state),
+        format!("cosine_rounds = {},", training.cosine_rounds()),
+        format!("balanced = {},", training.weighting() == Weighting::Balanced),
+        format!("class_weights = {class_weights},"),
+        format!("class_weights_len = {class_weights_len},"),
+    ]
+}
+
+/// A line of a comment for each layer.
+fn listed(model: &Model) -> String {
+    model.description().map(|layer| format!("\n//     {layer}")).collect()
 }
 
 /// C has no empty arrays, so one is left out.

@@ -10,11 +10,12 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use fedkern::backend::RuleKind;
+use fedkern::backend::{RuleKind, Weighting};
 use fedkern::link::{Client, Geometry};
-use fedkern::{Model, Quantizer, Training, Trunk};
+use fedkern::{FineTuning, Model, Quantizer, Training, Trunk};
 
 use crate::base::{Error, Result};
+use crate::data::Scaling;
 use crate::experiment::{Experiment, Setup, program};
 use crate::folder::EXPERIMENT_FILE;
 use crate::model::{Network, SavedModel, onnx};
@@ -168,6 +169,32 @@ struct Facts<'a> {
     slot_len: u64,
     rule: RuleKind,
     quantizer: Option<Quantizer>,
+    tuning: Option<Tuning>,
+}
+
+/// An experiment's `[personalize]`.
+struct Tuning {
+    /// The model, with those layers frozen that are not fine-tuned.
+    network: Network,
+    /// Its `[local]` has the settings.
+    experiment: Experiment,
+    training: Training,
+    arena_len: usize,
+}
+
+impl Tuning {
+    fn of(experiment: &Experiment, whole: &Network) -> Result<Option<Self>> {
+        let Some((section, tuning)) = experiment.personalize.as_ref().zip(experiment.fine_tuning(whole)?)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            arena_len: FineTuning::new(whole.model(), tuning.network.model(), tuning.training).arena_len(),
+            network: tuning.network,
+            experiment: experiment.for_fine_tuning(section),
+            training: tuning.training,
+        }))
+    }
 }
 
 impl<'a> Facts<'a> {
@@ -208,6 +235,7 @@ impl<'a> Facts<'a> {
             slot_len,
             rule,
             quantizer,
+            tuning: Tuning::of(experiment, head.unwrap_or(network))?,
         })
     }
 
@@ -216,31 +244,40 @@ impl<'a> Facts<'a> {
         self.saved.network.model().trunk()
     }
 
-    /// The rows in the arena at once, if they are fewer than a batch.
-    fn micro_batch(&self) -> Option<usize> {
-        Some(self.training.rows_at_once()).filter(|&rows| rows < self.training.batch_size())
-    }
-
     /// Each list of users' text, with its comment and its name.
-    fn texts(&self) -> [(&'static str, &'static str, &[String]); 2] {
+    fn texts(&self) -> [(&'static str, &'static str, Vec<String>); 2] {
         [
-            ("The classes, in the order of the outputs.", "labels", &self.saved.classes),
+            ("The classes, in the order of the outputs.", "labels", self.saved.classes.clone()),
             (
                 "The features, in the order of the inputs, if they came from a table.",
                 "columns",
-                if self.is_head { &[] } else { &self.saved.columns },
+                if self.is_head { Vec::new() } else { self.saved.feature_names() },
             ),
+        ]
+    }
+
+    /// Each size of the windows that samples are cut as, with its comment and its name.
+    fn window_sizes(&self) -> Vec<(&'static str, &'static str, usize)> {
+        let reading = &self.saved.reading;
+        let Some(window) = reading.window.filter(|_| !self.is_head) else { return Vec::new() };
+        vec![
+            ("The readings of each column in one sample.", "WINDOW", window),
+            ("The readings from one sample's start to the next's.", "HOP", reading.hop.unwrap_or(window)),
         ]
     }
 
     /// Each vector, with its comment and its name.
     fn vectors(&self) -> Vec<(&'static str, &'static str, &[f32])> {
         let (mean, std) = self.model.scaling();
+        let about_weights = match self.model.personal_len() {
+            0 => "The trained parameters, in PyTorch's order.",
+            _ => "The trained parameters, in PyTorch's order: the shared ones, and then the personal ones.",
+        };
         let mut vectors = vec![
             ("An input is scaled to `(x - mean) / std`.", "mean", mean),
             ("The deviation that goes with each mean.", "std", std),
             ("The parameters of the frozen layers.", "frozen", self.model.frozen()),
-            ("The trained parameters, in PyTorch's order.", "weights", self.saved.network.weights()),
+            (about_weights, "weights", self.saved.network.weights()),
         ];
         let scaling = self.saved.network.scaling();
         if self.is_head && !scaling.mean.is_empty() {
@@ -248,9 +285,30 @@ impl<'a> Facts<'a> {
             vectors.push((about, "sample_mean", &scaling.mean));
             vectors.push(("The deviation that goes with each mean.", "sample_std", &scaling.std));
         }
+        let Scaling { mean, std, .. } = &self.saved.target_scaling;
+        if !mean.is_empty() {
+            let about = "An output stands for `output * std + mean`. Train on the target `(y - mean) / std`.";
+            vectors.push((about, "target_mean", mean));
+            vectors.push(("The deviation that goes with each mean.", "target_std", std));
+        }
         vectors
     }
+
+    /// The list of class weights, or none.
+    fn class_weights(&self) -> &'static [f32] {
+        match self.training.weighting() {
+            Weighting::Given(weights) => weights,
+            Weighting::Equal | Weighting::Balanced => &[],
+        }
+    }
 }
+
+/// The rows in the arena at once, if they are fewer than a batch.
+fn micro_batch(training: &Training) -> Option<usize> {
+    Some(training.rows_at_once()).filter(|&rows| rows < training.batch_size())
+}
+
+const ABOUT_CLASS_WEIGHTS: &str = "What a row's loss is multiplied by, for each class.";
 
 /// What both languages say of a trunk's features.
 const ABOUT_FEATURE_SHAPE: &str =

@@ -2,12 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use fedkern::Trunk;
-use fedkern::backend::RuleKind;
+use fedkern::backend::{RuleKind, Weighting};
+use fedkern::{Model, Training, Trunk};
 
 use super::literal::{rust_float, rust_string};
-use super::{ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, write_items};
-use crate::experiment::OptimizerName;
+use super::{
+    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, Tuning,
+    micro_batch, write_items,
+};
+use crate::experiment::{Experiment, OptimizerName};
 
 pub(super) struct Module<'a>(pub Facts<'a>);
 
@@ -20,7 +23,8 @@ impl Display for Module<'_> {
         )?;
         writeln!(f, "use fedkern::{{ClientRule, Layer, Loss, Model, Optimizer, Shape, Training, model}};\n")?;
         self.model(f)?;
-        self.training(f)?;
+        writeln!(f, "/// How a device trains.\npub const TRAINING: Training =")?;
+        write_training(f, experiment, training, self.0.rule != RuleKind::Plain)?;
 
         let mut constant =
             |about: &str, item: &str, value: &dyn Display| write_constant(f, about, item, value);
@@ -72,14 +76,21 @@ impl Display for Module<'_> {
             &format_args!("{:#018x}", saved.fingerprint()),
         )?;
         constant("`MODEL.digest(&WEIGHTS)`.", "DIGEST: u64", &format_args!("{digest:#018x}"))?;
+        for (about, name, len) in self.0.window_sizes() {
+            constant(about, &format!("{name}: usize"), &len)?;
+        }
         self.0.trunk().map_or(Ok(()), |trunk| self.features(f, &trunk))?;
+        self.0.tuning.as_ref().map_or(Ok(()), |tuning| self.tuning(f, tuning))?;
 
         for (about, name, texts) in self.0.texts() {
             write!(f, "\n/// {about}\npub const {}: [&str; {}] = [", name.to_uppercase(), texts.len())?;
             write_items(f, texts.iter().map(|text| rust_string(text)))?;
             writeln!(f, "];")?;
         }
-        for (about, name, values) in self.0.vectors() {
+        let class_weights = self.0.class_weights();
+        let weighting =
+            (!class_weights.is_empty()).then_some((ABOUT_CLASS_WEIGHTS, "class_weights", class_weights));
+        for (about, name, values) in self.0.vectors().into_iter().chain(weighting) {
             writeln!(f, "\n/// {about}\n#[allow(clippy::approx_constant)]")?;
             write!(f, "pub static {}: [f32; {}] = [", name.to_uppercase(), values.len())?;
             write_items(f, values.iter().map(|&value| rust_float(value)))?;
@@ -117,7 +128,7 @@ impl Module<'_> {
             f,
             "/// The layers, the frozen weights and the scaling.\npub const MODEL: Model<'static> = model!["
         )?;
-        self.0.model.description().try_for_each(|layer| writeln!(f, "    Layer::{layer},"))?;
+        write_layers(f, &self.0.model)?;
         let trunk = if self.0.model.trunk().is_some() { "\n.with_trunk(TRUNK)" } else { "" };
         writeln!(f, "]{trunk}\n.with_frozen(&FROZEN)\n.with_scaling(&MEAN, &STD);\n")
     }
@@ -141,37 +152,67 @@ impl Module<'_> {
         Ok(())
     }
 
-    fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { experiment, training, rule, .. } = &self.0;
-        let corrected = *rule != RuleKind::Plain;
-        let local = &experiment.local;
-        let (lr, decay) = (rust_float(local.lr), rust_float(local.weight_decay));
-        let optimizer = match local.optimizer {
-            OptimizerName::Sgd => format!("sgd({lr}).momentum({})", rust_float(local.momentum)),
-            OptimizerName::Adam => format!("adam({lr})"),
-            OptimizerName::AdamW => format!("adamw({lr})"),
-        };
-        let clip = local.clip.map(|norm| format!(".clip({})", rust_float(norm))).unwrap_or_default();
-        writeln!(f, "/// How a device trains.\npub const TRAINING: Training =")?;
-        write!(
+    fn tuning(&self, f: &mut Formatter<'_>, tuning: &Tuning) -> fmt::Result {
+        writeln!(f, "\n/// The layers, with those frozen that are not fine-tuned.")?;
+        writeln!(f, "pub const TUNED_LAYERS: Model<'static> = model![")?;
+        write_layers(f, &tuning.network.model())?;
+        writeln!(f, "];\n\n/// The settings of the fine-tuning.\npub const TUNING_TRAINING: Training =")?;
+        write_training(f, &tuning.experiment, &tuning.training, false)?;
+        write_constant(
             f,
-            "    Training::new(Loss::{:?}, Optimizer::{optimizer}.weight_decay({decay}){clip})",
-            training.loss()
+            "How a device fine-tunes the final model, in the round after the last.",
+            "TUNING: fedkern::FineTuning<'static>",
+            &"fedkern::FineTuning::new(MODEL, TUNED_LAYERS, TUNING_TRAINING)",
         )?;
-        let calls = [
-            ("lr_decay", Some(rust_float(local.lr_decay))),
-            ("epochs", local.passes().map(|epochs| epochs.to_string())),
-            ("steps", local.steps.map(|steps| steps.to_string())),
-            ("batch", Some(local.batch.to_string())),
-            ("micro_batch", self.0.micro_batch().map(|rows| rows.to_string())),
-            ("shuffle", Some(local.shuffle.to_string())),
-            ("drop_last", Some(local.drop_last.to_string())),
-            ("keep_state", Some(local.keep_state.to_string())),
-            ("corrected", Some(corrected.to_string())),
-        ];
-        for (name, value) in calls {
-            value.map_or(Ok(()), |value| write!(f, "\n        .{name}({value})"))?;
-        }
-        writeln!(f, ";\n")
+        let about = format!("Its arena, in floats: {} bytes.", 4 * tuning.arena_len);
+        write_constant(f, &about, "TUNING_ARENA_LEN: usize", &"TUNING.arena_len()")
     }
+}
+
+fn write_layers(f: &mut Formatter<'_>, model: &Model) -> fmt::Result {
+    model.description().try_for_each(|layer| writeln!(f, "    Layer::{layer},"))
+}
+
+/// The expression for an experiment's `training`.
+fn write_training(
+    f: &mut Formatter<'_>,
+    experiment: &Experiment,
+    training: &Training,
+    corrected: bool,
+) -> fmt::Result {
+    let local = &experiment.local;
+    let (lr, decay) = (rust_float(local.lr), rust_float(local.weight_decay));
+    let optimizer = match local.optimizer {
+        OptimizerName::Sgd => format!("sgd({lr}).momentum({})", rust_float(local.momentum)),
+        OptimizerName::Adam => format!("adam({lr})"),
+        OptimizerName::AdamW => format!("adamw({lr})"),
+    };
+    let clip = local.clip.map(|norm| format!(".clip({})", rust_float(norm))).unwrap_or_default();
+    write!(
+        f,
+        "    Training::new(Loss::{:?}, Optimizer::{optimizer}.weight_decay({decay}){clip})",
+        training.loss()
+    )?;
+    let cosine_rounds = training.cosine_rounds();
+    let calls = [
+        ("lr_decay", Some(rust_float(local.lr_decay))),
+        ("cosine", (cosine_rounds > 0).then(|| cosine_rounds.to_string())),
+        (
+            "class_weights",
+            matches!(training.weighting(), Weighting::Given(_)).then(|| "&CLASS_WEIGHTS".into()),
+        ),
+        ("balanced", (training.weighting() == Weighting::Balanced).then(|| "true".into())),
+        ("epochs", local.passes().map(|epochs| epochs.to_string())),
+        ("steps", local.steps.map(|steps| steps.to_string())),
+        ("batch", Some(local.batch.to_string())),
+        ("micro_batch", micro_batch(training).map(|rows| rows.to_string())),
+        ("shuffle", Some(local.shuffle.to_string())),
+        ("drop_last", Some(local.drop_last.to_string())),
+        ("keep_state", Some(local.keep_state.to_string())),
+        ("corrected", Some(corrected.to_string())),
+    ];
+    for (name, value) in calls {
+        value.map_or(Ok(()), |value| write!(f, "\n        .{name}({value})"))?;
+    }
+    writeln!(f, ";\n")
 }
