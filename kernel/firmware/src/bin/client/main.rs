@@ -7,7 +7,8 @@
 
 #[allow(dead_code)]
 #[rustfmt::skip]
-#[path = "../train/dense.rs"]
+#[cfg_attr(not(feature = "personal"), path = "../train/dense.rs")]
+#[cfg_attr(feature = "personal", path = "personal.rs")]
 mod model;
 mod mps2;
 
@@ -63,10 +64,28 @@ fn take_part() -> Result<u64> {
             }
             (Action::Model { round }, _) => println!("round {round}"),
             (Action::Refused(status), _) => println!("refused: {status}"),
+            #[cfg(feature = "personal")]
+            (Action::Finished { rounds }, _) => {
+                let turn = fedkern::Turn { seed: model::SEED, round: rounds + 1, client: number };
+                result = Some(fine_tune(&trainer, turn, &mut samples)?);
+            }
+            #[cfg(not(feature = "personal"))]
             (Action::Finished { .. }, _) => result = Some(trainer.digest()?),
             _ => {}
         }
     }
+}
+
+/// Fine-tunes the weights that a run has left in the trainer, and gives the digest of the device's own model.
+#[cfg(feature = "personal")]
+fn fine_tune(finished: &Trainer, turn: fedkern::Turn, samples: &mut dyn fedkern::Samples) -> Result<u64> {
+    let mut weights = [0.0; MODEL.trained_len()];
+    finished.read(fedkern::Vector::Weights, 0, &mut weights)?;
+    let mut arena = [0.0; model::TUNING_ARENA_LEN];
+    let mut trainer = model::TUNING.start(&weights, Simd::best(), &mut arena)?;
+    trainer.run(turn, samples)?;
+    model::TUNING.finish(&trainer, &mut weights)?;
+    MODEL.digest(&weights)
 }
 
 fn run() -> Result<()> {
