@@ -180,3 +180,47 @@ fn the_digits_are_scikit_learns() {
     assert_eq!(targets(&data.train).iter().sum::<f32>(), 8070.0);
     assert_refused(Folder::new().load(json!({"train": "builtin:digit"}), CLASSES), "no such data set");
 }
+
+#[test]
+fn an_archive_may_hold_both_sets_under_names_of_its_own() {
+    let bytes = |shape, values: &[u8]| npy("|u1", "False", shape, values);
+    let arrays = [
+        ("X_train", bytes("2,", &[1, 2])),
+        ("y_train", bytes("2,", &[0, 1])),
+        ("X_test", bytes("1,", &[3])),
+        ("y_test", bytes("1,", &[1])),
+    ];
+    let file = npz(CompressionMethod::Stored, &arrays);
+    let data =
+        load(&file, json!({"features": "X_train", "label": "y_train", "test": "train"}), CLASSES).unwrap();
+    let test = data.test.unwrap();
+    assert_eq!(
+        (features(&data.train), features(&test), targets(&test)),
+        (vec![1.0, 2.0], vec![3.0], vec![1.0])
+    );
+    assert_refused(load(&file, json!({}), CLASSES), "data.features and data.label choose among them");
+}
+
+#[test]
+fn channels_that_come_last_are_moved_to_the_front() {
+    let values = Vec::from_iter(0..24);
+    let file = with_two_labels(npy("|u1", "False", "2, 2, 2, 3", &values));
+    let data = load(file, json!({"channels_last": true}), CLASSES).unwrap();
+    assert_eq!(data.train.shape(), [3, 2, 2]);
+    assert_eq!(features(&data.train)[..12], [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11].map(|value| value as f32));
+    assert_eq!(data.scaling.mean, [10.5, 11.5, 12.5]);
+}
+
+#[test]
+fn lone_arrays_are_cut_into_windows_as_tables_are() {
+    let folder = Folder::new();
+    folder.write("train", npy("|u1", "False", "6, 2", &[1, 2, 3, 4, 5, 255, 7, 8, 9, 10, 11, 12]));
+    folder.write("y", npy("|u1", "False", "6,", &[0, 0, 0, 0, 1, 1]));
+    let keys = json!({"train_labels": "y", "window": 2, "missing_values": [255], "missing": "drop"});
+    let data = folder.load(keys, CLASSES).unwrap();
+    assert_eq!(features(&data.train), [1.0, 3.0, 2.0, 4.0, 9.0, 11.0, 10.0, 12.0]);
+    assert_eq!(targets(&data.train), [0.0, 1.0]);
+
+    let windows = with_two_labels(npy("|u1", "False", "2, 2, 2", &[0; 8]));
+    assert_refused(load(windows, json!({"window": 2}), CLASSES), "data.window cuts rows of features");
+}
