@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // It stays within the folder.
     let pattern = String::from_utf8_lossy(part()).replace(['/', '\0', '.'], "");
 
-    let mut source = Source::new(first.with_file_name(if pattern.is_empty() { "{client}_*_*" } else { &pattern }));
+    let mut source =
+        Source::new(first.with_file_name(if pattern.is_empty() { "{client}_*_*" } else { &pattern }));
     source.test_fraction = 0.0;
     source.label = Vec::from_iter(has(0).then_some(Column::Position(-1)));
     source.train_labels = has(1).then_some(labels);

@@ -143,10 +143,10 @@ fn data_that_memory_cannot_hold_is_refused_by_name_at_each_step() {
         String::from_utf8(command.assert().code(2).get_output().stderr.clone()).unwrap()
     };
     let wide_row = "0.5,".repeat(100) + "1\n";
-    let too_long = wide_row.repeat(50_000);
-    let too_many_floats = wide_row.repeat(22_000);
+    let too_many_floats = wide_row.repeat(50_000);
     let too_many_labels = "1,1\n".repeat(1_000_000);
-    for table in [too_long, too_many_floats, too_many_labels] {
+    let too_many_names = "1,1\n1,2\n".repeat(500_000);
+    for table in [too_many_floats, too_many_labels, too_many_names] {
         desk.write("rows", table);
         let message = refusal(&["data.label=-1"]);
         assert!(message.contains("rows: needs") && message.contains("`ulimit` allows 16.0 MiB"), "{message}");
@@ -157,6 +157,15 @@ fn data_that_memory_cannot_hold_is_refused_by_name_at_each_step() {
     desk.write_hollow("rows", &[[0, 0, 8, 1], rows.to_be_bytes()].concat(), 8 + u64::from(rows));
     let message = refusal(&["data.train_labels=rows"]);
     assert!(message.contains("rows: needs 18.3 MiB of memory"), "{message}");
+}
+
+#[test]
+fn a_tables_text_need_not_fit_in_memory() {
+    let desk = Desk::with_layers(LINEAR);
+    desk.write("rows", format!("0.5,{},1\n", "x".repeat(1000)).repeat(20_000));
+    let arguments =
+        ["plan", "experiment", "--threads", "1", "--set", "data.label=-1", "--set", "data.features=0"];
+    desk.limited("-d 16384", &arguments).assert().success();
 }
 
 #[test]
