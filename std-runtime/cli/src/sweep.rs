@@ -148,9 +148,9 @@ impl Display {
                 self.line(format!("{state}, {rounds_done} of {rounds} rounds"));
             }
             None => {
+                self.bar.set_message(state);
                 self.bar.set_length(rounds);
                 self.bar.set_position(rounds_done);
-                self.bar.set_message(state);
             }
         }
     }

@@ -103,8 +103,9 @@ impl Comparison {
         );
         if tables.len() > 1 {
             page.paragraph(
-                "A personal score is the mean over the clients, each with its own model on its own held-out rows. The \
-                 worst tenth is the mean accuracy of the tenth of the clients that score lowest.",
+                "Test scores are the shared model's, before any fine-tuning, and with the clients' mean of any personal \
+                 layer. A personal score is the mean over the clients, each with its own model on its own held-out \
+                 rows. The worst tenth is the mean accuracy of the tenth of the clients that score lowest.",
             );
         }
         if runs.len() > self.groups.len() {
