@@ -266,12 +266,18 @@ fn describe<'a>(
     if case >= FIRST_IMPORTED {
         return Description::in_storage(&draw_imported(stream), nodes);
     }
-    let layers = match LARGE.get(case as usize) {
+    let mut layers = match LARGE.get(case as usize) {
         Some(layers) => *layers,
         None if case >= FIRST_UNEVEN => draw_uneven_convolution(stream),
         None if case.is_multiple_of(3) => draw_layers(stream),
         None => draw_convolution(stream),
     };
+    // A personal layer has no correction. As the first, it also moves behind the others among the weights.
+    match case % 8 {
+        4 => layers[1] = layers[1].personal(),
+        7 => layers[6] = layers[6].personal(),
+        _ => {}
+    }
     Description::in_storage(&layers, nodes)
 }
 
@@ -319,6 +325,7 @@ fn train_models() -> Result<()> {
         let model = description.as_model();
         let is_large = (case as usize) < LARGE.len();
         let training = if is_large { STEP_BY_STEP } else { draw_training(&mut stream) };
+        let training = training.balanced(case % 5 == 4 && training.loss() == Loss::CrossEntropy);
         if training.arena_len(&model) > ARENA || model.trained_len() + model.frozen_len() > MOST_PARAMETERS {
             assert!(!is_large);
             continue;
