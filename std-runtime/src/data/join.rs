@@ -1,7 +1,7 @@
 //! The samples of many files, as one.
 
 use super::categories::Categories;
-use super::samples::{Labels, Samples};
+use super::samples::{Labels, Samples, SourceFile};
 use super::{DataError, Result, memory};
 
 /// Samples, as they are read file by file. Each file's features move to the common storage at once.
@@ -28,7 +28,10 @@ impl Joined {
         self.labels.push(std::mem::replace(&mut samples.labels, Labels::NONE));
         self.owners.push(samples.owners.take());
         if samples.origin.files.is_empty() {
-            samples.origin.files.push((0, samples.origin.file.clone()));
+            samples
+                .origin
+                .files
+                .push(SourceFile { name: samples.origin.file.clone(), ..SourceFile::default() });
         }
         match &mut self.all {
             None => self.all = Some(samples),
@@ -72,7 +75,9 @@ fn append(all: &mut Samples, mut next: Samples, file_rows: u32) -> Result<()> {
     memory::append(&mut ours.last_lines, &theirs.last_lines, place)?;
     memory::append(&mut ours.starts, &theirs.starts, place)?;
     ours.skipped.extend(theirs.skipped.iter().map(|row| row.saturating_add(file_rows)));
-    ours.files.extend(theirs.files.into_iter().map(|(first, name)| (before + first, name)));
+    ours.files.extend(
+        theirs.files.into_iter().map(|file| SourceFile { first_sample: before + file.first_sample, ..file }),
+    );
     ours.label_cells.extend(&theirs.label_cells);
     ours.client_cells.extend(&theirs.client_cells);
     if let Some((ours, theirs)) = ours.windows.as_mut().zip(theirs.windows) {

@@ -1,6 +1,7 @@
 //! What a saved model keeps of `[data]`, so that new files become samples as its training files did.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -129,7 +130,7 @@ impl Origin {
 
 impl Dataset {
     /// How its samples were made from files.
-    pub(crate) fn reading(&self) -> &Reading {
+    pub(crate) fn reading(&self) -> &Arc<Reading> {
         &self.features.reading
     }
 

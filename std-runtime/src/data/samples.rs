@@ -43,8 +43,8 @@ pub(super) struct Origin {
     /// Only if the samples are windows.
     pub windows: Option<Windows>,
     pub file: String,
-    /// Where there are several files, the first sample and the name of each.
-    pub files: Vec<(usize, String)>,
+    /// Each file in turn, once they are joined.
+    pub files: Vec<SourceFile>,
     /// Each sample's line in a table, or its row in an array. It is empty for a whole array.
     pub lines: Vec<u32>,
     /// The same of each window's last row.
@@ -65,6 +65,16 @@ pub(super) struct Origin {
     pub client_cells: csv::StringRecord,
     /// The number of columns, if they are known only by position.
     pub headerless_width: Option<usize>,
+}
+
+/// One of the files that samples came from.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SourceFile {
+    pub first_sample: usize,
+    pub name: String,
+    /// The files that hold its labels and its owners, if it does not.
+    pub labels: Option<String>,
+    pub owners: Option<String>,
 }
 
 /// How a row follows the one before it.
@@ -89,15 +99,27 @@ impl Origin {
         Self { file: file.into(), ..Self::default() }
     }
 
+    fn file_of(&self, sample: usize) -> Option<&SourceFile> {
+        self.files[..self.files.partition_point(|file| file.first_sample <= sample)].last()
+    }
+
     /// A sample's file, and its line or row there.
     pub fn locate(&self, sample: usize) -> (&str, u32) {
-        let files = &self.files[..self.files.partition_point(|&(first, _)| first <= sample)];
-        let file = files.last().map_or(&self.file, |(_, name)| name);
+        let file = self.file_of(sample).map_or(&self.file, |file| &file.name);
         (file, self.lines.get(sample).copied().unwrap_or(sample as u32))
     }
 
     pub fn place(&self, sample: usize, field: Field) -> String {
         let (file, line) = self.locate(sample);
+        let unit = if self.feature_columns.is_empty() { "row" } else { "line" };
+        let apart = self.file_of(sample).and_then(|file| match field {
+            Field::Feature(_) => None,
+            Field::Label(_) => file.labels.as_ref(),
+            Field::Client => file.owners.as_ref(),
+        });
+        if let Some(apart) = apart {
+            return format!("{apart}, for {unit} {line} of {file}");
+        }
         let (column, otherwise) = match field {
             Field::Feature(index) => {
                 let column = self.column_of_feature.get(index).copied().unwrap_or(index);
@@ -108,8 +130,7 @@ impl Origin {
         };
         match column {
             Some(column) => cell_place(file, line, column),
-            None if self.feature_columns.is_empty() => format!("{file}, row {line}, {otherwise}"),
-            None => format!("{file}, line {line}, {otherwise}"),
+            None => format!("{file}, {unit} {line}, {otherwise}"),
         }
     }
 
@@ -236,8 +257,8 @@ impl Samples {
         self.labels = self.labels.select(rows);
         let origin = &mut self.origin;
         origin.lines = rows.iter().map(|&row| origin.locate(row as usize).1).collect();
-        for (first, _) in &mut origin.files {
-            *first = rows.partition_point(|&row| (row as usize) < *first);
+        for file in &mut origin.files {
+            file.first_sample = rows.partition_point(|&row| (row as usize) < file.first_sample);
         }
         if !origin.starts.is_empty() {
             origin.starts = pick(&origin.starts, 1, rows);

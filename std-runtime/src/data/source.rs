@@ -138,6 +138,9 @@ pub struct Source {
     /// A pattern by which files that are given one by one get their label and client, if they end as it does.
     #[serde(skip)]
     pub(crate) known_pattern: PathBuf,
+    /// Whether an archive's `X_test` is scored where the keys name its `X_train`.
+    #[serde(skip)]
+    pub(crate) prefers_test_arrays: bool,
 }
 
 /// A feature that becomes one-hot: a feature for each of its values.

@@ -167,6 +167,9 @@ fn labels_and_owners_may_lie_in_files_of_their_own() {
     let data = folder.load(json!({"train_labels": "y"}), Task::Values { outputs: 2 }).unwrap();
     assert_eq!(targets(&data.train), [1.0, 2.0, 3.0, 4.0, 5.0, 6.5]);
 
+    folder.write("y", "a\nNA\nb\n");
+    assert_refused(folder.load(json!({"train_labels": "y"}), CLASSES), "y, for line 2 of ");
+
     // One too many or too few is never taken for a header, or for the lack of one.
     for (labels, rows) in [("a\nb\na\nb\n", 4), ("1\n2\n2\n2\n", 4), ("label\na\nb\n", 2), ("a\nb\n", 2)] {
         folder.write("y", labels);

@@ -28,6 +28,7 @@ pub(in crate::data) fn attach_labels(
         None => labels,
     };
     samples.origin.label_cells = cells;
+    samples.origin.files.iter_mut().for_each(|file| file.labels = Some(path.display().to_string()));
     Ok(())
 }
 
@@ -46,6 +47,7 @@ pub(in crate::data) fn attach_owners(
         None => owners,
     });
     samples.origin.client_cells = cells;
+    samples.origin.files.iter_mut().for_each(|file| file.owners = Some(path.display().to_string()));
     Ok(())
 }
 

@@ -99,7 +99,11 @@ impl Request<'_> {
 
     /// The key for a file of this set's labels.
     fn labels_key(&self) -> &'static str {
-        if self.purpose == Purpose::Testing { "data.test_labels" } else { "data.train_labels" }
+        match self.purpose {
+            Purpose::Testing => "data.test_labels",
+            Purpose::Scoring => "--labels",
+            Purpose::Training | Purpose::Predicting => "data.train_labels",
+        }
     }
 
     /// How the rows of a file follow one another, before any column says more.

@@ -42,13 +42,13 @@ pub(super) fn read(
         if archive.has(DEFAULT_LABEL) && !archive.has(LABELS) { DEFAULT_LABEL } else { LABELS };
     let is_default_label =
         source.label.is_empty() || request.has_default_label() && !archive.has(DEFAULT_LABEL);
-    let choose =
-        |key, given: &[Column], default, want| match archive.name_for(key, given, default, request.purpose) {
-            _ if want == Want::No => Ok(None),
-            Ok(name) if want == Want::IfPresent => Ok(name.filter(|name| archive.has(name))),
-            Err(_) if want == Want::IfPresent => Ok(None),
-            name => name,
-        };
+    let purpose = if source.prefers_test_arrays { Purpose::Testing } else { request.purpose };
+    let choose = |key, given: &[Column], default, want| match archive.name_for(key, given, default, purpose) {
+        _ if want == Want::No => Ok(None),
+        Ok(name) if want == Want::IfPresent => Ok(name.filter(|name| archive.has(name))),
+        Err(_) if want == Want::IfPresent => Ok(None),
+        name => name,
+    };
     let features = choose("data.features", &source.features, Some(FEATURES), Want::Yes)?.unwrap_or_default();
     let labels = choose(
         "data.label",
@@ -59,9 +59,7 @@ pub(super) fn read(
     let owners = choose("data.client", source.client.as_slice(), None, request.client)?;
     let recordings =
         choose("data.recording", request.recording_column().cloned().as_slice(), None, request.recording)?;
-    if request.purpose == Purpose::Testing
-        && source.features.iter().any(|given| *given != features.as_str().into())
-    {
+    if purpose == Purpose::Testing && source.features.iter().any(|given| *given != features.as_str().into()) {
         findings.note(file, format!("the test set is the array {features:?}"));
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,7 @@ pub struct SavedModel {
     /// Empty, unless the network gives scaled targets: output `i` then stands for `output · std[i] + mean[i]`.
     pub target_scaling: Scaling,
     /// How files become its samples.
-    pub(crate) reading: Reading,
+    pub(crate) reading: Arc<Reading>,
     /// Whether each sample was its own target.
     pub(crate) is_autoencoder: bool,
     /// Whether samples to predict must come flat or in the model's own shape.
@@ -74,7 +75,7 @@ impl SavedModel {
             classes: Vec::new(),
             columns: Vec::new(),
             target_scaling: Scaling::default(),
-            reading: Reading::default(),
+            reading: Arc::default(),
             is_autoencoder: false,
             has_exact_shape: false,
             notes: Vec::new(),
@@ -128,7 +129,7 @@ impl SavedModel {
             classes: metadata.get("classes")?,
             columns: metadata.get("columns")?,
             target_scaling,
-            reading: metadata.optional(READING_KEY)?,
+            reading: Arc::new(metadata.optional(READING_KEY)?),
             is_autoencoder: metadata.optional(AUTOENCODER_KEY)?,
             has_exact_shape: metadata.optional(EXACT_SHAPE_KEY)?,
             notes: Self::doubts(&path, &network)?,
@@ -219,8 +220,8 @@ impl SavedModel {
         for (key, _) in flags.into_iter().filter(|&(_, is_set)| is_set) {
             tensors.metadata_mut().extend([entry(key, true)?]);
         }
-        if self.reading != Reading::default() {
-            tensors.metadata_mut().extend([entry(READING_KEY, &self.reading)?]);
+        if *self.reading != Reading::default() {
+            tensors.metadata_mut().extend([entry(READING_KEY, &*self.reading)?]);
         }
         let Scaling { mean, std } = &self.target_scaling;
         if !mean.is_empty() {

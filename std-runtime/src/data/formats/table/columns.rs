@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::base::{clipped, listed};
+use crate::base::listed;
 use crate::data::{Column, DataError, Result};
 
 /// A table's columns. One with no name is called by its position: `#0`, `#1` and so on.

@@ -76,7 +76,7 @@ impl List {
         let width = body.iter().map(Row::filled_len).max().unwrap_or(1);
         let header = header.map(names_in).filter(|names| names.len() == width);
         let columns = Columns::new(header.as_deref(), width, &file);
-        let chosen = choose(&columns, wanted, body)?;
+        let chosen = choose(&columns, wanted, body, findings)?;
         let names = columns.names;
         Ok(Self { file, text, dialect, top_rows, len, names, chosen })
     }
@@ -142,7 +142,12 @@ fn rows(text: &str, dialect: Dialect) -> impl Iterator<Item = Row> {
 }
 
 /// The columns that are named, or else all but a count of the rows.
-fn choose(columns: &Columns, wanted: apart::Names, body: &[Row]) -> Result<Vec<usize>> {
+fn choose(
+    columns: &Columns,
+    wanted: apart::Names,
+    body: &[Row],
+    findings: &mut Findings,
+) -> Result<Vec<usize>> {
     let width = columns.names.len();
     if width == 1 {
         return Ok(vec![0]);
@@ -154,5 +159,13 @@ fn choose(columns: &Columns, wanted: apart::Names, body: &[Row]) -> Result<Vec<u
         return Ok(vec![column]);
     }
     let is_counted = body.len() > 2 && counts_up(&Vec::from_iter(body.iter().map(|row| row.cell(0))));
-    Ok((usize::from(is_counted || columns.is_row_number(0))..width).collect())
+    let first = usize::from(is_counted || columns.is_row_number(0));
+    if first > 0 {
+        let rest = listed(&columns.names[first..]);
+        findings.note(
+            columns.file,
+            format!("its first column counts the rows, so the {} is {rest}", wanted.default),
+        );
+    }
+    Ok((first..width).collect())
 }
