@@ -1,7 +1,6 @@
 //! Labelled samples in memory.
 
 use std::fmt::Display;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use fedkern::backend::prefetch;
@@ -35,6 +34,7 @@ pub struct Dataset {
     pub(super) features: Features,
     pub(super) targets: Arc<Targets>,
     pub(super) owners: Option<Arc<Categories>>,
+    target_scaling: Option<Arc<Scaling>>,
 }
 
 #[derive(Clone)]
@@ -42,36 +42,14 @@ pub(super) enum Targets {
     /// With a `width` of 1 a target is the index of its class, and else a one-hot row.
     Classes { classes: Vec<u32>, width: usize },
     /// Each row has `width` of them.
-    Values { values: Values, width: usize },
+    Values { values: Vec<f32>, width: usize },
     /// Each row's own features.
     Input,
 }
 
-/// A regression's targets, row after row.
-#[derive(Clone)]
-pub(super) struct Values {
-    numbers: Vec<f32>,
-    /// What they were scaled by, if they were.
-    scaling: Option<Scaling>,
-}
-
-impl From<Vec<f32>> for Values {
-    fn from(numbers: Vec<f32>) -> Self {
-        Self { numbers, scaling: None }
-    }
-}
-
-impl Deref for Values {
-    type Target = [f32];
-
-    fn deref(&self) -> &[f32] {
-        &self.numbers
-    }
-}
-
 impl Dataset {
     pub(super) fn new(features: Features, targets: Targets, owners: Option<Categories>) -> Self {
-        Self { features, targets: Arc::new(targets), owners: owners.map(Arc::new) }
+        Self { features, targets: Arc::new(targets), owners: owners.map(Arc::new), target_scaling: None }
     }
 
     /// Samples along the first axis of `x`, each with a class index.
@@ -108,7 +86,7 @@ impl Dataset {
         if let Some(at) = values.iter().position(|value| !value.is_finite()) {
             return Err(not_finite("y", at / width, at % width, values[at]));
         }
-        Ok(Self::new(features, Targets::Values { values: values.into(), width }, None))
+        Ok(Self::new(features, Targets::Values { values, width }, None))
     }
 
     /// Gives each row an owner: numbers or words, from an array or any other list.
@@ -198,16 +176,13 @@ impl Dataset {
 
     /// What its targets were scaled by, with a value for each, if they were.
     pub(crate) fn target_scaling(&self) -> Option<&Scaling> {
-        match &*self.targets {
-            Targets::Values { values, .. } => values.scaling.as_ref(),
-            Targets::Classes { .. } | Targets::Input => None,
-        }
+        self.target_scaling.as_deref()
     }
 
     /// Scales a regression's targets, in the arithmetic that the kernel scales features in.
     pub(super) fn scale_targets(&mut self, scaling: &Scaling) -> Result<()> {
         let Targets::Values { values, .. } = Arc::make_mut(&mut self.targets) else { return Ok(()) };
-        for (value, (mean, std)) in values.numbers.iter_mut().zip(scaling.factors()) {
+        for (value, (mean, std)) in values.iter_mut().zip(scaling.factors()) {
             let scaled = (*value - mean) / std;
             if !scaled.is_finite() {
                 let problem = format!(
@@ -217,7 +192,7 @@ impl Dataset {
             }
             *value = scaled;
         }
-        values.scaling = Some(scaling.clone());
+        self.target_scaling = Some(Arc::new(scaling.clone()));
         Ok(())
     }
 
@@ -272,13 +247,13 @@ impl Dataset {
                 Targets::Classes { classes: pick(classes, 1, rows), width }
             }
             Targets::Values { ref values, width } => {
-                let values = Values { numbers: pick(values, width, rows), scaling: values.scaling.clone() };
-                Targets::Values { values, width }
+                Targets::Values { values: pick(values, width, rows), width }
             }
             Targets::Input => Targets::Input,
         };
         let owners = self.owners.as_ref().map(|owners| owners.select(rows));
-        Self::new(self.features.select(rows), targets, owners)
+        let target_scaling = self.target_scaling.clone();
+        Self { target_scaling, ..Self::new(self.features.select(rows), targets, owners) }
     }
 }
 

@@ -75,9 +75,15 @@ impl Data {
             )?;
             return Ok(Self { train: data.train.select(&[]), test: Some(data.train.clone()), ..data });
         }
-        let (targets, classes) = match demands.target(source) {
-            Target::Label => (Targets::Classes { classes: vec![0], width: 1 }, demands.classes(source)),
-            Target::Input => (Targets::Input, &[][..]),
+        let target_scaling = demands.target_scaling.as_ref().filter(|scaling| !scaling.mean.is_empty());
+        let (targets, classes) = match (demands.target(source), target_scaling) {
+            (Target::Label, None) => {
+                (Targets::Classes { classes: vec![0], width: 1 }, demands.classes(source))
+            }
+            (Target::Label, Some(Scaling { mean, .. })) => {
+                (Targets::Values { values: mean.clone(), width: mean.len() }, &[][..])
+            }
+            (Target::Input, _) => (Targets::Input, &[][..]),
         };
         task.check_classes(classes)?;
         let width = width_of(shape).ok_or_else(|| DataError::setting("data.shape", "is too large"))?;
@@ -85,13 +91,18 @@ impl Data {
         let categorical =
             if demands.categorical.is_empty() { &source.categorical } else { &demands.categorical };
         features.reading = Arc::new(Reading::new(source, &Origin::default(), categorical.clone()));
-        let blank = Dataset { features, targets: Arc::new(targets), owners: None };
+        let mut blank = Dataset::new(features, targets, None);
+        // The saved model takes its targets' scaling from the training set.
+        if let Some(scaling) = Scaling::of_targets(source, demands, task, &blank)? {
+            blank.scale_targets(&scaling)?;
+        }
         Ok(Self {
             scaling: Scaling::of(source, demands, &blank.features)?,
             train: blank.select(&[]),
             test: None,
             validation: None,
             test_of_clients: None,
+            train_of_clients: None,
             classes: classes.into(),
             columns: demands.columns.clone(),
             notes: Vec::new(),

@@ -158,8 +158,7 @@ impl Encoding {
                 advice: "bce_with_logits takes 0 to 1, or two labels listed in data.classes",
             });
         }
-        let values = Vec::from_iter(values.iter().map(|&value| value as f32));
-        Ok(Targets::Values { values: values.into(), width })
+        Ok(Targets::Values { values: values.iter().map(|&value| value as f32).collect(), width })
     }
 }
 

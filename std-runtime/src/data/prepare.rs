@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 pub(crate) use super::hold_out::Dealing;
-use super::hold_out::{Dealt, Role, Split, Whole};
+use super::hold_out::{Role, Split, Whole};
 use super::labels::Encoding;
 use super::partition::Clients;
 use super::samples::{Origin, Samples};
@@ -22,8 +22,10 @@ pub struct Data {
     pub test: Option<Dataset>,
     /// The rows on which a round is chosen, so that the test set chooses nothing.
     pub validation: Option<Dataset>,
-    /// Under `hold_out = "each_client"`, the test rows of each client.
-    pub(crate) test_of_clients: Option<Arc<Dealt>>,
+    /// Under `hold_out = "each_client"`, the test rows of each client, of which there may be none.
+    pub(crate) test_of_clients: Option<Arc<Clients>>,
+    /// Who holds the training rows, if they were dealt before the other sets were cut.
+    pub(super) train_of_clients: Option<Clients>,
     /// What the features of all three are to be scaled by.
     pub scaling: Scaling,
     /// The label of each class, in order. Empty if the targets are values.
@@ -37,8 +39,8 @@ pub struct Data {
 impl Data {
     /// Who holds the training rows, given the `dealing` and the `seed` that they were prepared with.
     pub(crate) fn deal(&self, dealing: Dealing, seed: u64) -> Result<Clients> {
-        match &self.test_of_clients {
-            Some(dealt) => Ok(dealt.train.clone()),
+        match &self.train_of_clients {
+            Some(clients) => Ok(clients.clone()),
             None => dealing.partition.assign(&self.train, dealing.count, seed),
         }
     }
@@ -119,7 +121,8 @@ impl Raw {
             train,
             test,
             validation,
-            test_of_clients: split.dealt.map(Arc::new),
+            test_of_clients: split.test_of_clients.map(Arc::new),
+            train_of_clients: split.train_of_clients,
             notes,
         };
         data.notes.extend(doubts::of(&data, &source, task, demands));

@@ -5,13 +5,13 @@ mod overlap;
 use std::collections::BTreeSet;
 
 use fedkern_runtime::Setup;
-use fedkern_runtime::data::{Data, DataError, Dataset, Raw, Source, Task};
-use fedkern_runtime::experiment::{AlgorithmName, Experiment, LayerSpec, PartitionName};
+use fedkern_runtime::data::{Data, DataError, Dataset, Raw, Scaling, Source, Task};
+use fedkern_runtime::experiment::{AlgorithmName, Experiment, LayerSpec, LossName, PartitionName};
 use fedkern_runtime::ndarray::{Array1, Array2};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{CLASSES, assert_refused, features, load, seeded, targets};
+use crate::{CLASSES, Folder, assert_refused, features, load, seeded, targets};
 
 const ONE_VALUE: Task = Task::Values { outputs: 1 };
 
@@ -283,4 +283,24 @@ fn only_a_regression_has_its_targets_scaled() {
     }
     let keys = json!({"normalize_targets": true});
     assert_refused(load("x,label\n0,3e38\n0,3e38\n0,3e38\n0,-3e38\n", keys, ONE_VALUE), "cannot scale -3e38");
+}
+
+#[test]
+fn a_coordinator_without_rows_keeps_the_target_scaling_of_its_starting_model() {
+    let all = Dataset::regression(&numbers(2), &(numbers(2) * 20.0 + 990.0)).unwrap();
+    let first = setup(&all, json!({"normalize_targets": true, "test_fraction": 0}), |experiment| {
+        experiment.model.layers = vec![LayerSpec::linear(1)];
+        experiment.model.loss = LossName::Mse;
+        experiment.clients.count = 1;
+    });
+    let model = |setup: &Setup| setup.saved_model(setup.network().weights()).unwrap();
+    let folder = Folder::new();
+    let file = folder.write("model.safetensors", model(&first).to_bytes().unwrap());
+
+    let mut experiment = Experiment::default();
+    experiment.data.train = file.with_file_name("absent.csv");
+    experiment.model.layers.clear();
+    experiment.model.from = Some(file);
+    let coordinator = Setup::for_coordinator(experiment).unwrap();
+    assert_eq!(model(&coordinator).target_scaling, Scaling::new([1000.0], [10.0]));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Cut, Dealing, Dealt, Role, Split, Whole, count};
+use super::{Cut, Dealing, Role, Split, Whole, count};
 use crate::data::partition::{Clients, Partition};
 use crate::data::samples::Windows;
 use crate::data::{DataError, Dataset, Result};
@@ -44,8 +44,11 @@ pub(super) fn split(
     if (1..all).contains(&untested) {
         notes.push(format!("{untested} of {all} clients have no test rows, and so no personal score"));
     }
-    let dealt = Dealt { train: holders_of(Role::Train), test };
-    Ok(Split { dealt: Some(dealt), ..Split::of(roles) })
+    Ok(Split {
+        train_of_clients: Some(holders_of(Role::Train)),
+        test_of_clients: Some(test),
+        ..Split::of(roles)
+    })
 }
 
 fn cut_ends(

@@ -24,21 +24,6 @@ impl Default for Dealing {
     }
 }
 
-/// Clients whose rows were dealt before they were cut. It stands for their test rows, of which there may be none.
-#[derive(Debug)]
-pub(crate) struct Dealt {
-    pub(super) train: Clients,
-    test: Clients,
-}
-
-impl std::ops::Deref for Dealt {
-    type Target = Clients;
-
-    fn deref(&self) -> &Clients {
-        &self.test
-    }
-}
-
 /// What becomes of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -80,8 +65,9 @@ pub(super) struct Whole<'a> {
 /// What becomes of each row of the training file.
 pub(super) struct Split {
     roles: Vec<Role>,
-    /// Only under `each_client`.
-    pub dealt: Option<Dealt>,
+    /// Under `each_client`, who holds the rows of the training set, and of the test set.
+    pub train_of_clients: Option<Clients>,
+    pub test_of_clients: Option<Clients>,
     /// Whether single rows were drawn at random, which makes each set much like the others.
     pub is_plain: bool,
 }
@@ -168,7 +154,7 @@ impl Split {
     }
 
     fn of(roles: Vec<Role>) -> Self {
-        Self { roles, dealt: None, is_plain: false }
+        Self { roles, train_of_clients: None, test_of_clients: None, is_plain: false }
     }
 
     /// The rows of one set, in file order.
