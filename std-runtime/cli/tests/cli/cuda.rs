@@ -39,11 +39,12 @@ fn results(desk: &Desk, run: &str) -> [String; 4] {
     ]
 }
 
-fn assert_same_results(settings: &[&str]) {
+fn assert_same_results(settings: &[&str]) -> Desk {
     let desk = Desk::new();
     desk.run("cpu", &arguments("cpu", settings));
     assert_eq!(desk.run("gpu", &arguments("cuda", settings))["device"], "cuda:0");
     assert_eq!(results(&desk, "gpu"), results(&desk, "cpu"), "{settings:?}");
+    desk
 }
 
 #[test]
@@ -65,7 +66,10 @@ fn class_weights_and_a_cosine_write_the_cpus_results() {
 #[ignore = "needs a GPU or the emulator"]
 fn held_out_clients_a_validation_set_and_fine_tuning_get_the_cpus_scores() {
     let held_out = ["data.hold_out=each_client", "data.validation_fraction=0.1", "clients.partition=iid"];
-    assert_same_results(&[&held_out[..], &["personalize.epochs=1"]].concat());
+    for fine_tuning in ["personalize.epochs=0", "personalize.epochs=1"] {
+        let summary = assert_same_results(&[&held_out[..], &[fine_tuning]].concat()).summary("gpu");
+        assert!(summary["validation_loss"].is_f64() && summary["personal_loss"].is_f64(), "{summary}");
+    }
 }
 
 #[test]
