@@ -50,7 +50,7 @@ mod ranks {
     #[test]
     #[ignore = "needs MPI; run by .ci/mpi"]
     fn any_number_of_ranks_ends_on_one_process_s_bits() {
-        let cases: [&[&str]; 9] = [
+        let cases: [&[&str]; 10] = [
             &["algorithm.name=feddyn", "local.momentum=0.5", "local.keep_state=true"],
             &["algorithm.name=fedavg", "server.optimizer=adam", "server.lr=0.01", "clients.per_round=1"],
             &["algorithm.name=fedprox", "server.aggregate=median"],
@@ -60,6 +60,7 @@ mod ranks {
             &[crate::memory::FROZEN_PREFIX],
             &[PERSONAL, EACH_CLIENT, "personalize.epochs=1", "clients.dropout=0.3"],
             &["algorithm.name=local", EACH_CLIENT, "clients.per_round=1"],
+            &["data.validation_fraction=0.2", "keep=best", "patience=1", "local.lr=2"],
         ];
         for case in cases.map(sets) {
             let desk = Desk::new();
