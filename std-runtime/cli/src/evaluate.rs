@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use fedkern_runtime::data::Source;
 use fedkern_runtime::output::Evaluation;
 use fedkern_runtime::{Options, SavedModel};
 
@@ -29,13 +30,12 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn evaluate(
-    Arguments { run, data, labels, clients: _, overrides, json }: Arguments,
-) -> Result<(), Failure> {
+pub fn evaluate(Arguments { run, data, labels, clients, overrides, json }: Arguments) -> Result<(), Failure> {
     let model = SavedModel::open(&run).or_bad_input()?;
     let overrides = Vec::from_iter(overrides.iter().map(String::as_str));
-    let mut source = Evaluation::source(&run, &data, &overrides).or_bad_input()?;
+    let mut source = Evaluation::source(&model, &run, Source::list(data), &overrides).or_bad_input()?;
     source.train_labels = labels.or(source.train_labels);
+    source.train_clients = clients.or(source.train_clients);
     let evaluation = Evaluation::new(&model, &source, &Options::default()).or_bad_input()?;
     tell_notes(&evaluation.notes);
     let text = if json { evaluation.scores.to_json() } else { evaluation.scores.to_string() };

@@ -58,12 +58,12 @@ pub(super) fn headlines(summary: &Summary, ranked: usize) -> Vec<Headline> {
         _ => format!("{} of {}", count(worst_tenth_len(ranked)), counted(ranked, ["client", "clients"])),
     };
     let headlines = [
+        ("Personal accuracy", summary.personal_accuracy.map(percent), OWN),
+        ("Personal MAE", summary.personal_mae.map(figure), OWN),
         ("Test accuracy", summary.test_accuracy.map(percent), "of the saved model"),
         ("Macro F1", summary.test_macro_f1.map(percent), "mean over classes"),
         ("Test MAE", summary.test_mae.map(figure), "mean absolute error"),
         ("Test loss", summary.test_loss.map(figure), "mean over samples"),
-        ("Personal accuracy", summary.personal_accuracy.map(percent), OWN),
-        ("Personal MAE", summary.personal_mae.map(figure), OWN),
         ("Worst tenth", summary.worst_tenth_accuracy.map(percent), &worst),
         ("Best round", summary.best_round.map(|round| count(round as usize)), "lowest validation loss"),
     ];
@@ -81,6 +81,9 @@ pub(super) fn basis(run: &Record, summary: &Summary, scores: Option<&Scores>) ->
     } else if summary.test_loss.is_none() && run.metrics.iter().all(|round| round.test_loss.is_none()) {
         sentences
             .push("No test set was scored, so this page cannot tell how the model does on new data.".into());
+    }
+    if run.setting("data.normalize_targets") == "true" {
+        sentences.push("The training loss is of scaled targets, and all else is in their own units.".into());
     }
     if summary.stopped_early {
         let rounds = run.metrics.len();
@@ -105,7 +108,7 @@ fn test_set(run: &Record, scores: &Scores) -> String {
         return format!("The test set is the {samples} of {clients} that took no part in training.");
     }
     if hold_out == "each_client" {
-        return format!("The test set is {samples}, held out of the end of each client's own.");
+        return format!("The test set is {samples}, taken from the end of each client's data.");
     }
     let within = if hold_out == "stratified" { " within each class" } else { "" };
     let doubt = " The same clients trained, so the model may do worse for someone new.";

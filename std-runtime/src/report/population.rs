@@ -77,7 +77,7 @@ impl Population {
         let figures = [
             partition,
             self.spread("Rows", "Training rows held.", &self.samples).filter(|_| !bars_show_sizes),
-            self.spread("Loss", "The final model's loss on each client's own rows.", &self.losses),
+            self.spread("Loss", "The saved model's loss on each client's training rows.", &self.losses),
             self.spread("Rounds", "Rounds in which a client's update counted.", &self.rounds),
         ];
         figures.into_iter().flatten().collect()
