@@ -9,11 +9,12 @@ use crate::model::{LayerSpec, Network, SavedModel, surgery};
 
 /// A whole model, with its layers and its weights.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a run opens one, and soon takes it apart")]
 pub(crate) enum Pretrained {
     /// From a TFLite or an ONNX file.
     Foreign(Imported),
     /// From a file that fedkern saved.
-    Saved(Box<SavedModel>),
+    Saved(SavedModel),
 }
 
 impl Pretrained {
@@ -23,7 +24,7 @@ impl Pretrained {
         if let Some(imported) = import::open(&path, train_last)? {
             return Ok(Self::Foreign(imported));
         }
-        SavedModel::open(&path).map(Box::new).map(Self::Saved).map_err(|error| match error {
+        SavedModel::open(&path).map(Self::Saved).map_err(|error| match error {
             Error::Weights(WeightsError::InFile { cause, .. }) if matches!(*cause, WeightsError::UnknownFormat) => {
                 let reason = "it is no TFLite, ONNX or fedkern model; from PyTorch, save one with `torch.onnx.export`, \
                               and from Keras with `tf.lite.TFLiteConverter`";
