@@ -28,7 +28,8 @@ use crate::round::{Backend, Cpu};
 /// let model = SavedModel::open(folder.path())?;
 /// let source = Evaluation::source(&model, folder.path(), "builtin:digits", &[])?;
 /// let scores = Evaluation::new(&model, &source, &Options::default())?.scores;
-/// assert!(scores.samples == 1797 && scores.macro_f1 > Some(0.3));
+/// let counted: u64 = scores.confusion.iter().flatten().flatten().sum();
+/// assert_eq!((scores.samples, counted), (1797, 1797));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -190,8 +190,9 @@ fn one_logit_tells_two_classes_apart() {
 
 #[test]
 fn several_labels_of_one_sample_have_scores_and_no_matrix() {
-    let cells =
-        |sample: &Sample| format!("{},{}", u8::from(sample.class == 0), u8::from(sample.row % 4 == 0));
+    let cells = |sample: &Sample| {
+        format!("{},{}", u8::from(sample.class == 0), u8::from(sample.row.is_multiple_of(4)))
+    };
     let desk = desk(&table("a,b", |sample| Some(cells(sample))), "bce_with_logits", 2, "label = ['a', 'b']");
     let scores = evaluate(&desk, &["out", "train.csv"]);
     assert_figures(&scores, &[("loss", 0.66558443), ("accuracy", 0.62833333), ("macro_f1", 0.50492264)]);

@@ -236,7 +236,7 @@ fn run_on_two_tastes(desk: &Desk, keys: &str) -> Value {
     let row = |row: usize| {
         let owner = row % 12;
         let x = (row * 7 % 19) as f64 - 9.5;
-        format!("{x},=p{owner},{}\n", ["no", "yes"][usize::from((x > 0.0) == (owner % 2 == 0))])
+        format!("{x},=p{owner},{}\n", ["no", "yes"][usize::from((x > 0.0) == owner.is_multiple_of(2))])
     };
     desk.write("rows.csv", format!("x,owner,label\n{}", String::from_iter((0..480).map(row))));
     let model = "model.layers = [{ type = 'linear', out = 2 }]";
