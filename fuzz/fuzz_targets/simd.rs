@@ -149,7 +149,7 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
         trainer.write(Vector::Weights, 0, &weights).unwrap();
         if case.is_corrected {
             trainer.set_correction_scale(0.1).unwrap();
-            trainer.write(Vector::Correction, 0, &noise(2, weights.len())).unwrap();
+            trainer.write(Vector::Correction, 0, &noise(2, model.shared_len())).unwrap();
         }
         let turn = Turn { seed: 7, round: 3, client: 2 };
         let losses = trainer.run(turn, &mut Table::new(rows, &x, &y).unwrap()).unwrap();
@@ -179,7 +179,11 @@ fn build(case: &Case) -> Option<Description<Vec<Node>>> {
     for &(kind, chance) in case.layers.iter().take(12) {
         let sample = plan(&layers).map_or(Shape::new([1]), |plan| plan.as_model().output_shape());
         for option in options(kind, sample) {
-            let more = option.into_iter().map(|layer| if chance > 220 { layer.frozen() } else { layer });
+            let more = option.into_iter().map(|layer| match chance {
+                221.. => layer.frozen(),
+                180.. => layer.personal(),
+                _ => layer,
+            });
             let longer = Vec::from_iter(layers.iter().copied().chain(more));
             if plan(&longer).is_some() {
                 layers = longer;

@@ -22,8 +22,9 @@
 //! |---|---|
 //! | run an experiment, and write its folder | [`experiment::Experiment`], [`Setup`], [`Run`] |
 //! | step through rounds, on files or ndarray arrays | [`Setup`], [`Simulation`] |
-//! | use a trained model | [`SavedModel`], [`Network`], [`output::Predictions`] |
+//! | use a trained model | [`SavedModel`], [`Network`], [`output::Predictions`], [`output::Evaluation`] |
 //! | list the layers of a TFLite, ONNX or fedkern model | [`Inspection`] |
+//! | run every combination of some keys | [`sweep`] |
 //! | compare runs, or replay one | [`output::Comparison`], [`output::Replay`] |
 //! | size a device, and write its firmware's source | [`plan::Plan`], [`export::Export`] |
 //! | coordinate real devices, or be one | [`fleet`] |

@@ -99,7 +99,7 @@ pub fn show_round(bar: &ProgressBar, report: &RoundReport, metrics: &Metrics) {
         (None, Some(mae)) => Some(format!("test MAE {}", decimal(mae))),
         (None, None) => metrics.test_loss.map(|loss| format!("test loss {}", decimal(loss))),
     };
-    let macro_f1 = metrics.test_macro_f1.map(|f1| format!("macro F1 {f1:.3}"));
+    let macro_f1 = metrics.test_macro_f1.map(|f1| format!("macro F1 {:.1}%", 100.0 * f1));
     let validation = metrics.validation_loss.map(|loss| format!("validation loss {}", decimal(loss)));
     if let Some(message) = listed([test, macro_f1, validation]) {
         bar.set_message(message);
@@ -112,7 +112,7 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
     let Summary { rounds, samples_trained, train_seconds, simd, threads, device, .. } = summary;
     let personal = listed([
         summary.personal_accuracy.map(|accuracy| format!("accuracy {}", percent(accuracy))),
-        summary.personal_macro_f1.map(|f1| format!("macro F1 {f1:.4}")),
+        summary.personal_macro_f1.map(|f1| format!("macro F1 {}", percent(f1))),
         summary.personal_mae.map(|mae| format!("MAE {}", decimal(mae))),
         summary.personal_loss.map(|loss| format!("loss {}", decimal(loss))),
     ]);
@@ -120,7 +120,7 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
     let trained = format!("{rounds} rounds, {samples_trained} samples in {train_seconds:.2} s{ending}");
     let lines = [
         ("test accuracy", summary.test_accuracy.map(percent)),
-        ("test macro F1", summary.test_macro_f1.map(|f1| format!("{f1:.4}"))),
+        ("test macro F1", summary.test_macro_f1.map(percent)),
         ("test MAE", summary.test_mae.map(decimal)),
         ("test loss", summary.test_loss.map(decimal)),
         ("validation loss", summary.validation_loss.map(decimal)),

@@ -103,3 +103,23 @@ fn a_run_on_many_files_resumes_only_while_they_hold_the_same() {
     desk.write("new/b.csv", "x\n7\n8\n");
     assert!(desk.fails(2, &resume("rounds=4")).contains("the contents of `data.train` have changed"));
 }
+
+#[test]
+fn the_motionsense_example_reads_folders_of_the_published_form() {
+    let desk = Desk::new();
+    desk.write("experiment", include_str!("../../../examples/motionsense/experiment.toml"));
+    let sensors = ["gravity", "rotationRate", "userAcceleration"];
+    let names = String::from_iter(sensors.map(|sensor| format!(",{sensor}.x,{sensor}.y,{sensor}.z")));
+    let rows =
+        String::from_iter((0..130).map(|row| format!("{row}{}\n", format!(",0.{}", row % 7).repeat(12))));
+    for trial in ["dws_11", "sit_5"] {
+        fs::create_dir_all(desk.path(&format!("A_DeviceMotion_data/{trial}"))).unwrap();
+        for person in 16..=24 {
+            let table = format!(",attitude.roll,attitude.pitch,attitude.yaw{names}\n{rows}");
+            desk.write(&format!("A_DeviceMotion_data/{trial}/sub_{person}.csv"), table);
+        }
+    }
+    desk.ok(&["run", "experiment", "--set", "rounds=1", "--out", "run"]);
+    assert!(desk.read("run/clients.csv").lines().last().unwrap().starts_with("4,20,2,1,1,0,0,0,0,1,"));
+    assert_eq!(desk.summary("run")["parameters"], 1886);
+}

@@ -100,7 +100,7 @@ fn a_classifier_gets_its_macro_f1_its_confusion_and_its_worst_tenth() {
     let evaluation: Value = serde_json::from_str(&desk.read("out/evaluation.json")).unwrap();
     assert_eq!(evaluation["confusion"], serde_json::json!(confusion));
     assert_eq!(evaluation["clients"][11]["name"], "p11");
-    assert!(printed.contains(&format!("test macro F1    {macro_f1:.4}\n")), "{printed}");
+    assert!(printed.contains(&format!("test macro F1    {:.2}%\n", 100.0 * macro_f1)), "{printed}");
     assert!(printed.contains("worst tenth") && !printed.contains("MAE"), "{printed}");
 }
 

@@ -97,8 +97,8 @@ impl SavedModel {
             Scaling { mean: metadata.optional(TARGET_KEYS[0])?, std: metadata.optional(TARGET_KEYS[1])? };
         if format != format_for(tensors.trunk(), &target_scaling) {
             return Err(metadata.refusal(format!(
-                "it has version {format} of the model format, and this fedkern has version {LATER_FORMAT} for a file \
-                 with an int8 trunk or scaled targets, and version {FORMAT} for any other"
+                "it has version {format} of the model format, and this fedkern has version {FORMAT}, or \
+                 {LATER_FORMAT} for a file with an int8 trunk or scaled targets"
             )));
         }
         let inputs: Vec<Vec<usize>> = metadata.get("inputs")?;
