@@ -197,14 +197,15 @@ impl<'a> Trainer<'a> {
     ///
     /// Under balanced class weights, the first steps each count a batch of rows instead.
     pub fn step(&mut self, samples: &mut dyn Samples) -> Result<bool> {
+        // Apart from the batch's work, whose frame lies under the deepest calls.
+        if self.uncounted != [0; _] {
+            return self.count_classes(samples);
+        }
         in_standard_mode(
             #[inline(always)]
             move || {
                 let Some(batch) = self.round()?.peek() else { return Ok(false) };
                 let rows = batch.len();
-                if self.uncounted != [0; _] {
-                    return self.count_classes(rows, samples).map(|()| true);
-                }
                 let losses = self.losses;
                 for part in blocks(rows, self.training.rows_at_once()) {
                     if let Err(error) = self.read_part(part.clone(), samples) {
@@ -335,9 +336,16 @@ impl<'a> Trainer<'a> {
 /// The phases of a step. Each is a function of its own, so the stack holds the locals of one at a time.
 /// A `part` is a range of the batch's rows.
 impl Trainer<'_> {
-    /// Counts the classes of up to so many more rows. After the last row, the counts become the balanced weights.
+    /// A step that only counts classes.
     #[inline(never)]
-    fn count_classes(&mut self, at_most: usize, samples: &mut dyn Samples) -> Result<()> {
+    fn count_classes(&mut self, samples: &mut dyn Samples) -> Result<bool> {
+        let Some(batch) = self.round()?.peek() else { return Ok(false) };
+        let rows = batch.len();
+        in_standard_mode(|| self.count_rows(rows, samples)).map(|()| true)
+    }
+
+    /// Counts the classes of up to so many more rows. After the last row, the counts become the balanced weights.
+    fn count_rows(&mut self, at_most: usize, samples: &mut dyn Samples) -> Result<()> {
         let rows = self.round()?.client_rows();
         Error::check_length("rows, as at the start of the round", rows, samples.len())?;
         let Some(uncounted) = self.uncounted.first_mut() else { return Ok(()) };
