@@ -102,16 +102,17 @@ fn run() -> Result<()> {
         ("mobile", [&mobile(2, 1), &mobile(10, 9)]),
         ("recurrent", [&recurrent(2, 1), &recurrent(5, 17)]),
     ];
-    let optimizers = [
-        ("SGD", sgd),
-        ("clipping", sgd.clip(1.0)),
-        ("momentum", sgd.momentum(0.9)),
-        ("Adam", Optimizer::adam(0.01)),
+    let with = |optimizer| Training::new(Loss::CrossEntropy, optimizer).batch(7);
+    let trainings = [
+        ("SGD", with(sgd)),
+        ("clipping", with(sgd.clip(1.0))),
+        ("momentum", with(sgd.momentum(0.9))),
+        ("Adam", with(Optimizer::adam(0.01))),
+        ("balanced", with(sgd).balanced(true).cosine(3)),
     ];
-    println!("model          optimiser  narrow  wide  (bytes of stack, which must be under {STACK_LIMIT})");
+    println!("model          training   narrow  wide  (bytes of stack, which must be under {STACK_LIMIT})");
     for (model, [narrow, wide]) in models {
-        for (name, optimizer) in optimizers {
-            let training = Training::new(Loss::CrossEntropy, optimizer).batch(7);
+        for (name, training) in trainings {
             let (narrow, wide) =
                 (measure(narrow, training, feddyn)?.stack, measure(wide, training, feddyn)?.stack);
             let met = narrow.max(wide) < STACK_LIMIT;
