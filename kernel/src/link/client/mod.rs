@@ -12,7 +12,7 @@ use work::Work;
 
 use super::wire::{Field, Fields, Frame, Head, Incoming, Message, Outgoing};
 use super::{Geometry, Status};
-use crate::backend::Weighting;
+use crate::train::Weighting;
 use crate::{ARITHMETIC_VERSION, Error, Model, Result, Samples, Trainer, Training};
 
 /// A member of a fleet. It does no I/O and reads no clock: [`poll`](Self::poll) says what to do next, and

@@ -2,9 +2,8 @@
 
 use core::ops::{Index, IndexMut};
 
-use crate::backend::Weighting;
 use crate::federation::RuleKind;
-use crate::train::Length;
+use crate::train::{Length, Weighting};
 use crate::{ClientRule, Digest, Error, Loss, Optimizer, OptimizerKind, Result, Training};
 
 /// A field's tag. Its value is an unsigned number, or the bits of an `f32` where that is said.
