@@ -8,7 +8,7 @@ use ndarray::{ArrayRef, ArrayRef1, Dimension};
 
 use super::categories::Categories;
 use super::features::pick;
-use super::{DataError, Element, Features, Result, Scaling, Task};
+use super::{DataError, Element, Features, Reading, Result, Scaling, Task};
 use crate::base::little_endian;
 
 /// A class index travels as an f32, which holds every whole number below this.
@@ -207,6 +207,16 @@ impl Dataset {
     /// Each row's client. Those with rows here are numbered from 0, in the sorted order of their names.
     pub fn owners(&self) -> Option<&[u32]> {
         self.owners.as_ref().map(|owners| &owners.codes[..])
+    }
+
+    /// The same rows, which nobody owns.
+    pub(crate) fn without_owners(&self) -> Self {
+        Self { owners: None, ..self.clone() }
+    }
+
+    /// How its samples were made from files.
+    pub(crate) fn reading(&self) -> &Arc<Reading> {
+        &self.features.reading
     }
 
     /// What the data calls each of those clients.

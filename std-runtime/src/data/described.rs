@@ -73,7 +73,11 @@ impl Data {
                 demands,
                 Dealing::default(),
             )?;
-            return Ok(Self { train: data.train.select(&[]), test: Some(data.train.clone()), ..data });
+            return Ok(Self {
+                train: data.train.select(&[]).without_owners(),
+                test: Some(data.train.clone()),
+                ..data
+            });
         }
         let target_scaling = demands.target_scaling.as_ref().filter(|scaling| !scaling.mean.is_empty());
         let (targets, classes) = match (demands.target(source), target_scaling) {

@@ -55,7 +55,7 @@ pub(crate) fn shown(list: &Path) -> String {
 
 /// Whether a list has a pattern with [`LABEL`] or [`CLIENT`].
 pub(super) fn has(list: &Path, name: &str) -> bool {
-    list.to_string_lossy().contains(name)
+    entries(list).iter().any(|entry| entry.to_string_lossy().contains(name) && is_pattern(entry))
 }
 
 /// Whether nothing that a list names is there.

@@ -1,12 +1,11 @@
 //! What a saved model keeps of `[data]`, so that new files become samples as its training files did.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::samples::Origin;
-use super::{BadRows, Categorical, Column, Dataset, Missing, Source};
+use super::{BadRows, Categorical, Column, Missing, Source};
 use crate::base::is_default;
 
 /// The keys that turn a file into samples. They are those of [`Source`], with the training files' column names.
@@ -50,7 +49,7 @@ impl Reading {
             features: if is_table { Vec::new() } else { source.features.clone() },
             categorical,
             channels_last: source.channels_last,
-            // Without windows each row gets a prediction, so none may be dropped.
+            // Without windows each whole row gets a prediction, so none is dropped for a gap.
             missing: if source.missing == Missing::Mean { Missing::Mean } else { Missing::Error },
             missing_values: source.missing_values.clone(),
             bad_rows: source.bad_rows,
@@ -66,6 +65,11 @@ impl Reading {
             reading.missing = source.missing;
         }
         reading
+    }
+
+    /// Whether a reader that knew nothing of it would give the model other values, and not fail.
+    pub fn changes_values(&self) -> bool {
+        self.channels_last || !self.missing_values.is_empty()
     }
 
     /// The keys for new files.
@@ -125,19 +129,5 @@ impl Origin {
         named.client = self.client_column.as_ref().map(column).or(named.client);
         named.recording = self.recording_column.as_ref().map(column).or(named.recording);
         named
-    }
-}
-
-impl Dataset {
-    /// How its samples were made from files.
-    pub(crate) fn reading(&self) -> &Arc<Reading> {
-        &self.features.reading
-    }
-
-    /// The same rows, which nobody owns.
-    pub(crate) fn without_owners(&self) -> Self {
-        let mut rows = self.clone();
-        rows.owners = None;
-        rows
     }
 }

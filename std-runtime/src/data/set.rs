@@ -252,9 +252,6 @@ impl<'a> SetReader<'a> {
     fn drop_what_only_ends_windows(&mut self, samples: &mut Samples) {
         if self.purpose == Purpose::Predicting {
             samples.labels = Labels::NONE;
-        }
-        let has_one_owner = self.purpose == Purpose::Training && self.source.has_one_owner;
-        if has_one_owner || self.purpose == Purpose::Predicting {
             samples.owners = None;
         }
         if !self.needs_owners() && samples.owners.take_if(|owners| owners.has_gaps()).is_some() {

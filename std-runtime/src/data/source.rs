@@ -132,7 +132,7 @@ pub struct Source {
     /// What to do about a table's row that is cut or garbled.
     #[serde(skip_serializing_if = "is_default")]
     pub bad_rows: BadRows,
-    /// Whether all rows are one device's, whomever the data names.
+    /// Whether all rows count as one client's, whomever the data names. The keys may then be those of other files.
     #[serde(skip)]
     pub(crate) has_one_owner: bool,
     /// A pattern by which files that are given one by one get their label and client, if they end as it does.
@@ -362,7 +362,7 @@ impl Source {
         for (key, is_given, pattern, name) in rivals {
             // A test file may still need the column.
             let serves_test = matches!(key, "data.label" | "data.client") && self.test.is_some();
-            if is_given && !serves_test && files::has(pattern, name) {
+            if is_given && !serves_test && !self.has_one_owner && files::has(pattern, name) {
                 return Err(DataError::setting(
                     key,
                     format!("and the {name} in the path are for the same thing; give one of them"),

@@ -71,6 +71,11 @@ impl<'a> Override<'a> {
         let (mut place, mut parent) = (root, "");
         for part in self.key.split('.') {
             place = match place {
+                Value::Table(table) if table.is_empty() && parent == "layers" => {
+                    let reason = "there are no `model.layers` to change; for those of `model.from`, write them out and \
+                                  give the file as `model.init`";
+                    return Err(refusal(self.argument, reason.into()));
+                }
                 Value::Table(table) => table.entry(part).or_insert(Table::new().into()),
                 Value::Array(items) => {
                     let reason =

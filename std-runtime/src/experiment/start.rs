@@ -222,8 +222,14 @@ impl Start {
 
     fn inherit_target_scaling(&mut self, scaling: &Scaling) -> Result<()> {
         let is_scaled = !scaling.mean.is_empty();
-        if self.experiment.data.normalize_targets && !is_scaled {
-            let reason = "the model of `model.from` gives unscaled targets; remove the key, or set `model.outputs` for a new last layer";
+        let asks_for_scaling = self.experiment.data.normalize_targets;
+        if asks_for_scaling != is_scaled
+            && (asks_for_scaling || self.experiment.gives("data.normalize_targets"))
+        {
+            let gives = if is_scaled { "scaled" } else { "unscaled" };
+            let reason = format!(
+                "the model of `model.from` gives {gives} targets; remove the key, or set `model.outputs` for a new last layer"
+            );
             return Err(Error::setting("data.normalize_targets", reason));
         }
         self.experiment.data.normalize_targets = is_scaled;

@@ -157,6 +157,15 @@ impl Summary {
         self.personal_mae = mean(|client| client.score.mae());
     }
 
+    /// Takes what it runs on from the summary of a later start.
+    pub(crate) fn go_on_as(&mut self, later: Self) {
+        self.simd = later.simd;
+        self.threads = later.threads;
+        self.device = later.device;
+        self.ranks = later.ranks;
+        self.overrides = later.overrides;
+    }
+
     /// The file's text.
     pub fn to_json(&self) -> String {
         format!("{:#}\n", serde_json::json!(self))

@@ -105,8 +105,14 @@ fn task(model: &SavedModel) -> Task {
     }
 }
 
-/// Says where else the labels can come from, if it is their column that a table lacks.
+/// Puts advice that suits a finished model in the place of that for training.
 fn advised(mut error: DataError, source: &Source) -> DataError {
+    if let DataError::UnknownLabel { place, label, names } = error {
+        let problem = format!(
+            "label {label:?} is not one of the model's classes ({names}); correct it, or leave its rows out"
+        );
+        return DataError::format(place, problem);
+    }
     let label = source.label.first().cloned().unwrap_or("label".into());
     if let DataError::NotFound { wanted, hint, .. } = &mut error
         && *wanted == format!("column {label}")

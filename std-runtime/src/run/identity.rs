@@ -39,11 +39,10 @@ impl Identity {
         }
         // The rows count, not the files: they may come from memory, and a column may be ignored.
         let test_key = if experiment.data.test.is_some() { "data.test" } else { "data.train" };
-        // A test file's owners change no weight, and release 0.1 did not read them.
-        let test = data
-            .test
-            .as_ref()
-            .map(|test| if experiment.data.test.is_some() { test.without_owners() } else { test.clone() });
+        // Release 0.1 did not read a test file's owners. They change no weight, but they may decide personal scores.
+        let skips_owners = experiment.data.test.is_some() && data.test_of_clients.is_none();
+        let test =
+            data.test.as_ref().map(|test| if skips_owners { test.without_owners() } else { test.clone() });
         for (key, set) in [
             ("data.train", Some(&data.train)),
             (test_key, test.as_ref()),

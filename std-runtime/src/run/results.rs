@@ -93,6 +93,8 @@ impl Run<'_> {
             let accuracies = clients.iter().filter_map(|client| client.score.accuracy());
             self.summary.worst_tenth_accuracy = worst_tenth_mean(accuracies);
         }
+        // Under central they are those of the data's clients, which have no rows in `clients.csv`.
+        let personal = personal.filter(|_| !self.setup.pools_named_clients());
         Ok(Details { clients: self.simulation.evaluate_clients_with(weights)?, test, personal })
     }
 
@@ -120,6 +122,11 @@ impl Run<'_> {
         }
         if self.choice.keeps_best() && self.summary.best_round.is_none() {
             let warning = "no round had a validation loss to choose by, so the last one's model was saved";
+            self.summary.warnings.push(warning.into());
+        }
+        if !self.simulation.has_own_models() {
+            let warning = "the personal layers stay on the devices, so the saved model has their starting weights, and \
+                           its scores are no device's";
             self.summary.warnings.push(warning.into());
         }
         let untuned =

@@ -208,15 +208,13 @@ impl<'a> Run<'a> {
         manifest.finish()?;
 
         self.checkpointed = Some(round);
-        let Summary { simd, threads, device, ranks, overrides, .. } =
-            mem::replace(&mut self.summary, summary);
+        let this_start = mem::replace(&mut self.summary, summary);
         self.summary.stopped_early = self.choice.is_out_of_patience(round);
         if round == self.setup.experiment().rounds {
             return Ok(());
         }
         if !self.is_finished() {
-            self.summary =
-                Summary { simd, threads, device, ranks, overrides, ..mem::take(&mut self.summary) };
+            self.summary.go_on_as(this_start);
             need.fit_on_disk(&self.folder.file(checkpoint::FOLDER))?;
         }
         self.folder.write_experiment(&self.identity.experiment)

@@ -224,3 +224,14 @@ fn lone_arrays_are_cut_into_windows_as_tables_are() {
     let windows = with_two_labels(npy("|u1", "False", "2, 2, 2", &[0; 8]));
     assert_refused(load(windows, json!({"window": 2}), CLASSES), "data.window cuts rows of features");
 }
+
+#[test]
+fn a_test_file_needs_no_owners_that_can_be_read() {
+    let folder = Folder::new();
+    let bytes = || npy("|u1", "False", "2,", &[0, 1]);
+    let archive = |who| npz(CompressionMethod::Stored, &[("x", bytes()), ("y", bytes()), ("who", who)]);
+    folder.write("train", archive(bytes()));
+    folder.write("test", archive(npy("|O", "False", "2,", b"a pickle")));
+    let data = folder.load(json!({"client": "who", "test": "test"}), CLASSES).unwrap();
+    assert!(data.test.unwrap().owners().is_none() && data.notes[0].contains("get no owners"));
+}

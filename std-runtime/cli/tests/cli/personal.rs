@@ -156,3 +156,33 @@ fn a_sigmoid_before_a_loss_on_logits_is_noted() {
     assert!(is_noted("{type='parallel',branches=[[{type='sigmoid'}]]}", "cross_entropy"));
     assert!(!is_noted("{type='sigmoid'},{type='linear',out=10}", "cross_entropy"));
 }
+
+#[test]
+fn central_is_scored_on_each_of_the_clients_that_it_pools() {
+    let desk = Desk::new();
+    let synthetic =
+        ["data.train=builtin:synthetic", "data.client=client", "model.layers=[{type='linear',out=5}]"];
+    let summary =
+        desk.run("run", &sets(&[&synthetic[..], &[EACH_CLIENT, "algorithm.name=central"]].concat()));
+    let scores: Value = serde_json::from_str(&desk.read("run/evaluation.json")).unwrap();
+    let clients = scores["clients"].as_array().unwrap();
+    let mut accuracies = Vec::from_iter(clients.iter().map(|client| client["accuracy"].as_f64().unwrap()));
+    accuracies.sort_by(f64::total_cmp);
+    let is_mean = |key: &str, of: &[f64]| {
+        (summary[key].as_f64().unwrap() - of.iter().sum::<f64>() / of.len() as f64).abs() < 1e-12
+    };
+    assert!(accuracies.len() == 20 && is_mean("personal_accuracy", &accuracies), "{summary}");
+    assert!(is_mean("worst_tenth_accuracy", &accuracies[..2]), "{summary}");
+}
+
+#[test]
+fn a_best_round_is_not_scored_with_later_nodes() {
+    let keys = sets(&[EACH_CLIENT, "algorithm.name=gossip", "keep=best", "data.validation_fraction=0.1"]);
+    assert!(
+        Desk::new().fails(2, &[&["run"], &keys[..]].concat()).contains("cannot be \"best\" under `gossip`")
+    );
+    assert!(
+        notes(&[PERSONAL, "patience=2", "data.validation_fraction=0.1"])
+            .contains("watches the clients' mean")
+    );
+}

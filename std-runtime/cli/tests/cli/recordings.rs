@@ -123,3 +123,25 @@ fn the_motionsense_example_reads_folders_of_the_published_form() {
     assert!(desk.read("run/clients.csv").lines().last().unwrap().starts_with("4,20,2,1,1,0,0,0,0,1,"));
     assert_eq!(desk.summary("run")["parameters"], 1886);
 }
+
+#[test]
+fn evaluate_cuts_soft_labels_as_the_run_did() {
+    let desk = Desk::new();
+    desk.write("soft", "x,label\n1,0.2\n2,0.4\n3,0.9\n4,0.8\n");
+    desk.write("hard", "x,label\n1,0\n2,0\n3,0\n4,1\n5,1\n6,1\n");
+    let layers =
+        "model = { loss = 'bce_with_logits', layers = [{ type = 'flatten' }, { type = 'linear', out = 1 }] }";
+    desk.train_on("run", "train = 'soft'\ntest = 'hard'\nwindow = 2", layers);
+    assert_eq!(desk.ok(&["evaluate", "run", "hard", "--json"]), desk.read("run/evaluation.json"));
+}
+
+#[test]
+fn a_resume_refuses_other_owners_of_each_clients_test_rows() {
+    let desk = Desk::new();
+    desk.write("train", "who,x,label\nal,1,a\nbo,2,b\n");
+    desk.write("test", "who,x,label\nal,1,a\nbo,2,b\n");
+    desk.train_on("run", "train = 'train'\ntest = 'test'\nclient = 'who'\nhold_out = 'each_client'", LAYERS);
+    desk.write("test", "who,x,label\nbo,1,a\nal,2,b\n");
+    let refusal = desk.fails(2, &["run", "experiment", "--out", "run", "--resume", "--set", "rounds=3"]);
+    assert!(refusal.contains("the contents of `data.test` have changed"), "{refusal}");
+}

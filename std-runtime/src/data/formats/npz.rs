@@ -66,7 +66,13 @@ pub(super) fn read(
     let features = archive.array(&features)?.features(request.gaps)?;
     let rows = features.len();
     let labels = labels.map_or(Ok(Labels::NONE), |name| archive.array(&name)?.labels(rows, request.gaps))?;
-    let owners = owners.map(|name| archive.array(&name)?.owners(rows, request.gaps)).transpose()?;
+    let owners = match owners.map(|name| archive.array(&name)?.owners(rows, request.gaps)).transpose() {
+        Err(error) if request.client == Want::IfPresent => {
+            findings.note(file, format!("its rows get no owners, because of {error}"));
+            None
+        }
+        owners => owners?,
+    };
     let mut origin = Origin { starts: request.starts(rows), ..Origin::of_arrays(file) };
     if let Some(name) = recordings {
         origin.start_at_changes(archive.array(&name)?.owners(rows, request.gaps)?.codes);

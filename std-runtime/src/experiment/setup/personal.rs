@@ -3,9 +3,9 @@
 use super::Setup;
 use crate::base::{Error, Result};
 use crate::data::Dataset;
-use crate::data::partition::Clients;
+use crate::data::partition::{Clients, Partition};
 use crate::experiment::{AlgorithmName, Experiment, Keep, LayerSpec, PersonalizeSection, RateSchedule};
-use crate::model::learner::Assessment;
+use crate::model::learner::{Assessment, Rows};
 use crate::model::{FineTuning, Network, surgery};
 use crate::round::Simulation;
 
@@ -72,7 +72,18 @@ impl Setup {
         let Some((test, shares)) = self.own_test_rows().filter(|_| simulation.has_own_models()) else {
             return Ok(None);
         };
+        if self.pools_named_clients() {
+            let people = Partition::ByColumn.assign(test, 0, 0)?;
+            let sets = Vec::from_iter(people.holders().map(|person| Rows::new(test, people.rows(person))));
+            return simulation.assess_each(weights, &sets).map(Some);
+        }
         simulation.assess_own_models(weights, self.fine_tuning.as_ref(), test, shares).map(Some)
+    }
+
+    /// Whether central training has pooled the clients that the test set names. Each then has the saved model.
+    pub(crate) fn pools_named_clients(&self) -> bool {
+        let names_clients = self.data.test.as_ref().is_some_and(|test| test.owners().is_some());
+        self.experiment.algorithm.name == AlgorithmName::Central && names_clients
     }
 
     /// The test set and each client's share of it, if clients have test rows of their own.
@@ -98,10 +109,13 @@ impl Setup {
 
     /// Refuses to keep a round of which the clients' part would be gone.
     pub(super) fn check_keep(&self) -> Result<()> {
-        if self.experiment.keep != Keep::Best || !self.has_personal_weights() {
-            return Ok(());
-        }
-        let cause = if self.is_local() { "under `local`" } else { "with a `personal` layer" };
+        let scores_nodes = self.algorithm.as_gossip().is_some() && self.own_test_rows().is_some();
+        let cause = match self.experiment.keep {
+            Keep::Best if self.is_local() => "under `local`",
+            Keep::Best if self.has_personal_weights() => "with a `personal` layer",
+            Keep::Best if scores_nodes => "under `gossip` with `hold_out = \"each_client\"`",
+            _ => return Ok(()),
+        };
         let reason = format!(
             "cannot be \"best\" {cause}, since clients keep only their latest weights; `patience` alone still stops early"
         );
@@ -117,6 +131,17 @@ impl Setup {
         if self.shared_len() == 0 && !self.is_local() {
             notes.push(
                 "every layer that trains is `personal`, so nothing is federated, as under local".into(),
+            );
+        }
+        if self.fine_tuning.is_some() && self.pools_named_clients() {
+            notes.push(
+                "`[personalize]` changes no score: central has one client, with everybody's rows".into(),
+            );
+        }
+        if self.experiment.patience.is_some() && self.has_personal_weights() {
+            notes.push(
+                "`patience` watches the clients' mean model, which may stop improving before their own do"
+                    .into(),
             );
         }
         // A coordinator without rows has no client's rows to hold out.

@@ -18,7 +18,7 @@ const AUTOENCODER_KEY: &str = "autoencoder";
 const EXACT_SHAPE_KEY: &str = "exact_shape";
 const FORMAT_KEY: &str = "fedkern_format";
 const FORMAT: u32 = 1;
-/// Written only for a model that has a trunk or scaled targets, so that release 0.1 opens every file that it can use.
+/// Written only for a model that release 0.1 would misread, so that it opens every file that it can use.
 const LATER_FORMAT: u32 = 2;
 const READING_KEY: &str = "reading";
 const TARGET_KEYS: [&str; 2] = ["target_mean", "target_std"];
@@ -95,10 +95,11 @@ impl SavedModel {
         let format: u32 = metadata.get(FORMAT_KEY)?;
         let target_scaling =
             Scaling { mean: metadata.optional(TARGET_KEYS[0])?, std: metadata.optional(TARGET_KEYS[1])? };
-        if format != format_for(tensors.trunk(), &target_scaling) {
+        let reading: Reading = metadata.optional(READING_KEY)?;
+        if format != format_for(tensors.trunk(), &target_scaling, &reading) {
             return Err(metadata.refusal(format!(
                 "it has version {format} of the model format, and this fedkern has version {FORMAT}, or \
-                 {LATER_FORMAT} for a file with an int8 trunk or scaled targets"
+                 {LATER_FORMAT} for a file with an int8 trunk, scaled targets, `channels_last` or `missing_values`"
             )));
         }
         let inputs: Vec<Vec<usize>> = metadata.get("inputs")?;
@@ -129,7 +130,7 @@ impl SavedModel {
             classes: metadata.get("classes")?,
             columns: metadata.get("columns")?,
             target_scaling,
-            reading: Arc::new(metadata.optional(READING_KEY)?),
+            reading: Arc::new(reading),
             is_autoencoder: metadata.optional(AUTOENCODER_KEY)?,
             has_exact_shape: metadata.optional(EXACT_SHAPE_KEY)?,
             notes: Self::doubts(&path, &network)?,
@@ -187,7 +188,9 @@ impl SavedModel {
             columns: self.columns.clone(),
             categorical: self.reading.categorical.clone(),
             means: self.reading.means.clone(),
-            are_labels_values: Some(self.classes.is_empty()),
+            // Under binary cross-entropy the run left that to each file.
+            are_labels_values: Some(self.classes.is_empty())
+                .filter(|&are_values| !are_values || self.loss == LossName::Mse),
             has_exact_shape: self.has_exact_shape,
             classes: self.classes.clone(),
             scaling: Some(self.network.scaling().clone()),
@@ -207,7 +210,7 @@ impl SavedModel {
         let mut tensors = network.to_tensors()?;
         tensors.set_trunk(network.trunk());
         tensors.metadata_mut().extend([
-            entry(FORMAT_KEY, format_for(network.trunk(), &self.target_scaling))?,
+            entry(FORMAT_KEY, format_for(network.trunk(), &self.target_scaling, &self.reading))?,
             entry("inputs", network.layer_inputs())?,
             entry("layers", network.layers())?,
             entry("mean", &network.scaling.mean)?,
@@ -231,8 +234,9 @@ impl SavedModel {
     }
 }
 
-fn format_for(trunk: Option<&[u8]>, target_scaling: &Scaling) -> u32 {
-    if trunk.is_some() || !target_scaling.mean.is_empty() { LATER_FORMAT } else { FORMAT }
+fn format_for(trunk: Option<&[u8]>, target_scaling: &Scaling, reading: &Reading) -> u32 {
+    let is_later = trunk.is_some() || !target_scaling.mean.is_empty() || reading.changes_values();
+    if is_later { LATER_FORMAT } else { FORMAT }
 }
 
 /// What a run's summary says of its model.

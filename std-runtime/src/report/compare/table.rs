@@ -122,7 +122,8 @@ fn score(runs: &[Record], measure: Measure) -> Option<String> {
         _ => rounded(value, 4),
     };
     let spread = deviation(&values).map(|deviation| format!(" ± {}", show(deviation)));
-    (!values.is_empty()).then(|| show(mean) + &spread.unwrap_or_default())
+    let share = (values.len() < runs.len()).then(|| format!(", {} of {} runs", values.len(), runs.len()));
+    (!values.is_empty()).then(|| show(mean) + &spread.unwrap_or_default() + &share.unwrap_or_default())
 }
 
 /// The mean and the range over the runs that got there.
