@@ -103,6 +103,12 @@ impl<M: AsRef<[i64]> + AsMut<[i64]>> ExactSum<M> {
         Ok(())
     }
 
+    /// Has it count as that many terms of weight 1, whatever was added.
+    #[doc(hidden)] // For a sum whose terms are replaced, by adding their negatives.
+    pub fn recount(&mut self, terms: u32) {
+        self.words.as_mut()[..2].fill(terms.into());
+    }
+
     /// Lends the words to `reduce`, which may add those of up to 2³⁰ other sums to them, as an all-reduce does.
     #[doc(hidden)] // For the GPU and MPI back ends, which know how the words lie.
     pub fn reduce<T>(&mut self, reduce: impl FnOnce(&mut [i64]) -> T) -> T {

@@ -1,6 +1,6 @@
 //! What reading comes upon, gathered over all files of a set, so that a thousand files give one note of each kind.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::categories::canonical;
 use super::one_hot::Vocabulary;
@@ -18,6 +18,8 @@ pub(super) struct Findings {
     pub vocabularies: Vec<Option<Vocabulary>>,
     bad_rows: usize,
     bad_places: Vec<(String, u32)>,
+    /// The first few labels that made their rows bad ones, since they are no class.
+    unlisted_labels: IndexSet<String>,
     /// The files in which each feature only rises, and the files that were long enough to tell.
     rising: IndexMap<String, usize>,
     watched_files: usize,
@@ -35,6 +37,12 @@ impl Findings {
         self.bad_rows += 1;
         if self.bad_places.len() < SHOWN_PLACES {
             self.bad_places.push((file.into(), line));
+        }
+    }
+
+    pub fn unlisted_label(&mut self, label: &str) {
+        if self.unlisted_labels.len() < SHOWN_PLACES {
+            self.unlisted_labels.insert(label.into());
         }
     }
 
@@ -59,8 +67,17 @@ impl Findings {
         };
         let places = Vec::from_iter(self.bad_places.iter().map(place)).join(", ");
         let more = if self.bad_rows > SHOWN_PLACES { ", …" } else { "" };
+        let labels = match Vec::from_iter(self.unlisted_labels.iter().cloned())[..] {
+            [] => String::new(),
+            ref labels => {
+                format!("; some had a label that is not among the classes, such as {}", listed(labels))
+            }
+        };
         (self.bad_rows > 0).then(|| {
-            format!("{files}: skipped the cut or garbled rows, {} in all: {places}{more}", self.bad_rows)
+            format!(
+                "{files}: skipped the cut or garbled rows, {} in all: {places}{more}{labels}",
+                self.bad_rows
+            )
         })
     }
 
@@ -95,4 +112,19 @@ pub(super) fn merged_clients(origin: &Origin) -> Option<String> {
             )
         })
     })
+}
+
+/// The note on files that are trained on and tested on, if there are any.
+pub(super) fn in_both_sets(train: &Origin, test: &Origin) -> Option<String> {
+    let trained = IndexSet::<_>::from_iter(train.files.iter().map(|file| &file.name));
+    let mut shared =
+        test.files.iter().filter(|file| train.array == test.array && trained.contains(&file.name));
+    let first = &shared.next()?.name;
+    let others = match shared.count() {
+        0 => String::new(),
+        count => format!(", as are {count} more files"),
+    };
+    Some(format!(
+        "{first} is in both data.train and data.test{others}, so the test scores are of rows that were trained on"
+    ))
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::findings::in_both_sets;
 use super::samples::Samples;
 use super::set::{Purpose, SetReader};
 use super::{Dataset, Demands, Features, Missing, Result, Source};
@@ -18,6 +19,7 @@ pub(crate) fn read_for(source: &Source, demands: &Demands) -> Result<Raw> {
     let mut train = SetReader::new(Purpose::Training, source, demands).read(&mut notes)?;
     let read_test = || SetReader::for_test(source, demands, &train).read(&mut notes);
     let mut test = source.test.is_some().then(read_test).transpose()?;
+    notes.extend(test.as_ref().and_then(|test| in_both_sets(&train.origin, &test.origin)));
     // Each file is held to the model on its own, before the test rows take the training rows' shape.
     if source.shape.is_none() {
         std::iter::once(&mut train).chain(&mut test).try_for_each(|samples| demands.fit(samples))?;
@@ -91,7 +93,7 @@ fn fit(samples: &mut Samples, demands: &Demands) -> Result<()> {
         features.fill_gaps(&demands.means);
     } else if !demands.means.is_empty() {
         // The means are of a table's columns, and these windows come cut already.
-        samples.check_values(Missing::Error)?;
+        samples.check_values(Missing::Error, &mut Default::default())?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::samples::Origin;
 use super::{BadRows, Categorical, Column, Missing, Source};
-use crate::base::is_default;
+use crate::base::{is_default, listed};
 
 /// The keys that turn a file into samples. They are those of [`Source`], with the training files' column names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +70,17 @@ impl Reading {
     /// Whether a reader that knew nothing of it would give the model other values, and not fail.
     pub fn changes_values(&self) -> bool {
         self.channels_last || !self.missing_values.is_empty()
+    }
+
+    /// Its keys that change what a sample is, and that `source` lacks.
+    pub fn lacking_in(&self, source: &Source) -> Vec<String> {
+        let window =
+            self.window.filter(|_| source.window.is_none()).map(|rows| format!("`data.window = {rows}`"));
+        let turn =
+            (self.channels_last && !source.channels_last).then(|| "`data.channels_last = true`".into());
+        let gaps = (source.missing_values.is_empty() && !self.missing_values.is_empty())
+            .then(|| format!("`data.missing_values = [{}]`", listed(&self.missing_values)));
+        [window, turn, gaps].into_iter().flatten().collect()
     }
 
     /// The keys for new files.

@@ -53,6 +53,8 @@ pub(super) struct Origin {
     pub starts: Vec<Start>,
     /// Which of the file's rows, counted from 0, were skipped as bad.
     pub skipped: Vec<u32>,
+    /// An archive's array of features.
+    pub array: Option<String>,
     /// A table's columns. All are empty for arrays.
     pub feature_columns: Vec<String>,
     pub label_columns: Vec<String>,
@@ -84,6 +86,28 @@ pub(super) enum Start {
     /// In the same recording, but rows between them were left out.
     AfterGap,
     Recording,
+}
+
+/// The rows that had a missing value, and those of them whose label or client it was.
+#[derive(Default)]
+pub(super) struct GappyRows {
+    pub all: usize,
+    labels: usize,
+    clients: usize,
+}
+
+impl GappyRows {
+    /// What was done about them, among that many `rows` of `files`.
+    pub fn note(&self, files: &str, rows: usize, missing: Missing) -> Option<String> {
+        let kinds =
+            [(self.labels, "label"), (self.clients, "client")].into_iter().filter(|&(count, _)| count > 0);
+        let kinds = String::from_iter(kinds.map(|(count, what)| format!("; {count} had no {what}")));
+        let all = self.all;
+        (all > 0).then(|| match missing {
+            Missing::Mean => format!("{files}: filled missing values with the mean in {all} of {rows} rows"),
+            _ => format!("{files}: dropped {all} of {rows} rows for their missing values{kinds}"),
+        })
+    }
 }
 
 /// One of a row's values.
@@ -191,8 +215,8 @@ impl Samples {
     }
 
     /// Refuses infinities, and refuses or drops rows with gaps. Under [`Missing::Mean`] gaps in
-    /// features stay, until the training rows are known. It gives the number of rows that had any.
-    pub fn check_values(&mut self, missing: Missing) -> Result<usize> {
+    /// features stay, until the training rows are known.
+    pub fn check_values(&mut self, missing: Missing, counts: &mut GappyRows) -> Result<()> {
         let len = self.features.len();
         let mut gappy = Vec::new();
         for row in 0..len {
@@ -205,6 +229,8 @@ impl Samples {
                         return Err(DataError::NotANumber { place: place(), text, advice });
                     }
                     (Missing::Drop, _) | (Missing::Mean, Field::Feature(_)) => {
+                        counts.labels += usize::from(matches!(field, Field::Label(0)));
+                        counts.clients += usize::from(matches!(field, Field::Client));
                         gappy.extend(Some(row as u32).filter(|row| gappy.last() != Some(row)));
                         continue;
                     }
@@ -224,7 +250,8 @@ impl Samples {
             self.features.retain(kept.iter().map(|&row| row as usize));
             self.keep_all_but_features(&kept);
         }
-        Ok(gappy.len())
+        counts.all += gappy.len();
+        Ok(())
     }
 
     /// Hands on what a row that is left out started to the row after it.

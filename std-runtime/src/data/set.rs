@@ -16,9 +16,9 @@ use super::findings::{Findings, merged_clients};
 use super::formats::{self, Request, Want};
 use super::gaps::Gaps;
 use super::join::Joined;
-use super::samples::{Labels, Origin, Samples};
+use super::samples::{GappyRows, Labels, Origin, Samples};
 use super::windows::Cutter;
-use super::{DataError, Demands, Missing, Reading, Result, Source, Target, one_hot};
+use super::{DataError, Demands, Reading, Result, Source, Target, are_other_columns, one_hot};
 
 /// What a set is read for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub(super) struct SetReader<'a> {
     source: Source,
     columns: Vec<String>,
     headerless_width: Option<usize>,
+    /// Where columns go by position, the features' names in the first file that has a header.
+    first_header: Option<(String, Vec<String>)>,
     /// Whether the next file is the first, whose columns all others must have.
     is_first: bool,
     demands: &'a Demands,
@@ -53,7 +55,7 @@ pub(super) struct SetReader<'a> {
     cutter: Option<Cutter>,
     findings: Findings,
     rows: usize,
-    gappy_rows: usize,
+    gappy: GappyRows,
 }
 
 impl<'a> SetReader<'a> {
@@ -66,13 +68,14 @@ impl<'a> SetReader<'a> {
             purpose,
             columns: demands.columns.clone(),
             headerless_width: None,
+            first_header: None,
             is_first: true,
             demands,
             gaps: Gaps::new(&source.missing_values, demands.classes(&source)),
             cutter: Cutter::of(&source),
             findings: Findings::default(),
             rows: 0,
-            gappy_rows: 0,
+            gappy: GappyRows::default(),
             source,
         }
     }
@@ -109,7 +112,7 @@ impl<'a> SetReader<'a> {
             }
         }
         let Some(mut samples) = joined.finish(name)? else {
-            let what = if self.gappy_rows > 0 { "rows without missing values" } else { "rows" };
+            let what = if self.gappy.all > 0 { "rows without missing values" } else { "rows" };
             let refusal = self.cutter.and_then(|cutter| cutter.refusal(name));
             return Err(refusal.unwrap_or(DataError::Empty { place: name.into(), what }));
         };
@@ -202,7 +205,7 @@ impl<'a> SetReader<'a> {
         Cutter::mark_changes(&mut samples, self.demands.are_labels_values);
         self.drop_what_only_ends_windows(&mut samples);
         self.rows += samples.len();
-        self.gappy_rows += samples.check_values(self.source.missing)?;
+        samples.check_values(self.source.missing, &mut self.gappy)?;
         if let Some(cutter) = self.cutter.as_mut().filter(|_| samples.features.shape().len() == 1) {
             cutter.cut(&mut samples)?;
         }
@@ -222,6 +225,8 @@ impl<'a> SetReader<'a> {
             request.client = Want::No;
         }
         let mut samples = formats::read(&file.path, &request, &mut self.findings)?;
+
+        self.check_header(&samples.origin)?;
 
         let rows = samples.len();
         if let Some(label) = path_label {
@@ -243,6 +248,22 @@ impl<'a> SetReader<'a> {
             self.follow(&samples.origin);
         }
         Ok(samples)
+    }
+
+    /// Where the first file has no header, columns go by position. That cannot be right if two headers disagree.
+    fn check_header(&mut self, origin: &Origin) -> Result<()> {
+        if self.headerless_width.is_none() || origin.headerless_width.is_some() {
+            return Ok(());
+        }
+        let (file, names) =
+            self.first_header.get_or_insert_with(|| (origin.file.clone(), origin.feature_columns.clone()));
+        if are_other_columns(&origin.feature_columns, names) {
+            let problem = format!(
+                "its columns are not in the order of those of {file}, and the first file has no header to match them by; give it one"
+            );
+            return Err(DataError::format(&origin.file, problem));
+        }
+        Ok(())
     }
 
     fn needs_owners(&self) -> bool {
@@ -276,6 +297,16 @@ impl<'a> SetReader<'a> {
             }
             None => {}
         }
+        let is_reshaped =
+            features.shape().len() == 1 && self.source.shape.as_ref().is_some_and(|shape| shape.len() > 1);
+        if self.source.channels_last && is_reshaped && !self.demands.has_channels_last {
+            let problem = format!(
+                "moves an array's last axis, but the rows of {} are flat; give data.shape as they lie, and start the \
+                 model with a channels_first layer",
+                origin.file
+            );
+            return Err(DataError::setting("data.channels_last", problem));
+        }
         if origin.windows.is_some() || self.source.channels_last {
             features.turn_for(self.demands.shape.as_deref(), self.demands.has_channels_last);
         }
@@ -284,15 +315,7 @@ impl<'a> SetReader<'a> {
 
     fn notes(&self, name: &str, samples: &Samples) -> Vec<String> {
         let mut notes = self.findings.notes(name);
-        let Self { rows, gappy_rows, .. } = self;
-        if *gappy_rows > 0 {
-            notes.push(match self.source.missing {
-                Missing::Mean => {
-                    format!("{name}: filled missing values with the mean in {gappy_rows} of {rows} rows")
-                }
-                _ => format!("{name}: dropped {gappy_rows} of {rows} rows for their missing values"),
-            });
-        }
+        notes.extend(self.gappy.note(name, self.rows, self.source.missing));
         notes.extend(self.cutter.as_ref().and_then(|cutter| cutter.note(name, samples.len())));
         notes.extend(merged_clients(&samples.origin).filter(|_| samples.owners.is_some()));
         notes

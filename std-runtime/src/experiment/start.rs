@@ -26,6 +26,8 @@ pub(crate) struct Start {
     pub original: Option<Original>,
     init: Option<Init>,
     notes: Vec<String>,
+    /// The note on keys that the model of `model.from` was trained with.
+    lacking_keys: Option<String>,
 }
 
 /// The file of `model.from`, as it was read.
@@ -49,8 +51,15 @@ impl Start {
         experiment.validate()?;
         let from = experiment.model.from.as_deref().map(SavedModel::file);
         let demands = Demands::default();
-        let mut start =
-            Self { experiment, demands, network: None, original: None, init: None, notes: Vec::new() };
+        let mut start = Self {
+            experiment,
+            demands,
+            network: None,
+            original: None,
+            init: None,
+            notes: Vec::new(),
+            lacking_keys: None,
+        };
         if let Some(path) = from {
             start.open_model(&path)?;
         }
@@ -178,6 +187,14 @@ impl Start {
         }
         self.inherit_scaling(saved.network.scaling())?;
         self.demands.columns = saved.columns.clone();
+        // They describe files, and these may be others, so they are not taken over.
+        let lacking = saved.reading.lacking_in(&self.experiment.data);
+        if !lacking.is_empty() {
+            self.lacking_keys = Some(format!(
+                "its data was read with {}, which this experiment lacks",
+                lacking.join(" and ")
+            ));
+        }
         self.demands.categorical = saved.reading.categorical.clone();
         if keeps_head {
             self.inherit_target_scaling(&saved.target_scaling)?;
@@ -304,12 +321,15 @@ impl Start {
 
     /// What the user should know of the starting weights, now that the data is known.
     pub fn notes(&self, data: &Data) -> Vec<String> {
-        let of_from = self.notes.iter().map(|note| format!("`model.from`: {note}"));
+        let of_from = self.notes.iter().chain(&self.lacking_keys).map(|note| format!("`model.from`: {note}"));
         of_from.chain(self.init.iter().flat_map(|init| init.notes(data))).collect()
     }
 
-    /// Where labels do not fit the model of `model.from`, points to the key that helps.
+    /// Where samples or labels do not fit the model of `model.from`, points to the key that helps.
     pub fn explain(&self, error: DataError) -> Error {
+        if let (DataError::Shape { .. }, Some(lacking)) = (&error, &self.lacking_keys) {
+            return Error::setting("model.from", format!("{lacking}: {error}"));
+        }
         let model = &self.experiment.model;
         let advice = "correct the labels, or set `model.outputs` for a new last layer";
         let reason = match error {

@@ -10,6 +10,7 @@ use super::flash::{GEOMETRY, HostFlash};
 use super::{DeviceId, MAX_FRAME_LEN, Notes, Transport};
 use crate::base::{Error, Result, disk};
 use crate::experiment::Setup;
+use crate::model::FineTuning;
 use crate::model::SavedModel;
 use crate::model::learner::{Learner, NetworkLearner, Rows};
 
@@ -179,7 +180,7 @@ impl<'a> Join<'a> {
                     let mut weights = vec![0.0; network.weights().len()];
                     trainer.read(Vector::Weights, 0, &mut weights)?;
                     let client = client.number().unwrap_or_default();
-                    let next_turn = Turn { seed: setup.experiment().seed, round: rounds + 1, client };
+                    let next_turn = FineTuning::turn(setup.experiment().seed, rounds, client);
                     result = Some(Ending { weights, next_turn });
                 }
                 Action::Accepted { round } => notes(&format!("the update of round {round} was accepted")),

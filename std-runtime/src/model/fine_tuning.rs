@@ -19,6 +19,11 @@ pub(crate) struct FineTuning {
 }
 
 impl FineTuning {
+    /// The turn in which a client fine-tunes, which follows the last of that many rounds.
+    pub fn turn(seed: u64, rounds: u32, client: u32) -> Turn {
+        Turn { seed, round: rounds.wrapping_add(1), client }
+    }
+
     /// The most outputs of a frozen prefix to keep for one client, so that each row passes it only once.
     pub const MOST_KEPT_FLOATS: usize = 4 << 20;
 

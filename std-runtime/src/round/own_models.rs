@@ -106,9 +106,8 @@ impl Simulation {
         assessments.map_err(Error::threads)?.into_iter().collect()
     }
 
-    /// The turn in which a client fine-tunes, which follows the last round.
     fn last_turn(&self, client: u32) -> Turn {
-        Turn { seed: self.federation.seed, round: self.round.wrapping_add(1), client }
+        FineTuning::turn(self.federation.seed, self.round, client)
     }
 
     /// Each of those clients' trained parameters, where θ is that of `weights`.

@@ -77,8 +77,8 @@ impl PersonalSum {
 
     /// Writes the mean, if it is the sum over that many `clients`.
     pub fn mean(&mut self, clients: usize, mean: &mut [f32]) -> Result<()> {
-        // The first two words count the terms and their weight, and took each replacement for two more.
-        self.sum.reduce(|words| words[..2].fill(clients as i64));
+        // It took each replacement for two more terms.
+        self.sum.recount(clients as u32);
         Ok(self.sum.mean(mean)?)
     }
 

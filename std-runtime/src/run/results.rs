@@ -88,13 +88,12 @@ impl Run<'_> {
             test = Some(scores);
         }
         let personal = self.setup.personal_assessments(&mut self.simulation, weights)?;
-        if let Some(clients) = &personal {
+        let pooled = self.setup.pooled_assessments(&mut self.simulation, weights)?;
+        if let Some(clients) = pooled.as_ref().or(personal.as_ref()) {
             self.summary.set_personal_scores(clients);
             let accuracies = clients.iter().filter_map(|client| client.score.accuracy());
             self.summary.worst_tenth_accuracy = worst_tenth_mean(accuracies);
         }
-        // Under central they are those of the data's clients, which have no rows in `clients.csv`.
-        let personal = personal.filter(|_| !self.setup.pools_named_clients());
         Ok(Details { clients: self.simulation.evaluate_clients_with(weights)?, test, personal })
     }
 

@@ -118,7 +118,7 @@ fn no_window_spans_a_change_or_a_row_that_was_left_out() {
         ("a,label\n1,x\n2,x\n3,x\n4,y\n5,y\n".into(), json!({})),
         ("a,label\n1,0\n2,0.0\n3,0\n4,1\n5,1\n".into(), json!({})),
         ("a,b,label\n1,p,x\n2,p,x\n3,p,x\n4,q,x\n5,q,x\n".into(), json!({"client": "b"})),
-        ("a,b,label\n1,1,x\n2,1.0,x\n3,1,x\n4,2,x\n5,2,x\n".into(), json!({"recording": "b"})),
+        ("a,b,label\n1,1.1,x\n2,1.1,x\n3,1.1,x\n4,1.10,x\n5,1.10,x\n".into(), json!({"recording": "b"})),
         (around(""), json!({"recording": "blank_lines"})),
         (around(" ,\r\n# next"), json!({"recording": "blank_lines"})),
         (around("A,Label"), json!({})),
@@ -299,7 +299,7 @@ fn json_and_spreadsheets_are_refused_as_what_they_are() {
     for json in ["{\"a\": 1}\n{\"a\": 2}\n", "\u{feff} [\n  [1, 2],\n  [3, 4]\n]", "[{\"a\": NaN}]", &long] {
         assert_refused(load(json, json!({}), CLASSES), "is JSON");
     }
-    for title in ["[data]", "[1] first run", "{walk}"] {
+    for title in ["[data]", "{\"rate\": 100}", "[1] first run", "{walk}"] {
         load(format!("{title}\na,label\n1,x\n"), json!({}), CLASSES).unwrap();
     }
     assert_refused(load(b"\xd0\xcf\x11\xe0\xa1\xb1", json!({}), CLASSES), "is a spreadsheet");
@@ -346,5 +346,31 @@ proptest! {
         }
         let data = folder.load(json!({"train": "*", "window": window, "hop": hop, "missing": "drop"}), CLASSES);
         prop_assert_eq!(data.map(|data| features(&data.train)).unwrap_or_default(), expected);
+    }
+}
+
+#[test]
+fn what_would_mislead_is_noted_or_refused() {
+    let folder = folder_of(&[("a", "1,2\n"), ("b", "x,y\n3,4\n"), ("c", "y,x\n6,5\n")]);
+    assert_refused(folder.load(json!({"train": "{label}"}), CLASSES), "c: its columns are not in the order");
+
+    let folder = folder_of(&[("1", "a,label\n1,x\n"), ("2", "a,label\n2,x\n")]);
+    assert_noted(
+        &folder.load(json!({"train": "*", "test": "2"}), CLASSES).unwrap(),
+        "2 is in both data.train and",
+    );
+
+    let table = "a,b,label\n1,2,x\n,,\n3,4,x\n5,6,0\n7,8,x\n";
+    let with = |keys| load(table, keys, CLASSES);
+    assert_noted(&with(json!({"window": 2})).unwrap(), "may span its blank rows, as above line 4");
+    assert_noted(&with(json!({"classes": ["x"], "bad_rows": "skip"})).unwrap(), "classes, such as \"0\"");
+    assert_noted(&with(json!({"missing_values": [0], "missing": "drop"})).unwrap(), "1 had no label");
+    assert_refused(with(json!({"shape": [2, 1], "channels_last": true})), "are flat");
+
+    for start in ["\0\n", "\0"] {
+        assert_eq!(
+            load(format!("{start}{table}"), json!({"bad_rows": "skip"}), CLASSES).unwrap().columns,
+            ["a", "b"]
+        );
     }
 }

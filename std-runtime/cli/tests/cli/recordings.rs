@@ -145,3 +145,15 @@ fn a_resume_refuses_other_owners_of_each_clients_test_rows() {
     let refusal = desk.fails(2, &["run", "experiment", "--out", "run", "--resume", "--set", "rounds=3"]);
     assert!(refusal.contains("the contents of `data.test` have changed"), "{refusal}");
 }
+
+#[test]
+fn a_run_that_starts_from_a_model_is_told_of_the_keys_that_it_lacks() {
+    let desk = Desk::new();
+    desk.write("log", "x,label\n1,a\n2,a\n3,b\n4,b\n");
+    desk.train_on("first", "train = 'log'\nwindow = 2\nmissing_values = [-9]", LAYERS);
+    desk.write("next", "rounds = 1\nclients.count = 1\nmodel.from = 'first'\ndata.train = 'log'");
+    assert!(desk.fails(2, &["run", "next"]).contains("read with `data.window = 2`"));
+    assert!(
+        desk.notes(&["run", "next", "--set", "data.window=2"]).contains("read with `data.missing_values")
+    );
+}

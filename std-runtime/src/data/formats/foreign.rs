@@ -21,7 +21,7 @@ pub(super) fn refusal(start: &[u8]) -> Option<String> {
     Some(format!("is {kind}, which fedkern does not read; save its rows as CSV, or its arrays as .npz"))
 }
 
-/// Whether they are a JSON object or list that ends its line, or the start of one. A title such as `[data]` is not.
+/// Whether they are a JSON object or list with no table below it, or the start of one. A title such as `[data]` is not.
 fn is_json(start: &[u8]) -> bool {
     let text = encoding_rs::UTF_8.decode(start).0;
     let text = text.trim_start();
@@ -30,7 +30,9 @@ fn is_json(start: &[u8]) -> bool {
     }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     match values.next() {
-        Some(Ok(_)) => text[values.byte_offset()..].lines().next().is_none_or(|rest| rest.trim().is_empty()),
+        Some(Ok(_)) => {
+            text[values.byte_offset()..].trim_start().chars().next().is_none_or(|next| "{[".contains(next))
+        }
         // Python also writes NaN, which is no JSON.
         Some(Err(error)) => error.is_eof() || text[1..].trim_start().starts_with(['"', '{', '[']),
         None => false,

@@ -49,7 +49,7 @@ pub(super) fn read(
         Err(_) if want == Want::IfPresent => Ok(None),
         name => name,
     };
-    let features = choose("data.features", &source.features, Some(FEATURES), Want::Yes)?.unwrap_or_default();
+    let array = choose("data.features", &source.features, Some(FEATURES), Want::Yes)?.unwrap_or_default();
     let labels = choose(
         "data.label",
         if is_default_label { &[] } else { &source.label },
@@ -59,11 +59,11 @@ pub(super) fn read(
     let owners = choose("data.client", source.client.as_slice(), None, request.client)?;
     let recordings =
         choose("data.recording", request.recording_column().cloned().as_slice(), None, request.recording)?;
-    if purpose == Purpose::Testing && source.features.iter().any(|given| *given != features.as_str().into()) {
-        findings.note(file, format!("the test set is the array {features:?}"));
+    if purpose == Purpose::Testing && source.features.iter().any(|given| *given != array.as_str().into()) {
+        findings.note(file, format!("the test set is the array {array:?}"));
     }
 
-    let features = archive.array(&features)?.features(request.gaps)?;
+    let features = archive.array(&array)?.features(request.gaps)?;
     let rows = features.len();
     let labels = labels.map_or(Ok(Labels::NONE), |name| archive.array(&name)?.labels(rows, request.gaps))?;
     let owners = match owners.map(|name| archive.array(&name)?.owners(rows, request.gaps)).transpose() {
@@ -73,7 +73,7 @@ pub(super) fn read(
         }
         owners => owners?,
     };
-    let mut origin = Origin { starts: request.starts(rows), ..Origin::of_arrays(file) };
+    let mut origin = Origin { starts: request.starts(rows), array: Some(array), ..Origin::of_arrays(file) };
     if let Some(name) = recordings {
         origin.start_at_changes(archive.array(&name)?.owners(rows, request.gaps)?.codes);
     }

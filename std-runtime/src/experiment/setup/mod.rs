@@ -61,7 +61,8 @@ impl Setup {
     }
 
     pub(crate) fn of_files(start: Start, allow: fn(&Model) -> Result<()>) -> Result<Self> {
-        let raw = data::read_for(&start.experiment.data, &start.demands)?;
+        let raw =
+            data::read_for(&start.experiment.data, &start.demands).map_err(|error| start.explain(error))?;
         Self::of_raw(start, raw, allow)
     }
 

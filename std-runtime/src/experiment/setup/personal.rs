@@ -72,16 +72,25 @@ impl Setup {
         let Some((test, shares)) = self.own_test_rows().filter(|_| simulation.has_own_models()) else {
             return Ok(None);
         };
-        if self.pools_named_clients() {
-            let people = Partition::ByColumn.assign(test, 0, 0)?;
-            let sets = Vec::from_iter(people.holders().map(|person| Rows::new(test, people.rows(person))));
-            return simulation.assess_each(weights, &sets).map(Some);
-        }
         simulation.assess_own_models(weights, self.fine_tuning.as_ref(), test, shares).map(Some)
     }
 
+    /// In place of central's one client: how `weights` do on the held-out rows of each client that it pools.
+    pub(crate) fn pooled_assessments(
+        &self,
+        simulation: &mut Simulation,
+        weights: &[f32],
+    ) -> Result<Option<Vec<Assessment>>> {
+        let Some((test, _)) = self.own_test_rows().filter(|_| self.pools_named_clients()) else {
+            return Ok(None);
+        };
+        let people = Partition::ByColumn.assign(test, 0, 0)?;
+        let sets = Vec::from_iter(people.holders().map(|person| Rows::new(test, people.rows(person))));
+        simulation.assess_each(weights, &sets).map(Some)
+    }
+
     /// Whether central training has pooled the clients that the test set names. Each then has the saved model.
-    pub(crate) fn pools_named_clients(&self) -> bool {
+    fn pools_named_clients(&self) -> bool {
         let names_clients = self.data.test.as_ref().is_some_and(|test| test.owners().is_some());
         self.experiment.algorithm.name == AlgorithmName::Central && names_clients
     }
@@ -135,7 +144,7 @@ impl Setup {
         }
         if self.fine_tuning.is_some() && self.pools_named_clients() {
             notes.push(
-                "`[personalize]` changes no score: central has one client, with everybody's rows".into(),
+                "`[personalize]` changes no score of the summary: central has one client, with everybody's rows".into(),
             );
         }
         if self.experiment.patience.is_some() && self.has_personal_weights() {

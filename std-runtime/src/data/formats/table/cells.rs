@@ -6,7 +6,6 @@ use super::number::{NumberReader, with_decimal_point};
 use super::roles::Roles;
 use super::rows::Row;
 use super::text::Text;
-use crate::data::categories::canonical;
 use crate::data::features::Stored;
 use crate::data::findings::Findings;
 use crate::data::formats::Request;
@@ -101,7 +100,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Reads a row's numbers, and refuses it if it is cut or garbled.
-    pub fn check(&mut self, row: &Row, findings: &Findings) -> Result<()> {
+    pub fn check(&mut self, row: &Row, findings: &mut Findings) -> Result<()> {
         let Self { roles, numbers, .. } = self;
         row.check_shape(self.columns.names.len(), numbers.file)?;
         if row.has(0) {
@@ -127,11 +126,11 @@ impl<'a> Cells<'a> {
                 self.row_labels.push(numbers.read(row.cell(column), row.line, column, advice)?);
             }
         }
-        if self.request.source.bad_rows == BadRows::Skip { self.check_end(row) } else { Ok(()) }
+        if self.request.source.bad_rows == BadRows::Skip { self.check_end(row, findings) } else { Ok(()) }
     }
 
     /// Refuses now what would be refused later, if it shows a cut row, which can then be skipped.
-    fn check_end(&mut self, row: &Row) -> Result<()> {
+    fn check_end(&mut self, row: &Row, findings: &mut Findings) -> Result<()> {
         let Self { request, roles, numbers, .. } = self;
         let last = self.columns.names.len() - 1;
         let is_labelled = request.purpose != Purpose::Predicting;
@@ -152,10 +151,10 @@ impl<'a> Cells<'a> {
         } else if self.label_names.last() != Some(label)
             && request.gaps.is_unlisted(&with_decimal_point(label))
         {
-            return Err(DataError::format(
-                numbers.place(row.line, column),
-                "the label is not in data.classes",
-            ));
+            findings.unlisted_label(label);
+            let problem = "the label is not among the classes; to leave out a class, list it in data.missing_values and \
+                           set data.missing = \"drop\"";
+            return Err(DataError::format(numbers.place(row.line, column), problem));
         }
         Ok(())
     }
@@ -193,9 +192,7 @@ impl<'a> Cells<'a> {
         if let Some(cell) =
             self.roles.recording.map(|column| row.cell(column)).filter(|&cell| cell != self.recording)
         {
-            if canonical(&with_decimal_point(cell)) != canonical(&with_decimal_point(&self.recording)) {
-                self.next_start = Start::Recording;
-            }
+            self.next_start = Start::Recording;
             self.recording = cell.into();
         }
         self.origin.lines.push(row.line);

@@ -199,7 +199,7 @@ pub(super) fn names_in(row: &Row) -> Vec<String> {
     names
 }
 
-/// A file that was joined to another keeps its byte-order mark.
+/// A file that was joined to another keeps its byte-order mark, and a serial port may give a zero as it opens.
 fn without_marks(first_name: &str) -> &str {
-    first_name.trim_start_matches(['\u{feff}', '#']).trim_start().trim_matches('"')
+    first_name.trim_start_matches(['\u{feff}', '\0', '#']).trim_start().trim_matches('"')
 }

@@ -40,7 +40,15 @@ pub(super) fn read(input: Input, path: &Path, request: &Request, findings: &mut 
     let roles = Roles::new(&columns, request, findings)?;
     let cells = Cells::with_room_for(&text, request, &columns, &roles)?;
 
-    let mut body = Body { layout: &layout, request, file, cells, comments: None, first_refusal: None };
+    let mut body = Body {
+        layout: &layout,
+        request,
+        file,
+        cells,
+        comments: None,
+        after_blank: None,
+        first_refusal: None,
+    };
     let (mut lines, mut is_after_blank) = (0, false);
     while !piece.is_empty() {
         let mut rows = Rows::below(&piece, layout.dialect, lines, is_after_blank);
@@ -98,6 +106,8 @@ struct Body<'a> {
     cells: Cells<'a>,
     /// The line of the first, and how many there are.
     comments: Option<(u32, usize)>,
+    /// The line of the first row that goes on with a recording after a blank line.
+    after_blank: Option<u32>,
     /// Why the first row that was skipped is bad.
     first_refusal: Option<DataError>,
 }
@@ -121,6 +131,9 @@ impl Body<'_> {
                 self.skip(&row, refusal, findings)?;
                 rows.retry_below(&row);
             } else {
+                if row.follows_blank && self.cells.next_start == Start::Continues {
+                    self.after_blank.get_or_insert(row.line);
+                }
                 self.cells.push(&row, findings)?;
             }
         }
@@ -158,6 +171,11 @@ impl Body<'_> {
                 self.file,
                 format!("skipped the comments among the rows, {count} in all, from line {first}"),
             );
+        }
+        if let Some(line) = self.after_blank.filter(|_| self.request.source.window.is_some()) {
+            let advice = "with data.recording = \"blank_lines\" they end there";
+            findings
+                .note(self.file, format!("windows may span its blank rows, as above line {line}; {advice}"));
         }
         self.cells.finish(self.layout.dialect.separator, findings)
     }

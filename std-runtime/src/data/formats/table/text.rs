@@ -128,8 +128,8 @@ pub(crate) fn decode(bytes: Vec<u8>) -> Option<String> {
 /// A decoder knows UTF-16 only by a byte-order mark.
 fn wide_encoding(start: &[u8]) -> Option<&'static Encoding> {
     match start {
-        [1..=255, 0, ..] => Some(UTF_16LE),
-        [0, 1..=255, ..] => Some(UTF_16BE),
+        [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
+        [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
         _ => None,
     }
 }
