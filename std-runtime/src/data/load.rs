@@ -8,6 +8,9 @@ use super::set::{Purpose, SetReader};
 use super::{Dataset, Demands, Features, Missing, Result, Source};
 
 /// Reads a source's files.
+///
+/// It knows no model, so where it cuts windows, a file's labels count as classes unless some have a fraction.
+/// [`Setup::new`](crate::Setup::new) goes by the loss.
 pub fn read(source: &Source) -> Result<Raw> {
     read_for(source, &Demands::default())
 }

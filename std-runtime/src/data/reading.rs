@@ -85,35 +85,20 @@ impl Reading {
 
     /// The keys for new files.
     pub fn source(&self, files: &Path) -> Source {
-        let Self {
-            features,
-            categorical,
-            window,
-            hop,
-            recording,
-            label,
-            client,
-            channels_last,
-            missing,
-            missing_values,
-            bad_rows,
-            means: _,
-        } = self.clone();
         // A coordinator that had no rows never learnt the means.
-        let missing =
-            if missing == Missing::Mean && self.means.is_empty() { Missing::Error } else { missing };
+        let has_no_means = self.missing == Missing::Mean && self.means.is_empty();
         Source {
-            features,
-            categorical,
-            window,
-            hop,
-            recording,
-            label,
-            client,
-            channels_last,
-            missing,
-            missing_values,
-            bad_rows,
+            features: self.features.clone(),
+            categorical: self.categorical.clone(),
+            window: self.window,
+            hop: self.hop,
+            recording: self.recording.clone(),
+            label: self.label.clone(),
+            client: self.client.clone(),
+            channels_last: self.channels_last,
+            missing: if has_no_means { Missing::Error } else { self.missing },
+            missing_values: self.missing_values.clone(),
+            bad_rows: self.bad_rows,
             ..Source::new(files)
         }
     }

@@ -1,6 +1,6 @@
 //! Many files as one, and windows.
 
-use fedkern_runtime::data::{Data, Source, Task};
+use fedkern_runtime::data::{Data, Source, Task, read_features};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -373,4 +373,11 @@ fn what_would_mislead_is_noted_or_refused() {
             ["a", "b"]
         );
     }
+}
+
+#[test]
+fn tables_of_two_widths_are_not_predicted_as_one() {
+    let folder = folder_of(&[("2", "a,b\n1.5,2\n")]);
+    let pattern = folder.write("1", "a\n1.5\n").with_file_name("*");
+    assert_refused(read_features(pattern, &[], &[1], &mut Vec::new()), "shape [2] do not fit the shape [1]");
 }

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod imported;
+mod recorded;
 mod write;
 
 use std::fs;

@@ -9,7 +9,7 @@ use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::shim::Shim;
 use fedkern_runtime::{SavedModel, Setup, data};
 
-use super::{DONE, Image, fleet, imported, resume, trainer_of};
+use super::{DONE, Image, fleet, imported, recorded, resume, trainer_of};
 
 pub const EXPERIMENT: &str = r#"
 seed = 3
@@ -105,6 +105,7 @@ fn write_set(set: &Path) {
         tidy(&set.join(name));
     }
     imported::write_runs(&set.join("imported"));
+    recorded::write_runs(&set.join("recorded"));
 }
 
 /// Made-up readings of three owners.
@@ -119,7 +120,7 @@ fn rows() -> String {
 }
 
 /// The rows are not where the experiment says, so no path of this machine is stored.
-fn setup(set: &Path, overrides: &[&str]) -> Setup {
+pub fn setup(set: &Path, overrides: &[&str]) -> Setup {
     let experiment = Experiment::parse(EXPERIMENT, ".", overrides).unwrap();
     let mut source = experiment.data.clone();
     source.train = set.join("rows.csv");

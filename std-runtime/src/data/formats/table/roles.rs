@@ -45,7 +45,7 @@ impl Roles {
         roles.labels.extend(optional(&labels));
         roles.client = roles.client.or(optional(&client).pop());
         roles.recording = roles.recording.or(optional(&recording).pop());
-        if findings.vocabularies.is_empty() {
+        if request.chooses_columns || findings.vocabularies.len() != roles.features.len() {
             findings.vocabularies = roles.vocabularies(columns, request)?;
         }
         Ok(roles)
