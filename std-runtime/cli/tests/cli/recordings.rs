@@ -107,7 +107,8 @@ fn a_run_on_many_files_resumes_only_while_they_hold_the_same() {
 #[test]
 fn the_motionsense_example_reads_folders_of_the_published_form() {
     let desk = Desk::new();
-    desk.write("experiment", include_str!("../../../examples/motionsense/experiment.toml"));
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/motionsense/experiment.toml");
+    desk.write("experiment", fs::read(example).unwrap());
     let sensors = ["gravity", "rotationRate", "userAcceleration"];
     let names = String::from_iter(sensors.map(|sensor| format!(",{sensor}.x,{sensor}.y,{sensor}.z")));
     let rows =
