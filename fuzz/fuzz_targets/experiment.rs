@@ -1,6 +1,8 @@
-//! Any bytes as an experiment file, with a `--set` on each line after a line `==`.
+//! Any bytes as an experiment file, with a `--set` on each line after a line `==`. Those lines are a sweep's too.
 
 #![no_main]
+
+use std::collections::HashSet;
 
 use fedkern::link::Geometry;
 use fedkern_fuzz::runs::{on_rows, one_thread, simulation};
@@ -8,10 +10,12 @@ use fedkern_fuzz::{Scratch, cut};
 use fedkern_runtime::experiment::{Experiment, TopologyName};
 use fedkern_runtime::export::{Export, Language};
 use fedkern_runtime::plan::Plan;
+use fedkern_runtime::sweep::Grid;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (folder, (file, overrides)) = (Scratch::default(), cut(bytes, b"\n==\n"));
     let overrides = String::from_utf8_lossy(overrides);
+    names_its_folders(&overrides);
     let experiment =
         match Experiment::load(folder.write("experiment", file), &Vec::from_iter(overrides.lines())) {
             Ok(experiment) => experiment,
@@ -25,6 +29,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         run(experiment);
     }
 });
+
+/// Each line is an axis, or a case if it has a colon.
+fn names_its_folders(lines: &str) {
+    let add = |grid: Grid, line: &str| if line.contains(':') { grid.case(line) } else { grid.over(line) };
+    let Ok(names) = lines.lines().try_fold(Grid::default(), add).and_then(|grid| grid.folders()) else {
+        return;
+    };
+    assert!(
+        names.iter().all(|name| !name.contains(['/', '\\', '\0']) && !name.starts_with('.')),
+        "{names:?}"
+    );
+    assert_eq!(HashSet::<_>::from_iter(&names).len(), names.len());
+}
 
 /// It must not open whatever files the input names, or ask for minutes of honest work.
 fn is_small(experiment: &Experiment) -> bool {
