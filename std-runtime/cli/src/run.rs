@@ -138,7 +138,7 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
     print(|out| lines.try_for_each(|(name, value)| writeln!(out, "{name:<16} {value}")))
 }
 
-fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
 

@@ -14,6 +14,7 @@ use crate::compare::AimArguments;
 use crate::experiment::{ExperimentArguments, HostArguments};
 use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 use crate::resume::catch_stop;
+use crate::run::percent;
 
 /// The longest that a log goes without a line.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -168,7 +169,7 @@ fn ending(run: &Ended) -> String {
         (Ok(Summary { diverged: Some(reason), .. }), None) => return reason.clone(),
         (Ok(summary), None) => summary,
     };
-    let accuracy = |name: &str, share: Option<f64>| Some(format!("{name} accuracy {:.2}%", 100.0 * share?));
+    let accuracy = |name: &str, share: Option<f64>| Some(format!("{name} accuracy {}", percent(share?)));
     let facts = [
         accuracy("test", summary.test_accuracy)
             .or(summary.test_loss.map(|loss| format!("test loss {loss:.4}"))),

@@ -31,6 +31,11 @@ pub(crate) fn clipped(text: &str) -> String {
     }
 }
 
+/// What notes have in common if they differ only in their numbers, and so are told once.
+pub(crate) fn kind_of_note(note: &str) -> String {
+    note.replace(|letter: char| letter.is_ascii_digit(), "")
+}
+
 /// A message, or a long part of one, with its middle left out if it has more than `limit` bytes. The start of a
 /// message names the place, and its end gives the advice.
 pub fn abridged(text: &str, limit: usize) -> String {

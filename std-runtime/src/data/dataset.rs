@@ -58,7 +58,7 @@ impl Dataset {
         labels: &ArrayRef1<L>,
     ) -> Result<Self> {
         let features = features_of(x)?;
-        check_length("labels", labels.len(), &features)?;
+        check_length("labels", labels.len(), features.len())?;
         let class = |(row, label): (usize, &L)| match label.to_f64() {
             label if f64::from(label as u32) == label && (label as u32) < MAX_CLASSES => Ok(label as u32),
             label => Err(DataError::LabelOutOfRange {
@@ -77,7 +77,7 @@ impl Dataset {
         y: &ArrayRef<Y, E>,
     ) -> Result<Self> {
         let features = features_of(x)?;
-        check_length("y", y.shape().first().copied().unwrap_or(0), &features)?;
+        check_length("y", y.shape().first().copied().unwrap_or(0), features.len())?;
         let width = y.len() / features.len();
         if width == 0 {
             return Err(DataError::Empty { place: "y".into(), what: "columns" });
@@ -92,7 +92,7 @@ impl Dataset {
     /// Gives each row an owner: numbers or words, from an array or any other list.
     pub fn with_owners(self, owners: impl IntoIterator<Item: Display>) -> Result<Self> {
         let owners = Categories::new(owners.into_iter().map(|owner| owner.to_string()), |name| name);
-        check_length("owners", owners.codes.len(), &self.features)?;
+        check_length("owners", owners.codes.len(), self.len())?;
         if let Some(row) = (0..self.len()).find(|&row| owners.is_missing(row)) {
             let place = format!("owners, row {row}");
             return Err(DataError::Missing { place, advice: "name the row's client" });
@@ -287,9 +287,9 @@ fn not_finite(array: &str, row: usize, element: usize, value: f32) -> DataError 
     }
 }
 
-pub(super) fn check_length(place: &str, found: usize, features: &Features) -> Result<()> {
-    if found != features.len() {
-        return Err(DataError::Length { place: place.into(), found, samples: features.len() });
+pub(super) fn check_length(place: &str, found: usize, samples: usize) -> Result<()> {
+    if found != samples {
+        return Err(DataError::Length { place: place.into(), found, samples });
     }
     Ok(())
 }

@@ -110,26 +110,29 @@ pub(super) fn find(
     Ok(files)
 }
 
-/// Gives a file that was named alone the label and the client that a pattern of `list` would, if its path ends alike.
-pub(super) fn name_by(list: &Path, classes: &[String], file: &mut File) -> Result<()> {
-    let path = std::path::absolute(&file.path).map_err(|cause| DataError::io(file.path.display(), cause))?;
+/// Gives files that were named alone the label and the client that a pattern of `list` would, if their paths end alike.
+pub(super) fn name_by(list: &Path, classes: &[String], files: &mut [File]) -> Result<()> {
+    // `{label}.csv` fits any name, so only a class shows that a file is one of that kind.
+    let is_class = |label: &String| classes.iter().any(|class| canonical(class) == canonical(label));
     for pattern in entries(list) {
-        let parts = Vec::from_iter(pattern.iter().map(|part| part.to_string_lossy()));
-        let Some(first) = parts.iter().position(|part| part.contains(LABEL) || part.contains(CLIENT)) else {
+        let parts = pattern.iter().map(|part| part.to_string_lossy());
+        let ending = parts.skip_while(|part| !part.contains(LABEL) && !part.contains(CLIENT));
+        let matchers =
+            ending.map(|part| Matcher::new(&part, classes, &pattern)).collect::<Result<Vec<_>>>()?;
+        if matchers.is_empty() {
             continue;
-        };
-        let names = Vec::from_iter(path.iter());
-        let Some(start) = names.len().checked_sub(parts.len() - first) else { continue };
-        let mut named = Some(File::default());
-        for (part, name) in parts[first..].iter().zip(&names[start..]) {
-            let matcher = Matcher::new(part, classes, &pattern)?;
-            named = named.and_then(|parent| matcher.child(&parent, name.as_ref()));
         }
-        // `{label}.csv` fits any name, so only a class shows that the file is one of that kind.
-        let is_class = |label: &String| classes.iter().any(|class| canonical(class) == canonical(label));
-        if let Some(named) = named.filter(|named| named.label.as_ref().is_none_or(is_class)) {
-            *file = File { path: file.path.clone(), ..named };
-            break;
+        for file in files.iter_mut().filter(|file| file.label.is_none() && file.client.is_none()) {
+            let path =
+                std::path::absolute(&file.path).map_err(|cause| DataError::io(file.path.display(), cause))?;
+            let names = Vec::from_iter(path.iter());
+            let Some(start) = names.len().checked_sub(matchers.len()) else { continue };
+            let mut steps = matchers.iter().zip(&names[start..]);
+            let named = steps
+                .try_fold(File::default(), |parent, (matcher, name)| matcher.child(&parent, name.as_ref()));
+            if let Some(named) = named.filter(|named| named.label.as_ref().is_none_or(is_class)) {
+                *file = File { path: file.path.clone(), ..named };
+            }
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::categories::canonical;
 use super::one_hot::Vocabulary;
 use super::samples::Origin;
-use crate::base::{clipped, listed};
+use crate::base::{clipped, kind_of_note, listed};
 
 /// The bad rows whose places a note gives.
 const SHOWN_PLACES: usize = 5;
@@ -26,10 +26,9 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    /// Notes are of one kind if they differ only in their numbers.
     pub fn note(&mut self, file: &str, text: impl AsRef<str>) {
         let text = text.as_ref();
-        let kind = text.replace(|letter: char| letter.is_ascii_digit(), "");
+        let kind = kind_of_note(text);
         self.notes.entry(kind).or_insert_with(|| (format!("{file}: {text}"), 0)).1 += 1;
     }
 

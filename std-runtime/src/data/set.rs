@@ -150,9 +150,7 @@ impl<'a> SetReader<'a> {
         let mut find =
             |(key, list): Key| list.map_or(Ok(Vec::new()), |list| files::find(key, list, classes, notes));
         let mut files = find(data)?;
-        for file in files.iter_mut().filter(|file| file.label.is_none() && file.client.is_none()) {
-            files::name_by(&self.source.known_pattern, classes, file)?;
-        }
+        files::name_by(&self.source.known_pattern, classes, &mut files)?;
         let label_files = find(labels)?;
         let client_files = find(clients)?;
 

@@ -12,7 +12,7 @@ pub(crate) const FILE: &str = "clients.csv";
 pub(crate) const CLASS_PREFIX: &str = "class_";
 pub(crate) const TARGET_COLUMNS: [&str; 2] = ["target_mean", "target_std"];
 /// Only a regression has the last.
-const PERSONAL_COLUMNS: [&str; 5] =
+pub(crate) const PERSONAL_COLUMNS: [&str; 5] =
     ["test_samples", "personal_accuracy", "personal_macro_f1", "personal_loss", "personal_mae"];
 
 pub(crate) fn write_contacts(folder: &Folder, simulation: &Simulation) -> Result<()> {

@@ -10,13 +10,15 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 pub(crate) use log::{Logs, Marks, read_accepted};
 pub(crate) use metrics::HeldOutScores;
 pub use metrics::Metrics;
 pub use summary::Summary;
 
 use crate::base::disk::{Directory, Lock};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, bounded};
 use crate::model::SavedModel;
 use crate::round::checkpoint;
 
@@ -112,6 +114,15 @@ impl Folder {
     /// An empty manifest for its next checkpoint.
     pub fn new_manifest(&self) -> Result<checkpoint::Manifest> {
         self.directory.child(checkpoint::FOLDER).map(checkpoint::Manifest::new)
+    }
+}
+
+/// A JSON file of at most `limit` bytes, or `None` if there is no such file.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<Option<T>> {
+    match bounded::read(path, limit) {
+        Ok(json) => serde_json::from_slice(&json).map(Some).map_err(|cause| Error::run_file(path, cause)),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::file("read", path)(cause)),
     }
 }
 

@@ -1,14 +1,12 @@
 //! `summary.json`.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::{HeldOutScores, Metrics};
-use crate::base::{Error, Result};
+use crate::base::Result;
 use crate::experiment::Setup;
 use crate::model::SavedModel;
 use crate::model::learner::Assessment;
@@ -114,14 +112,7 @@ impl Summary {
 
     /// The one in a run's folder. A run that has never ended has none.
     pub(crate) fn read(folder: &Path) -> Result<Option<Self>> {
-        let path = folder.join(Self::FILE);
-        match fs::read(&path) {
-            Ok(json) => {
-                serde_json::from_slice(&json).map(Some).map_err(|cause| Error::run_file(&path, cause))
-            }
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::file("read", &path)(cause)),
-        }
+        super::read_json(&folder.join(Self::FILE), u64::MAX)
     }
 
     pub(crate) fn add(&mut self, report: &RoundReport, metrics: &Metrics) {

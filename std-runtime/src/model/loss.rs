@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::Task;
+
 /// A loss, as PyTorch defines it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +16,17 @@ pub enum LossName {
     Mse,
     /// Sigmoid and binary cross-entropy.
     BceWithLogits,
+}
+
+impl LossName {
+    /// What labels mean to a model with this loss and that many outputs.
+    pub(crate) fn task(self, outputs: usize) -> Task {
+        match self {
+            Self::CrossEntropy => Task::Classes { outputs },
+            Self::Mse => Task::Values { outputs },
+            Self::BceWithLogits => Task::Binary { outputs },
+        }
+    }
 }
 
 impl From<LossName> for fedkern::Loss {

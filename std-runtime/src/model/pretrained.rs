@@ -9,7 +9,6 @@ use crate::model::{LayerSpec, Network, SavedModel, surgery};
 
 /// A whole model, with its layers and its weights.
 #[derive(Clone, Debug)]
-#[allow(clippy::large_enum_variant, reason = "a run opens one, and soon takes it apart")]
 pub(crate) enum Pretrained {
     /// From a TFLite or an ONNX file.
     Foreign(Imported),

@@ -9,6 +9,7 @@ use super::scores::{ClientScores, Scores, worst_tenth_len};
 use super::table::{Cell, Listing, Row};
 use super::units::{count, counted, extent, mean, shortened};
 use crate::base::{Result, inert};
+use crate::folder::clients::PERSONAL_COLUMNS;
 use crate::folder::table::Table;
 
 /// The clients that get a dot of their own. Of more, neighbours in rank share one.
@@ -197,12 +198,10 @@ impl<'a> Ranking<'a> {
 /// `hold_out = "each_client"`.
 pub(super) fn read_personal(path: &Path) -> Result<Vec<ClientScores>> {
     let mut table = Table::open(path)?;
-    let Some(samples) = table.column("test_samples") else { return Ok(Vec::new()) };
+    let [samples, accuracy, macro_f1, loss, mae] = PERSONAL_COLUMNS.map(|name| table.column(name));
+    let Some(samples) = samples else { return Ok(Vec::new()) };
     let [client] = table.columns(["client"])?;
     let name = table.column("name").unwrap_or(client);
-    let [loss, accuracy, macro_f1, mae] =
-        ["personal_loss", "personal_accuracy", "personal_macro_f1", "personal_mae"]
-            .map(|name| table.column(name));
     let mut clients = Vec::new();
     while table.next_row()? {
         let figure = |column: Option<usize>| -> Result<Option<f64>> {

@@ -7,11 +7,11 @@ use fedkern::{Optimizer, Training};
 use toml::{Table, Value, toml};
 
 use crate::base::{Error, Options, Result};
-use crate::data::{Data, DataError, Source, Task};
+use crate::data::{Data, DataError, Source};
 use crate::experiment::Experiment;
 use crate::folder::{EXPERIMENT_FILE, Summary};
+use crate::model::SavedModel;
 use crate::model::learner::{NetworkLearner, Rows};
-use crate::model::{LossName, SavedModel};
 use crate::report::{ClientScores, Scores};
 use crate::round::{Backend, Cpu};
 
@@ -45,8 +45,9 @@ impl Evaluation {
     /// Scores the model on every sample of `source.train`, on the host's cores. Nothing is held out, and the model's
     /// own columns, classes and scaling take the place of the source's.
     pub fn new(model: &SavedModel, source: &Source, options: &Options) -> Result<Self> {
-        let data = Data::for_scoring(source, task(model), &model.demands())
-            .map_err(|error| advised(error, source))?;
+        let task = model.loss.task(model.network.model().output_shape().len());
+        let data =
+            Data::for_scoring(source, task, &model.demands()).map_err(|error| advised(error, source))?;
         // Nothing trains, so only the loss counts.
         let training = Training::new(model.loss.into(), Optimizer::sgd(0.0));
         let learner = NetworkLearner::new(model.network.clone(), training)?;
@@ -93,15 +94,6 @@ impl Evaluation {
             source.prefers_test_arrays = true;
         }
         Ok(source)
-    }
-}
-
-fn task(model: &SavedModel) -> Task {
-    let outputs = model.network.model().output_shape().len();
-    match model.loss {
-        LossName::CrossEntropy => Task::Classes { outputs },
-        LossName::Mse => Task::Values { outputs },
-        LossName::BceWithLogits => Task::Binary { outputs },
     }
 }
 

@@ -8,6 +8,7 @@ use super::input::Input;
 use super::table::encoding_of;
 use super::{Request, Want};
 use crate::data::categories::Categories;
+use crate::data::dataset::check_length;
 use crate::data::features::{Stored, check_rows};
 use crate::data::gaps::Gaps;
 use crate::data::samples::{Labels, Origin, Samples};
@@ -104,7 +105,7 @@ impl<'a> Array<'a> {
         if matches!(self.header.kind, Kind::Bytes | Kind::Utf32) {
             return self.names(samples, |label| gaps.has_label(label)).map(Labels::Words);
         }
-        self.check_length(samples)?;
+        check_length(&self.input.place, self.header.axes[0], samples)?;
         let values = self.numbers(|label| if gaps.has_label_number(label) { f64::NAN } else { label })?;
         Ok(Labels::Numbers { values, width: self.row_width() })
     }
@@ -114,15 +115,8 @@ impl<'a> Array<'a> {
         self.names(samples, |name| gaps.has_cell(name))
     }
 
-    fn check_length(&self, samples: usize) -> Result<()> {
-        match self.header.axes[0] {
-            found if found == samples => Ok(()),
-            found => Err(DataError::Length { place: self.input.place.clone(), found, samples }),
-        }
-    }
-
     fn names(mut self, samples: usize, is_missing: impl Fn(&str) -> bool) -> Result<Categories> {
-        self.check_length(samples)?;
+        check_length(&self.input.place, self.header.axes[0], samples)?;
         if self.row_width() != 1 {
             let problem = format!("needs one name for each row, but has the shape {:?}", self.header.axes);
             return Err(DataError::format(&self.input.place, problem));

@@ -354,8 +354,6 @@ fn task(experiment: &Experiment, network: &Network) -> Result<Task> {
             );
             Err(Error::setting(key, reason))
         }
-        LossName::CrossEntropy => Ok(Task::Classes { outputs }),
-        LossName::Mse => Ok(Task::Values { outputs }),
-        LossName::BceWithLogits => Ok(Task::Binary { outputs }),
+        loss => Ok(loss.task(outputs)),
     }
 }

@@ -1,11 +1,11 @@
 //! `sweep.json`, which a sweep leaves in each run's folder for later comparisons.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Error, Result, bounded, disk};
+use crate::base::{Result, disk};
+use crate::folder::read_json;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -31,14 +31,7 @@ impl SweepMark {
     }
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let path = folder.join(Self::FILE);
-        match bounded::read(&path, MAX_BYTES) {
-            Ok(json) => {
-                serde_json::from_slice(&json).map(Some).map_err(|cause| Error::run_file(&path, cause))
-            }
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::file("read", &path)(cause)),
-        }
+        read_json(&folder.join(Self::FILE), MAX_BYTES)
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

@@ -1,13 +1,14 @@
 //! The scores as JSON, and back.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::Scores;
-use crate::base::{Error, Result, bounded};
+use crate::base::{Error, Result};
+use crate::folder::read_json;
 
 /// Enough for the largest matrix and a million clients.
 const MAX_BYTES: u64 = 256 << 20;
@@ -27,12 +28,7 @@ impl Scores {
     /// Those in a run's folder. A run without a test set has none, nor has one of release 0.1.
     pub(in crate::report) fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(Self::FILE);
-        let json = match bounded::read(&path, MAX_BYTES) {
-            Ok(json) => json,
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(cause) => return Err(Error::file("read", &path)(cause)),
-        };
-        let scores: Self = serde_json::from_slice(&json).map_err(|cause| Error::run_file(&path, cause))?;
+        let Some(scores) = read_json::<Self>(&path, MAX_BYTES)? else { return Ok(None) };
         let classes = scores.classes.as_ref().map_or(0, Vec::len);
         let is_square =
             |rows: &Vec<Vec<u64>>| rows.len() == classes && rows.iter().all(|row| row.len() == classes);

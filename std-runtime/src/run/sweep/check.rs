@@ -13,7 +13,7 @@ use super::member::Member;
 use super::readings::Reading;
 use super::shares::Appetite;
 use crate::base::budget::usable;
-use crate::base::{Error, Machine, Options, Result};
+use crate::base::{Error, Machine, Options, Result, kind_of_note};
 use crate::experiment::Setup;
 use crate::report::compare::SweepMark;
 use crate::round::checkpoint;
@@ -158,7 +158,7 @@ impl Notes {
     fn add(&mut self, run: &str, notes: Vec<String>) {
         let mut kinds = IndexMap::<String, Vec<String>>::new();
         for note in notes {
-            kinds.entry(note.replace(|letter: char| letter.is_ascii_digit(), "")).or_default().push(note);
+            kinds.entry(kind_of_note(&note)).or_default().push(note);
         }
         for (kind, sentences) in kinds {
             let first = || Note {
