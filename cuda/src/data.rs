@@ -2,10 +2,13 @@
 
 use fedkern::{Loss, Model, Samples};
 
-use crate::Result;
 use crate::error::{check_index, check_length, check_size, out_of_order};
-use crate::gpu::{Buffer, Gpu, Pointer, arguments};
-use crate::network::{Network, Pass, Task};
+use crate::gpu::{Buffer, Gpu};
+use crate::network::{Losses, Network, Task};
+use crate::program::{
+    Arenas, Builder, Operation, Program, Region, Target, Writes, header_of_pass, parameters,
+};
+use crate::{Error, Result};
 
 /// About how many floats go to the GPU in one copy, and make up the activations of one pass of an evaluation.
 const PIECE: usize = 1 << 24;
@@ -63,28 +66,22 @@ impl Data {
         self.check(model, self.loss, rows)?;
         check_length("trained parameters", model.trained_len(), weights.len())?;
         let gpu = &self.gpu;
-        let weights = gpu.upload("the weights", weights)?;
-        let picks = gpu.upload("a list of rows", rows)?;
-        let losses = gpu.allocate("the losses", rows.len())?;
-        let size = gpu.upload("a constant", &[1_u32])?;
-        // A network's tables grow with its rows, so the kernel's size of a row bounds them before it is planned.
+        // The kernel's size of a row is a first guess. Tables, padding and a loss take more.
         let per_row = model.tape_len(2) - model.tape_len(1);
-        let wanted = gpu.room_for("evaluating a row", PIECE.div_ceil(per_row).min(rows.len()), per_row)?;
-        let network =
-            Network::new(gpu, model, Task { rows: wanted, backward: false, loss: Some(self.loss) })?;
-        let at_once = gpu.room_for("evaluating a row", wanted, network.width)?;
-        let workspace = gpu.allocate("an evaluation", at_once * network.width)?;
-
-        let mut outputs = Vec::with_capacity(rows.len() * self.outputs);
-        for first in (0..rows.len()).step_by(at_once) {
-            let count = at_once.min(rows.len() - first);
-            let pass = Pass { sizes: Some(size.pointer()), ..network.pass(&workspace, &weights, [1, count]) };
-            // SAFETY: the network and the workspace were made for at least `count` rows. The model, the weights and
-            // the picks were checked, and each pick has a place for its loss.
-            unsafe { self.run(&pass, picks.pointer().at(first), 0, losses.pointer().at(first))? };
-            outputs.extend(workspace.read(pass.range(network.output.value))?);
+        let mut at_once =
+            gpu.room_for("evaluating a row", PIECE.div_ceil(per_row).min(rows.len()), per_row)?;
+        let evaluator = loop {
+            match Evaluator::new(self, model, weights, at_once) {
+                Err(Error::OutOfMemory { .. }) if at_once > 1 => at_once /= 2,
+                evaluator => break evaluator?,
+            }
+        };
+        let mut evaluation = Evaluation::default();
+        for rows in rows.chunks(at_once) {
+            // SAFETY: the model and the rows were checked, and the evaluator has room for that many.
+            unsafe { evaluator.run(rows, &mut evaluation)? };
         }
-        Ok(Evaluation { outputs, losses: losses.read(0..rows.len())? })
+        Ok(evaluation)
     }
 
     pub(crate) fn gpu(&self) -> &Gpu {
@@ -113,34 +110,58 @@ impl Data {
         rows.iter().try_for_each(|&row| check_index(row as usize, self.rows))
     }
 
-    /// Takes rows through the forward pass and the loss. `picks` lists them, each client's `pitch` after the last one's.
-    ///
+    /// The operations that fetch the rows that `picks` lists, and take them through the forward pass and the loss. The
+    /// model, the loss and those rows must have passed [`check`](Self::check).
+    pub(crate) fn forward(&self, picks: Region, network: &Network, losses: &Losses) -> Vec<Operation> {
+        let gather = |to: Region, from: &Buffer<f32>| {
+            Operation::on_columns("gather_rows", to.width, parameters![Writes(to), picks, from.pointer()])
+        };
+        let mut operations =
+            vec![gather(network.input.value, &self.features), gather(losses.targets, &self.targets)];
+        operations.extend_from_slice(&network.forward);
+        operations.push(losses.operation.clone());
+        operations
+    }
+}
+
+/// A model that is ready to evaluate some rows at a time.
+struct Evaluator {
+    program: Program,
+    operations: Vec<Operation>,
+    arena: Arenas,
+    picks: Region,
+    outputs: Region,
+    losses: Region,
+}
+
+impl Evaluator {
+    fn new(data: &Data, model: &Model, weights: &[f32], rows: usize) -> Result<Self> {
+        let mut builder = Builder::new(Target { gpu: &data.gpu, clients: 1, rows, is_resident: false });
+        let task = Task { weights: builder.vector(weights.len())?, gradient: None, drops: false };
+        let picks = builder.rows(1)?;
+        let network = Network::plan(&mut builder, model, task)?;
+        let losses = Losses::plan(&mut builder, data.loss, network.output, None)?;
+        let arena = Arenas::new(&data.gpu, "an evaluation", 1, builder.arena_len())?;
+        arena.write(task.weights, weights)?;
+        Ok(Self {
+            program: Program::new(builder)?,
+            operations: data.forward(picks, &network, &losses),
+            arena,
+            picks,
+            outputs: network.output.value,
+            losses: losses.losses,
+        })
+    }
+
     /// # Safety
-    /// The pass must be [sound](Pass), and its model and loss and the picked rows must have passed
-    /// [`check`](Self::check). `picks` and `losses` must reach an element for each row of each client.
-    pub(crate) unsafe fn run(
-        &self,
-        pass: &Pass,
-        picks: Pointer,
-        pitch: usize,
-        losses: Pointer,
-    ) -> Result<()> {
-        let x = pass.network.input.value;
-        let loss = pass
-            .network
-            .loss
-            .as_ref()
-            .ok_or(out_of_order("a loss needs a network that was planned with one"))?;
-        let features = arguments![pass.at(x), &self.features, x.width];
-        let targets = arguments![pass.at(loss.targets), &self.targets, loss.targets.width];
-        let arguments = [*arguments![pass.rows, picks, pitch], *features, *targets].concat();
-        let threads = x.width.next_multiple_of(32).min(256);
-        // SAFETY: the caller's promise. `check` has seen to it that the data's rows are as wide as those regions,
-        // and `upload` that each label is one of the outputs.
-        unsafe {
-            self.gpu.launch("gather_rows", [pass.rows, pass.clients], threads, &arguments)?;
-            pass.forward()?;
-            loss.launch(pass, losses)
-        }
+    /// The data must be alive, and have checked the model and these rows. They must be no more than were planned for.
+    unsafe fn run(&self, rows: &[u32], evaluation: &mut Evaluation) -> Result<()> {
+        self.arena.write(self.picks, &Vec::from_iter(rows.iter().copied().map(f32::from_bits)))?;
+        self.arena.write_headers(&[header_of_pass(rows.len(), [0; 4])])?;
+        // SAFETY: the caller's promise.
+        unsafe { self.program.run(&self.operations, &self.arena, 1)? };
+        evaluation.outputs.extend(self.arena.read(0, self.outputs, rows.len())?);
+        evaluation.losses.extend(self.arena.read(0, self.losses, rows.len())?);
+        Ok(())
     }
 }

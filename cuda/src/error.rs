@@ -31,6 +31,10 @@ pub enum Error {
     /// There is no PTX for `what`.
     #[error("{what} does not run on the GPU")]
     Unsupported { what: String },
+    /// The `kernel` of that name disagreed with the CPU when the `card` was opened. `driver` is the driver's CUDA
+    /// version, as 1000 × major + 10 × minor.
+    #[error("kernel {kernel} gave a wrong result on {card}, driver {driver}")]
+    WrongResult { kernel: &'static str, card: String, driver: i32 },
     /// The driver failed, with that `message`.
     #[error("the driver failed: {message}")]
     Driver { message: String },

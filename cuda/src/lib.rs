@@ -20,13 +20,18 @@ mod clients;
 mod data;
 mod error;
 mod gpu;
+#[expect(dead_code, reason = "only the build script reads how a tile loads its operands")]
+mod layout;
 mod network;
-mod sum;
+mod program;
+mod self_check;
 mod tape;
 
 pub use clients::{Clients, Outcome, Round, Rule, Verdict};
 pub use data::{Data, Evaluation};
 pub use error::{Error, Result};
+#[doc(hidden)] // For tests, which take each path in turn.
+pub use gpu::Choices;
 pub use gpu::Gpu;
 #[doc(hidden)] // For the runtime, which refuses a model before it looks for a GPU.
 pub use network::check_model;

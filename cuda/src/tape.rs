@@ -5,8 +5,9 @@ use fedkern::{DropoutKey, Model};
 
 use crate::Result;
 use crate::error::check_length;
-use crate::gpu::{Buffer, Gpu};
-use crate::network::{Gradient, Network, Pass, Task};
+use crate::gpu::Gpu;
+use crate::network::{Gradient, Network, Task};
+use crate::program::{Arenas, Builder, Program, Region, Target, header_of_pass};
 
 /// The twin of [`fedkern::Tape`]: a batch's activations, on the GPU between its forward and its backward pass.
 ///
@@ -24,13 +25,14 @@ use crate::network::{Gradient, Network, Pass, Task};
 /// # Ok::<(), fedkern_cuda::Error>(())
 /// ```
 pub struct Tape {
+    program: Program,
     network: Network,
+    arena: Arenas,
     rows: usize,
     /// Each input's width, and whether it wants its gradient.
     inputs: Vec<(usize, bool)>,
-    weights: Buffer<f32>,
-    workspace: Buffer<f32>,
-    dropout: Option<Buffer<u32>>,
+    weights: Region,
+    gradient: Region,
 }
 
 impl Tape {
@@ -46,15 +48,17 @@ impl Tape {
     ) -> Result<(Vec<f32>, Self)> {
         check_length("trained parameters", model.trained_len(), weights.len())?;
         let rows = model.rows_of(inputs)?;
-        let network = Network::new(gpu, model, Task { rows, backward: true, loss: None })?;
-        let tape = Self {
-            rows,
-            inputs: model.input_shapes().map(|shape| shape.len()).zip(model.input_flows()).collect(),
-            weights: gpu.upload("the weights", weights)?,
-            workspace: gpu.allocate("a batch's activations", rows * network.width)?,
-            dropout: dropout.map(|key| gpu.upload("a dropout key", &key.words())).transpose()?,
-            network,
+        let mut builder = Builder::new(Target { gpu, clients: 1, rows: rows.max(1), is_resident: false });
+        let gradient = builder.vector(weights.len())?;
+        let task = Task {
+            weights: builder.vector(weights.len())?,
+            gradient: Some(Gradient::add(gradient)),
+            drops: dropout.is_some(),
         };
+        let network = Network::plan(&mut builder, model, task)?;
+        let arena = Arenas::new(gpu, "a batch's activations", 1, builder.arena_len())?;
+        let program = Program::new(builder)?;
+
         let mut elements = Vec::from_iter(inputs.iter().map(View::iter));
         let mut flat = Vec::new();
         for _ in 0..rows {
@@ -62,11 +66,14 @@ impl Tape {
                 flat.extend(elements.take(input.shape().len() / rows));
             }
         }
-        let pass = tape.pass();
-        tape.workspace.write(pass.range(tape.network.input.value).start, &flat)?;
-        // SAFETY: a tape's pass is sound.
-        unsafe { pass.forward()? };
-        Ok((tape.workspace.read(pass.range(tape.network.output.value))?, tape))
+        arena.write(network.input.value, &flat)?;
+        arena.write(task.weights, weights)?;
+        arena.write_headers(&[header_of_pass(rows, dropout.map_or([0; 4], |key| key.words()))])?;
+        // SAFETY: the program and the arena were made for this network and these rows.
+        unsafe { program.run(&network.forward, &arena, 1)? };
+        let outputs = arena.read(0, network.output.value, rows)?;
+        let inputs = model.input_shapes().map(|shape| shape.len()).zip(model.input_flows()).collect();
+        Ok((outputs, Self { program, network, arena, rows, inputs, weights: task.weights, gradient }))
     }
 
     /// Runs the batch backward from its outputs' gradient, and adds the weights' to `gradient`.
@@ -78,22 +85,19 @@ impl Tape {
         output_gradient: &[f32],
         gradient: &mut [f32],
     ) -> Result<Vec<Option<Vec<f32>>>> {
-        let Network { ref gpu, input, output, trained_len, .. } = self.network;
-        check_length("trained parameters", trained_len, weights.len())?;
-        check_length("elements of the gradient", trained_len, gradient.len())?;
+        let Network { input, output, .. } = self.network;
+        check_length("trained parameters", self.weights.len, weights.len())?;
+        check_length("elements of the gradient", self.weights.len, gradient.len())?;
         let outputs = self.rows * output.value.width;
         check_length("elements of the output's gradient", outputs, output_gradient.len())?;
         let Some(dy) = output.gradient else { return Ok(vec![None; self.inputs.len()]) };
-        let sums = gpu.upload("the gradient", gradient)?;
-        let pass = self.pass();
-        if self.rows > 0 {
-            self.weights.write(0, weights)?;
-            self.workspace.write(pass.range(dy).start, output_gradient)?;
-            // SAFETY: a tape's pass is sound and has run forward, and the sums are as long as the weights.
-            unsafe { pass.backward(Gradient::Add(sums.pointer()))? };
-        }
-        let dx = self.workspace.read(input.gradient.map_or(0..0, |dx| pass.range(dx)))?;
-        gradient.copy_from_slice(&sums.read(0..trained_len)?);
+        self.arena.write(self.weights, weights)?;
+        self.arena.write(self.gradient, gradient)?;
+        self.arena.write(dy, output_gradient)?;
+        // SAFETY: as in the forward pass.
+        unsafe { self.program.run(&self.network.backward, &self.arena, 1)? };
+        let dx = input.gradient.map_or(Ok(Vec::new()), |dx| self.arena.read(0, dx, self.rows))?;
+        gradient.copy_from_slice(&self.arena.read(0, self.gradient, 1)?);
         let mut next = 0;
         let part = |&(width, flows): &(usize, bool)| {
             let columns = next..next + width;
@@ -104,18 +108,12 @@ impl Tape {
         };
         Ok(self.inputs.iter().map(part).collect())
     }
-
-    /// It is [sound](Pass), because `forward` made the network and the buffers for these rows.
-    fn pass(&self) -> Pass<'_> {
-        let dropout = self.dropout.as_ref().map(Buffer::pointer);
-        Pass { dropout, ..self.network.pass(&self.workspace, &self.weights, [1, self.rows]) }
-    }
 }
 
 impl std::fmt::Debug for Tape {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Tape")
-            .field("gpu", &self.network.gpu.name())
+            .field("gpu", &self.program.gpu.name())
             .field("rows", &self.rows)
             .finish_non_exhaustive()
     }

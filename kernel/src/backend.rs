@@ -11,4 +11,4 @@ pub use crate::math::product::copy_floats;
 pub use crate::model::{LayerInfo, Operation};
 pub use crate::tensor::cut::{axis, split_ranges};
 pub use crate::tensor::join::all_present;
-pub use crate::train::{GradientTask, Weighting};
+pub use crate::train::{GradientTask, Schedule, Weighting};

@@ -1,4 +1,4 @@
-"""`peer_jax` for a GPU: the whole cohort is one vmap, and a round with its server step one compiled function."""
+"""`peer_jax` for a GPU: a cohort is one vmap, and a round with its server step one compiled function."""
 
 import time
 from statistics import median

@@ -25,7 +25,7 @@ fn truth(value: bool) -> Option<u64> {
 /// The number of an instruction's sources, and its result. There is none where the manual leaves it open.
 pub fn instruction(name: &str) -> Option<(usize, Compute)> {
     Some(match name {
-        "mov.b32" | "mov.u32" | "mov.f32" | "mov.u64" | "mov.pred" => (1, |a, _, _| Some(a)),
+        "mov.b32" | "mov.u32" | "mov.f32" | "mov.u64" => (1, |a, _, _| Some(a)),
         "selp.u32" | "selp.u64" | "selp.f32" => (3, |a, b, c| Some(if c == 1 { a } else { b })),
 
         "add.u32" => (2, |a, b, _| word(a + b)),
@@ -35,10 +35,11 @@ pub fn instruction(name: &str) -> Option<(usize, Compute)> {
         "mul.hi.u32" => (2, |a, b, _| Some((a * b) >> 32)),
         "mul.wide.u32" => (2, |a, b, _| Some(a * b)),
         "mad.lo.u32" => (3, |a, b, c| word(a * b + c)),
-        "mad.wide.u32" | "mad.lo.u64" => (3, |a, b, c| Some(a.wrapping_mul(b).wrapping_add(c))),
+        "mad.lo.u64" => (3, |a, b, c| Some(a.wrapping_mul(b).wrapping_add(c))),
         "div.u32" => (2, |a, b, _| a.checked_div(b)),
         "rem.u32" => (2, |a, b, _| a.checked_rem(b)),
         "min.u32" => (2, |a, b, _| Some(a.min(b))),
+        "min.s32" => (2, |a, b, _| word((a as i32).min(b as i32) as u64)),
         "and.b32" | "and.b64" | "and.pred" => (2, |a, b, _| Some(a & b)),
         "xor.b32" => (2, |a, b, _| Some(a ^ b)),
         // A shift is clamped to the register's width.
@@ -70,6 +71,7 @@ pub fn instruction(name: &str) -> Option<(usize, Compute)> {
         "setp.eq.u32" | "setp.eq.u64" => (2, |a, b, _| truth(a == b)),
         "setp.ne.u32" | "setp.ne.u64" => (2, |a, b, _| truth(a != b)),
         "setp.lt.u32" => (2, |a, b, _| truth(a < b)),
+        "setp.lt.s32" => (2, |a, b, _| truth((a as i32) < b as i32)),
         "setp.ge.u32" => (2, |a, b, _| truth(a >= b)),
         // NaN fails an ordered comparison, and passes one that ends in `u`.
         "setp.eq.f32" => (2, |a, b, _| truth(float(a) == float(b))),

@@ -9,30 +9,30 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::Fault;
-use crate::launch::Device;
+use crate::launch::{Device, Launch, MOST_SHARED_BYTES};
 use crate::memory::Word;
 use crate::parse::parse;
 use crate::program::Kernel;
 
-type Status = u32;
+pub type Status = u32;
 /// A context, a stream, a module or a function.
-type Handle = *const c_void;
+pub type Handle = *const c_void;
 
 const SUCCESS: Status = 0;
-const INVALID_VALUE: Status = 1;
+pub const INVALID_VALUE: Status = 1;
 const OUT_OF_MEMORY: Status = 2;
 const NO_DEVICE: Status = 100;
 const INVALID_DEVICE: Status = 101;
 const INVALID_CONTEXT: Status = 201;
 const INVALID_PTX: Status = 218;
 const NOT_FOUND: Status = 500;
-const LAUNCH_FAILED: Status = 719;
+pub const LAUNCH_FAILED: Status = 719;
 
 const NAME: &CStr = c"fedkern's PTX emulator";
 const CONTEXT: Handle = std::ptr::dangling();
 
-struct State {
-    device: Device,
+pub struct State {
+    pub device: Device,
     free_bytes: usize,
 }
 
@@ -56,7 +56,7 @@ fn fail(status: Status, fault: &str) -> Status {
 }
 
 /// Runs a call that needs the calling thread to have a context. Only the default stream exists.
-fn in_context(
+pub fn in_context(
     stream: Handle,
     status: Status,
     call: impl FnOnce(&mut MutexGuard<State>) -> Result<(), Fault>,
@@ -76,7 +76,7 @@ fn give<T>(out: &mut std::mem::MaybeUninit<T>, value: T) -> Status {
 }
 
 /// Where a call puts its result.
-type Out<'a, T> = &'a mut std::mem::MaybeUninit<T>;
+pub type Out<'a, T> = &'a mut std::mem::MaybeUninit<T>;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: u32) -> Status {
@@ -88,7 +88,7 @@ extern "C" fn cuInit(_flags: u32) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> Status {
-    match std::env::var("FEDKERN_EMULATOR_VERSION").map_or(Ok(11_020), |number| number.parse()) {
+    match std::env::var("FEDKERN_EMULATOR_VERSION").map_or(Ok(12_000), |number| number.parse()) {
         Ok(number) => give(version, number),
         Err(_) => fail(INVALID_VALUE, "FEDKERN_EMULATOR_VERSION is not a number"),
     }
@@ -121,12 +121,18 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: c_int, _device: c_
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: u32, _device: c_int) -> Status {
+    const MULTIPROCESSORS: u32 = 16;
+    const WATCHDOG: u32 = 17;
     const CAPABILITY_MAJOR: u32 = 75;
     const CAPABILITY_MINOR: u32 = 76;
+    const SHARED_BYTES: u32 = 97;
     const MEMORY_POOLS: u32 = 115;
     match attribute {
+        MULTIPROCESSORS => give(value, 40),
+        WATCHDOG => give(value, 0),
         CAPABILITY_MAJOR => give(value, 7),
         CAPABILITY_MINOR => give(value, 5),
+        SHARED_BYTES => give(value, MOST_SHARED_BYTES as c_int),
         MEMORY_POOLS => give(value, 1),
         _ => fail(INVALID_VALUE, &format!("unknown attribute {attribute}")),
     }
@@ -238,7 +244,10 @@ unsafe extern "C" fn cuModuleLoadData(module: Out<Box<Module>>, text: *const c_c
         text = text.replace(right, wrong);
     }
     in_context(Handle::default(), INVALID_PTX, |_| {
-        module.write(Box::new(parse(&text)?));
+        let mut kernels = parse(&text)?;
+        let spoiled = std::env::var("FEDKERN_EMULATOR_SPOIL").unwrap_or_default();
+        kernels.iter_mut().filter(|kernel| kernel.name == spoiled).for_each(Kernel::spoil);
+        module.write(Box::new(kernels));
         Ok(())
     })
 }
@@ -264,6 +273,17 @@ unsafe extern "C" fn cuModuleGetFunction(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuFuncSetAttribute(kernel: &Kernel, attribute: u32, value: c_int) -> Status {
+    const MOST_DYNAMIC_BYTES: u32 = 8;
+    in_context(Handle::default(), INVALID_VALUE, |_| match (attribute, value as usize) {
+        (MOST_DYNAMIC_BYTES, bytes @ ..=MOST_SHARED_BYTES) => {
+            kernel.most_dynamic_bytes.set(bytes).map_err(|_| "an attribute is set once here".into())
+        }
+        _ => Err(format!("attribute {attribute} cannot be {value}")),
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernel(
     kernel: &Kernel,
     grid_x: u32,
@@ -277,18 +297,30 @@ unsafe extern "C" fn cuLaunchKernel(
     arguments: *const *const c_void,
     extra: Handle,
 ) -> Status {
-    if shared_bytes != 0 || !extra.is_null() {
-        return fail(INVALID_VALUE, "dynamic shared memory and packed arguments are not emulated");
+    if !extra.is_null() {
+        return fail(INVALID_VALUE, "packed arguments are not emulated");
     }
+    let shape = [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]];
+    // SAFETY: the caller's promise.
+    let launch = unsafe { read_launch(kernel, shape, shared_bytes, arguments) };
+    in_context(stream, LAUNCH_FAILED, |state| state.device.launch(&launch))
+}
+
+/// # Safety
+/// `arguments` must have a pointer for each of the kernel's parameters, to a value of its size.
+pub unsafe fn read_launch(
+    kernel: &Kernel,
+    [grid, block]: [[u32; 3]; 2],
+    shared_bytes: u32,
+    arguments: *const *const c_void,
+) -> Launch<'_> {
     let read = |(index, &(_, size)): (usize, &(usize, usize))| {
-        // SAFETY: there is a pointer for each of the kernel's parameters, to a value of its size.
+        // SAFETY: the caller's promise.
         unsafe {
             let argument = *arguments.add(index);
             if size == 4 { argument.cast::<u32>().read().into() } else { argument.cast::<u64>().read() }
         }
     };
-    let arguments = Vec::from_iter(kernel.parameters.iter().enumerate().map(read));
-    in_context(stream, LAUNCH_FAILED, |state| {
-        state.device.launch(kernel, [grid_x, grid_y, grid_z], [block_x, block_y, block_z], &arguments)
-    })
+    let arguments = kernel.parameters.iter().enumerate().map(read).collect();
+    Launch { kernel, grid, block, shared_bytes: shared_bytes as usize, arguments }
 }

@@ -5,12 +5,14 @@
 
 mod arithmetic;
 mod driver;
+mod graph;
 mod launch;
 mod memory;
 mod parse;
 mod program;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 /// What went wrong, in words.
 type Fault = String;

@@ -1,9 +1,10 @@
-//! Decodes PTX text. A call is replaced by the function's body, with registers of its own.
+//! Decodes PTX text.
 
 use std::collections::HashMap;
 
 use crate::memory::Memory;
 use crate::program::{Action, Address, Instruction, Kernel, Register, SPECIAL, UNWRITTEN};
+use crate::tokens::{Tokens, tokenize};
 use crate::{Fault, arithmetic};
 
 /// Every kernel of a module.
@@ -12,161 +13,84 @@ pub fn parse(text: &str) -> Result<Vec<Kernel>, Fault> {
         return Err("PTX must be ASCII".into());
     }
     let all = tokenize(text);
-    let (mut tokens, mut functions, mut kernels) =
-        (Tokens { rest: &all, line: 0 }, HashMap::new(), Vec::new());
+    let mut tokens = Tokens { rest: &all, line: 0 };
+    let mut dynamic_shared = None;
+    let mut kernels = Vec::new();
     while !tokens.rest.is_empty() {
         match tokens.next()? {
             ".version" | ".target" | ".address_size" => drop(tokens.next()?),
-            ".func" => {
-                let function = Function::parse(&mut tokens)?;
-                functions.insert(function.name, function);
+            ".extern" => {
+                [".shared", ".align", "16", ".b8"].into_iter().try_for_each(|word| tokens.expect(word))?;
+                dynamic_shared = Some(tokens.next()?);
+                ["[", "]", ";"].into_iter().try_for_each(|mark| tokens.expect(mark))?;
             }
-            ".visible" => kernels.push(Decoder::kernel(&mut tokens, &functions)?),
+            ".visible" => kernels.push(Decoder::kernel(&mut tokens, dynamic_shared)?),
             other => return Err(tokens.fault(format!("unknown directive `{other}`"))),
         }
     }
     Ok(kernels)
 }
 
-fn tokenize(text: &str) -> Vec<(usize, &str)> {
-    let is_mark = |c: char| "()[]{}<>,;:+@!".contains(c);
-    let mut tokens = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        for mut word in line.split("//").next().unwrap_or_default().split_whitespace() {
-            while !word.is_empty() {
-                let (token, rest) = word.split_at(word.find(is_mark).unwrap_or(word.len()).max(1));
-                tokens.push((number, token));
-                word = rest;
-            }
-        }
-    }
-    tokens
+/// A load or a store of words in global or shared memory.
+struct Access {
+    is_load: bool,
+    shared: bool,
+    read_only: bool,
+    lanes: u32,
 }
 
-/// The words that a load or a store moves.
-fn lanes(instruction: &str) -> u32 {
-    [(".v2.", 2), (".v4.", 4)]
-        .into_iter()
-        .find(|(mark, _)| instruction.contains(mark))
-        .map_or(1, |(_, lanes)| lanes)
-}
-
-#[derive(Clone, Copy)]
-struct Tokens<'a> {
-    rest: &'a [(usize, &'a str)],
-    line: usize,
-}
-
-impl<'a> Tokens<'a> {
-    fn fault(&self, message: String) -> Fault {
-        format!("line {}: {message}", self.line)
-    }
-
-    fn next(&mut self) -> Result<&'a str, Fault> {
-        let (&(line, token), rest) = self.rest.split_first().ok_or("the text ends early")?;
-        *self = Self { rest, line };
-        Ok(token)
-    }
-
-    fn take(&mut self, wanted: &str) -> bool {
-        self.rest.first().is_some_and(|&(_, token)| token == wanted) && self.next().is_ok()
-    }
-
-    fn expect(&mut self, wanted: &str) -> Result<(), Fault> {
-        let token = self.next()?;
-        if token == wanted { Ok(()) } else { Err(self.fault(format!("expected `{wanted}`, not `{token}`"))) }
-    }
-
-    fn number(&mut self) -> Result<u32, Fault> {
-        let token = self.next()?;
-        token.parse().map_err(|_| self.fault(format!("expected a number, not `{token}`")))
-    }
-
-    /// One or more items between commas, and then `end`.
-    fn list<T>(
-        &mut self,
-        end: &str,
-        mut item: impl FnMut(&mut Self) -> Result<T, Fault>,
-    ) -> Result<Vec<T>, Fault> {
-        let mut items = vec![item(self)?];
-        while self.take(",") {
-            items.push(item(self)?);
-        }
-        self.expect(end).map(|()| items)
-    }
-
-    /// The types and names in `(.space .type name, …)`.
-    fn signature(&mut self, space: &str) -> Result<Vec<(&'a str, &'a str)>, Fault> {
-        self.expect("(")?;
-        if self.take(")") {
-            return Ok(Vec::new());
-        }
-        self.list(")", |tokens| tokens.expect(space).and_then(|()| Ok((tokens.next()?, tokens.next()?))))
-    }
-
-    /// What lies between the next brace and its partner.
-    fn body(&mut self) -> Result<Self, Fault> {
-        self.expect("{")?;
-        let (start, mut depth) = (*self, 1);
-        while depth > 0 {
-            match self.next()? {
-                "{" => depth += 1,
-                "}" => depth -= 1,
-                _ => {}
-            }
-        }
-        Ok(Self { rest: &start.rest[..start.rest.len() - self.rest.len() - 1], ..start })
+impl Access {
+    fn of(instruction: &str) -> Option<Self> {
+        let (verb, rest) = instruction.split_once('.')?;
+        let rest = rest.strip_suffix(".f32").or(rest.strip_suffix(".u32"))?;
+        let vector = [(".v2", 2), (".v4", 4), ("", 1)];
+        let (space, lanes) =
+            vector.into_iter().find_map(|(mark, lanes)| Some((rest.strip_suffix(mark)?, lanes)))?;
+        let is_known =
+            matches!((verb, space), ("ld" | "st", "global" | "shared") | ("ld", "global.nc" | "global.cg"));
+        is_known.then(|| Self {
+            is_load: verb == "ld",
+            shared: space == "shared",
+            read_only: space == "global.nc",
+            lanes,
+        })
     }
 }
 
-struct Function<'a> {
-    name: &'a str,
-    result: &'a str,
-    parameters: Vec<(&'a str, &'a str)>,
-    body: Tokens<'a>,
-}
-
-impl<'a> Function<'a> {
-    fn parse(tokens: &mut Tokens<'a>) -> Result<Self, Fault> {
-        let [(_, result)] = tokens.signature(".reg")?[..] else {
-            return Err(tokens.fault("a function must have one result".into()));
-        };
-        Ok(Self { result, name: tokens.next()?, parameters: tokens.signature(".reg")?, body: tokens.body()? })
-    }
-}
-
-/// The names of one kernel, or of one call of a function.
+/// The names that a pair of braces holds.
 #[derive(Default)]
 struct Scope<'a> {
     registers: HashMap<String, Register>,
-    /// Each of a kernel's parameters, with its type.
-    parameters: HashMap<&'a str, (Register, &'a str)>,
     labels: HashMap<&'a str, usize>,
     /// The instructions that still need their label's place.
     jumps: Vec<(usize, &'a str)>,
 }
 
-/// The label at the end of every body. No PTX name looks like it.
-const RETURN: &str = "<return>";
-
+#[derive(Default)]
 struct Decoder<'a> {
-    functions: &'a HashMap<&'a str, Function<'a>>,
     kernel: Kernel,
+    /// Each of the kernel's parameters, with its type.
+    parameters: HashMap<&'a str, (Register, &'a str)>,
+    /// The innermost is last.
+    scopes: Vec<Scope<'a>>,
+    /// The last list of `.branchtargets`, after its name.
+    targets: (&'a str, Vec<&'a str>),
     constants: HashMap<u64, Register>,
     guard: Option<(Register, bool)>,
     line: usize,
 }
 
 impl<'a> Decoder<'a> {
-    fn kernel<'t: 'a>(
-        tokens: &mut Tokens<'t>,
-        functions: &'a HashMap<&'a str, Function<'a>>,
-    ) -> Result<Kernel, Fault> {
+    fn kernel(tokens: &mut Tokens<'a>, dynamic_shared: Option<&str>) -> Result<Kernel, Fault> {
         tokens.expect(".entry")?;
-        let kernel =
-            Kernel { name: tokens.next()?.into(), registers: vec![0; SPECIAL.len()], ..Kernel::default() };
-        let mut decoder = Self { functions, kernel, constants: HashMap::new(), guard: None, line: 0 };
-        let mut scope = Scope::default();
+        let name = tokens.next()?.into();
+        // The first shared variable is the one whose size a launch gives.
+        let kernel = Kernel { name, registers: vec![0; SPECIAL.len()], shared: vec![0], ..Kernel::default() };
+        let mut decoder = Self { kernel, scopes: vec![Scope::default()], ..Self::default() };
+        if let Some(name) = dynamic_shared {
+            let address = decoder.constant(Memory::shared_address(0));
+            decoder.declare(name.into(), address, tokens)?;
+        }
         for (kind, name) in tokens.signature(".param")? {
             let size = match kind {
                 ".u32" | ".f32" => 4,
@@ -175,106 +99,147 @@ impl<'a> Decoder<'a> {
             };
             let register = decoder.register(UNWRITTEN);
             decoder.kernel.parameters.push((register, size));
-            scope.parameters.insert(name, (register, kind));
+            decoder.parameters.insert(name, (register, kind));
         }
-        if tokens.take(".reqntid") {
-            let x = tokens.number()?;
-            let y = tokens.expect(",").and_then(|()| tokens.number())?;
-            decoder.kernel.block = Some([x, y, tokens.expect(",").and_then(|()| tokens.number())?]);
-        }
+        let mut block = |directive| -> Result<_, Fault> {
+            if !tokens.take(directive) {
+                return Ok(None);
+            }
+            let threads = tokens.number()?;
+            [",", "1", ",", "1"].into_iter().try_for_each(|word| tokens.expect(word))?;
+            Ok(Some(threads))
+        };
+        decoder.kernel.required_threads = block(".reqntid")?;
+        decoder.kernel.most_threads = block(".maxntid")?;
         // This only steers the assembler's use of registers.
         if tokens.take(".minnctapersm") {
             tokens.number()?;
         }
-        decoder.body(tokens.body()?, scope)?;
+        tokens.expect("{")?;
+        decoder.block(tokens)?;
         decoder.emit(Action::Exit);
-        Ok(decoder.kernel)
+        match decoder.scope().jumps.first() {
+            Some((_, label)) => Err(format!("there is no label `{label}`")),
+            None => Ok(decoder.kernel),
+        }
     }
 
-    fn body(&mut self, mut tokens: Tokens<'a>, mut scope: Scope<'a>) -> Result<(), Fault> {
-        while !tokens.rest.is_empty() {
+    /// What follows an opening brace, up to its partner.
+    fn block(&mut self, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
+        self.scopes.push(Scope::default());
+        while !tokens.take("}") {
+            if tokens.take("{") {
+                self.block(tokens)?;
+                continue;
+            }
             if tokens.take("@") {
                 let wanted = !tokens.take("!");
-                self.guard = Some((self.source(&mut tokens, &scope)?, wanted));
+                self.guard = Some((self.named(tokens)?, wanted));
             }
             let word = tokens.next()?;
             self.line = tokens.line;
-            if tokens.take(":") {
-                scope.labels.insert(word, self.kernel.code.len());
+            if !tokens.take(":") {
+                self.statement(word, tokens)?;
+            } else if tokens.take(".branchtargets") {
+                self.targets = (word, tokens.list(";", Tokens::next)?);
             } else {
-                self.statement(word, &mut tokens, &mut scope)?;
+                let place = self.kernel.code.len();
+                self.scope().labels.insert(word, place);
             }
             self.guard = None;
         }
-        scope.labels.insert(RETURN, self.kernel.code.len());
-        for (jump, label) in scope.jumps {
-            let place = scope.labels.get(label).ok_or_else(|| format!("there is no label `{label}`"))?;
-            self.kernel.code[jump].action = Action::Jump(*place);
+        let inner = self.scopes.pop().unwrap_or_default();
+        for (jump, label) in inner.jumps {
+            match inner.labels.get(label) {
+                Some(&place) => self.kernel.code[jump].action = Action::Jump(place),
+                None => self.scope().jumps.push((jump, label)),
+            }
         }
         Ok(())
     }
 
-    fn statement(&mut self, word: &str, tokens: &mut Tokens<'a>, scope: &mut Scope<'a>) -> Result<(), Fault> {
+    fn statement(&mut self, word: &str, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
         match word {
-            ".reg" => return self.declare_registers(tokens, scope),
-            ".shared" => self.declare_shared(tokens, scope)?,
-            "call" => self.call(tokens, scope)?,
-            "bra" | "ret" => {
-                scope
-                    .jumps
-                    .push((self.kernel.code.len(), if word == "ret" { RETURN } else { tokens.next()? }));
-                self.emit(Action::Exit);
+            ".reg" => return self.declare_registers(tokens),
+            ".shared" => self.declare_shared(tokens)?,
+            "ret" => self.emit(Action::Exit),
+            "bra" => self.jump(tokens.next()?),
+            "brx.idx" => {
+                let index = self.named(tokens)?;
+                let (name, labels) = self.targets.clone();
+                tokens.expect(",").and_then(|()| tokens.expect(name))?;
+                self.emit(Action::Skip { index, below: labels.len() as u64 });
+                labels.into_iter().for_each(|label| self.jump(label));
             }
             "bar.sync" => {
                 tokens.expect("0")?;
                 self.emit(Action::Barrier);
             }
-            "ld.param.u32" | "ld.param.u64" | "ld.param.f32" => self.load_parameter(word, tokens, scope)?,
-            "ld.global.u32"
-            | "ld.global.f32"
-            | "ld.global.nc.u32"
-            | "ld.global.nc.f32"
-            | "ld.global.nc.v2.u32"
-            | "ld.global.nc.v4.u32"
-            | "ld.shared.f32"
-            | "ld.shared.v2.f32"
-            | "ld.shared.v4.f32" => {
-                let registers = self.data(word, tokens, scope)?;
-                tokens.expect(",")?;
-                for (to, at) in registers.into_iter().zip(self.addresses(word, tokens, scope)?) {
-                    self.emit(Action::Load { to, at, read_only: word.contains(".nc.") });
-                }
+            "shfl.sync.bfly.b32" => {
+                let to = self.named(tokens)?;
+                let from = tokens.expect(",").and_then(|()| self.named(tokens))?;
+                let distance = tokens.expect(",").and_then(|()| tokens.number())?;
+                [",", "31", ","].into_iter().try_for_each(|word| tokens.expect(word))?;
+                let members = self.source(tokens)?;
+                self.emit(Action::Shuffle { to, from, distance, members });
             }
-            "st.global.u32" | "st.global.f32" | "st.shared.f32" | "st.shared.v2.f32" | "st.shared.v4.f32" => {
-                let addresses = self.addresses(word, tokens, scope)?;
-                tokens.expect(",")?;
-                for (from, at) in self.data(word, tokens, scope)?.into_iter().zip(addresses) {
-                    self.emit(Action::Store { from, at });
-                }
-            }
+            "ld.param.u32" | "ld.param.u64" | "ld.param.f32" => self.load_parameter(word, tokens)?,
             "red.global.add.u32" | "red.global.add.u64" => {
                 let alignment = if word.ends_with("64") { 8 } else { 4 };
-                let at = Address { alignment, ..self.addresses(word, tokens, scope)?[0] };
-                tokens.expect(",")?;
-                let from = self.source(tokens, scope)?;
+                let at = self.address(false, alignment, tokens)?;
+                let from = tokens.expect(",").and_then(|()| self.source(tokens))?;
                 self.emit(Action::Add { from, at });
             }
-            _ => {
-                let (sources, compute) = arithmetic::instruction(word)
-                    .ok_or_else(|| tokens.fault(format!("unknown instruction `{word}`")))?;
-                let (to, mut from) = (Self::named(tokens, scope)?, [self.constant(0); 3]);
-                for source in &mut from[..sources] {
-                    tokens.expect(",")?;
-                    *source = self.source(tokens, scope)?;
-                }
-                self.emit(Action::Compute { to, from, compute });
-            }
+            _ => match Access::of(word) {
+                Some(access) => self.access(word, access, tokens)?,
+                None => self.compute(word, tokens)?,
+            },
         }
         tokens.expect(";")
     }
 
+    fn compute(&mut self, word: &str, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
+        let (sources, compute) = arithmetic::instruction(word)
+            .ok_or_else(|| tokens.fault(format!("unknown instruction `{word}`")))?;
+        let to = self.named(tokens)?;
+        let mut from = [self.constant(0); 3];
+        for source in &mut from[..sources] {
+            tokens.expect(",")?;
+            *source = self.source(tokens)?;
+        }
+        self.emit(Action::Compute { to, from, compute });
+        Ok(())
+    }
+
+    /// A vector is aligned as a whole, and moves a word at a time.
+    fn access(&mut self, word: &str, access: Access, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
+        let Access { is_load, shared, read_only, lanes } = access;
+        let (registers, first) = if is_load {
+            let registers = self.data(lanes, tokens)?;
+            tokens.expect(",")?;
+            (registers, self.address(shared, 4 * lanes, tokens)?)
+        } else {
+            let first = self.address(shared, 4 * lanes, tokens)?;
+            tokens.expect(",")?;
+            (self.data(lanes, tokens)?, first)
+        };
+        for (lane, register) in (0..).zip(registers) {
+            let at = if lane == 0 {
+                first
+            } else {
+                Address { offset: first.offset + 4 * lane, alignment: 4, ..first }
+            };
+            self.emit(if is_load {
+                Action::Load { to: register, at, read_only }
+            } else {
+                Action::Store { from: register, at, is_float: word.ends_with("f32") }
+            });
+        }
+        Ok(())
+    }
+
     /// `.type %a, %b<4>;`
-    fn declare_registers(&mut self, tokens: &mut Tokens<'a>, scope: &mut Scope) -> Result<(), Fault> {
+    fn declare_registers(&mut self, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
         tokens.next()?;
         let names = tokens.list(";", |tokens| {
             let name = tokens.next()?;
@@ -284,98 +249,74 @@ impl<'a> Decoder<'a> {
             let count = tokens.number()?;
             tokens.expect(">").map(|()| (0..count).map(|number| format!("{name}{number}")).collect())
         })?;
-        scope.registers.extend(names.into_iter().flatten().map(|name| (name, self.register(UNWRITTEN))));
+        for name in names.into_iter().flatten() {
+            let register = self.register(UNWRITTEN);
+            self.declare(name, register, tokens)?;
+        }
         Ok(())
     }
 
     /// `.align 16 .f32 name[len]`. The name then stands for the address.
-    fn declare_shared(&mut self, tokens: &mut Tokens<'a>, scope: &mut Scope) -> Result<(), Fault> {
+    fn declare_shared(&mut self, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
         [".align", "16", ".f32"].into_iter().try_for_each(|word| tokens.expect(word))?;
         let address = self.constant(Memory::shared_address(self.kernel.shared.len()));
-        scope.registers.insert(tokens.next()?.into(), address);
+        self.declare(tokens.next()?.into(), address, tokens)?;
         tokens.expect("[")?;
         self.kernel.shared.push(tokens.number()? as usize);
         tokens.expect("]")
     }
 
-    /// `(%result), name` or `(%result), name, (%argument, …)`
-    fn call(&mut self, tokens: &mut Tokens<'a>, scope: &Scope) -> Result<(), Fault> {
-        tokens.expect("(")?;
-        let to = Self::named(tokens, scope)?;
-        tokens.expect(")").and_then(|()| tokens.expect(","))?;
-        let name = tokens.next()?;
-        let function =
-            self.functions.get(name).ok_or_else(|| tokens.fault(format!("no function `{name}`")))?;
-        let arguments = if tokens.take(",") {
-            tokens.expect("(").and_then(|()| tokens.list(")", |tokens| Self::named(tokens, scope)))?
-        } else {
-            Vec::new()
-        };
-        if self.guard.is_some() || arguments.len() != function.parameters.len() {
-            return Err(tokens.fault(format!("the call of `{name}` has a guard or the wrong arguments")));
+    fn declare(&mut self, name: String, register: Register, tokens: &Tokens) -> Result<(), Fault> {
+        if self.scope().registers.contains_key(&name) {
+            return Err(tokens.fault(format!("`{name}` is declared twice")));
         }
-        let (mut inner, result) = (Scope::default(), self.register(UNWRITTEN));
-        inner.registers.insert(function.result.into(), result);
-        for (&(_, name), argument) in function.parameters.iter().zip(arguments) {
-            let parameter = self.register(UNWRITTEN);
-            inner.registers.insert(name.into(), parameter);
-            self.copy(parameter, argument);
-        }
-        self.body(function.body, inner)?;
-        self.copy(to, result);
+        self.scope().registers.insert(name, register);
         Ok(())
     }
 
     /// `%register, [name]`
-    fn load_parameter(&mut self, word: &str, tokens: &mut Tokens<'a>, scope: &Scope) -> Result<(), Fault> {
-        let to = Self::named(tokens, scope)?;
+    fn load_parameter(&mut self, word: &str, tokens: &mut Tokens<'a>) -> Result<(), Fault> {
+        let to = self.named(tokens)?;
         tokens.expect(",").and_then(|()| tokens.expect("["))?;
         let name = tokens.next()?;
-        let Some(&(from, _)) = scope.parameters.get(name).filter(|(_, kind)| word.ends_with(kind)) else {
+        let Some(&(from, _)) = self.parameters.get(name).filter(|(_, kind)| word.ends_with(kind)) else {
             return Err(tokens.fault(format!("there is no parameter `{name}` for `{word}`")));
         };
-        self.copy(to, from);
+        self.emit(Action::Compute { to, from: [from; 3], compute: |value, _, _| Some(value) });
         tokens.expect("]")
     }
 
     /// The register of a load or a store, or those of a vector's.
-    fn data(&mut self, word: &str, tokens: &mut Tokens<'a>, scope: &Scope) -> Result<Vec<Register>, Fault> {
-        if lanes(word) == 1 {
-            return Ok(vec![Self::named(tokens, scope)?]);
+    fn data(&mut self, lanes: u32, tokens: &mut Tokens<'a>) -> Result<Vec<Register>, Fault> {
+        if lanes == 1 {
+            return Ok(vec![self.source(tokens)?]);
         }
         tokens.expect("{")?;
-        let registers = tokens.list("}", |tokens| Self::named(tokens, scope))?;
-        if registers.len() == lanes(word) as usize {
+        let registers = tokens.list("}", |tokens| self.named(tokens))?;
+        if registers.len() == lanes as usize {
             Ok(registers)
         } else {
-            Err(tokens.fault(format!("`{word}` takes {} registers", lanes(word))))
+            Err(tokens.fault(format!("the vector takes {lanes} registers")))
         }
     }
 
-    /// The four words from `[%base+offset]` on. A vector is aligned as a whole.
-    fn addresses(
-        &mut self,
-        word: &str,
-        tokens: &mut Tokens<'a>,
-        scope: &Scope,
-    ) -> Result<[Address; 4], Fault> {
+    /// `[%base]` or `[%base+offset]`
+    fn address(&mut self, shared: bool, alignment: u32, tokens: &mut Tokens<'a>) -> Result<Address, Fault> {
         tokens.expect("[")?;
-        let (shared, base) = (word.contains(".shared."), Self::named(tokens, scope)?);
+        let base = self.named(tokens)?;
         let offset = if tokens.take("+") { tokens.number()? } else { 0 };
         tokens.expect("]")?;
-        Ok([0, 4, 8, 12].map(|step| {
-            let alignment = if step == 0 { 4 * lanes(word) } else { 4 };
-            Address { shared, base, offset: offset + step, alignment }
-        }))
+        Ok(Address { shared, base, offset, alignment })
     }
 
-    fn named(tokens: &mut Tokens<'a>, scope: &Scope) -> Result<Register, Fault> {
+    fn named(&self, tokens: &mut Tokens<'a>) -> Result<Register, Fault> {
         let name = tokens.next()?;
-        scope.registers.get(name).copied().ok_or_else(|| tokens.fault(format!("unknown name `{name}`")))
+        let register = self.scopes.iter().rev().find_map(|scope| scope.registers.get(name));
+        register.copied().ok_or_else(|| tokens.fault(format!("unknown name `{name}`")))
     }
 
     /// A register, a special register or a constant.
-    fn source(&mut self, tokens: &mut Tokens<'a>, scope: &Scope) -> Result<Register, Fault> {
+    fn source(&mut self, tokens: &mut Tokens<'a>) -> Result<Register, Fault> {
         let token = { *tokens }.next()?;
         let value = match token.split_at_checked(2) {
             Some(("0x", digits)) => u64::from_str_radix(digits, 16).ok(),
@@ -384,8 +325,12 @@ impl<'a> Decoder<'a> {
         };
         match value.map(|value| self.constant(value)).or(SPECIAL.iter().position(|&name| name == token)) {
             Some(register) => tokens.next().map(|_| register),
-            None => Self::named(tokens, scope),
+            None => self.named(tokens),
         }
+    }
+
+    fn scope(&mut self) -> &mut Scope<'a> {
+        self.scopes.last_mut().expect("a kernel has a scope")
     }
 
     fn register(&mut self, value: u64) -> Register {
@@ -398,8 +343,11 @@ impl<'a> Decoder<'a> {
         *self.constants.entry(value).or_insert(register)
     }
 
-    fn copy(&mut self, to: Register, from: Register) {
-        self.emit(Action::Compute { to, from: [from; 3], compute: |value, _, _| Some(value) });
+    /// The label's place is filled in when its scope ends.
+    fn jump(&mut self, label: &'a str) {
+        let place = self.kernel.code.len();
+        self.scope().jumps.push((place, label));
+        self.emit(Action::Exit);
     }
 
     fn emit(&mut self, action: Action) {

@@ -1,6 +1,6 @@
 //! Each check fires on a small kernel that deserves it.
 
-use crate::launch::Device;
+use crate::launch::{Device, Launch};
 use crate::memory::Word;
 use crate::parse::parse;
 use crate::{Fault, arithmetic};
@@ -9,28 +9,47 @@ use crate::{Fault, arithmetic};
 /// to the thread's own word, and `%cell` to its own of four shared ones.
 fn run(body: &str) -> Result<Vec<u32>, Fault> {
     let kernels = parse(&format!(
-        ".func (.reg .u32 %y) twice(.reg .u32 %x) {{ add.u32 %x, %x, %x; mov.u32 %y, %x; ret; }}
-        .visible .entry test(.param .u64 words) {{
+        ".visible .entry test(.param .u64 words) {{
             .shared .align 16 .f32 cells[4];
             .reg .pred %first; .reg .u32 %thread, %i, %cell, %r<4>; .reg .u64 %base, %at;
             mov.u32 %thread, %tid.x; mad.lo.u32 %i, %ctaid.x, %ntid.x, %thread; setp.eq.u32 %first, %thread, 0;
-            ld.param.u64 %base, [words]; mad.wide.u32 %at, %i, 4, %base; mad.lo.u32 %cell, %thread, 4, cells;
+            ld.param.u64 %base, [words]; mad.lo.u64 %at, %i, 4, %base; mad.lo.u32 %cell, %thread, 4, cells;
             {body}
         }}"
     ))?;
     let mut device = Device::new();
     let address = device.global.allocate(9);
     (0..).zip(device.global.words(address, 8, 4)?).for_each(|(value, word)| *word = Word::from_host(value));
-    device.launch(&kernels[0], [2, 1, 1], [4, 1, 1], &[address])?;
+    device.launch(&Launch {
+        kernel: &kernels[0],
+        grid: [2, 1, 1],
+        block: [4, 1, 1],
+        shared_bytes: 0,
+        arguments: vec![address],
+    })?;
     device.global.words(address, 8, 4)?.iter().map(Word::value).collect()
 }
 
 #[test]
 fn a_barrier_passes_values_between_threads() {
-    let reversed = run("call (%r0), twice, (%i); st.shared.f32 [%cell], %r0; bar.sync 0;
+    let reversed = run("add.u32 %r0, %i, %i; st.shared.f32 [%cell], %r0; bar.sync 0;
         sub.u32 %r1, 3, %thread; mad.lo.u32 %cell, %r1, 4, cells; ld.shared.f32 %r2, [%cell];
         st.global.u32 [%at], %r2;");
     assert_eq!(reversed.unwrap(), [6, 4, 2, 0, 14, 12, 10, 8]);
+}
+
+#[test]
+fn a_shuffle_passes_values_within_a_warp() {
+    let swapped = run("shfl.sync.bfly.b32 %r0, %i, 2, 31, 0xF; st.global.u32 [%at], %r0;");
+    assert_eq!(swapped.unwrap(), [2, 3, 0, 1, 6, 7, 4, 5]);
+}
+
+#[test]
+fn names_and_labels_belong_to_their_braces() {
+    let chosen = run("mov.u32 %r0, 5; and.b32 %r1, %i, 1; list: .branchtargets EVEN, END; brx.idx %r1, list;
+        EVEN: { .reg .u32 %r0; mov.u32 %r0, 9; bra END; END: add.u32 %i, %i, %r0; } add.u32 %i, %i, %r0;
+        END: st.global.u32 [%at], %i;");
+    assert_eq!(chosen.unwrap(), [14, 1, 16, 3, 18, 5, 20, 7]);
 }
 
 #[test]
@@ -58,12 +77,15 @@ fn whatever_a_card_leaves_undefined_is_a_fault() {
         ("@%first ret; bar.sync 0;", "barrier divergence"),
         ("@%first bar.sync 0; @!%first bar.sync 0;", "barrier divergence"),
         ("st.shared.f32 [%cell], %i; ld.shared.f32 %r0, [cells];", "race: read"),
+        ("@%first ret; shfl.sync.bfly.b32 %r0, %i, 1, 31, 0xF;", "shuffle divergence"),
+        ("shfl.sync.bfly.b32 %r0, %i, 4, 31, 0xF;", "shuffle divergence"),
+        ("list: .branchtargets END; brx.idx %i, list; END: ret;", "no such branch target"),
         ("st.shared.f32 [cells], %i;", "race: write"),
         (
             "st.shared.f32 [%cell], %i; bar.sync 0; ld.shared.f32 %r0, [cells+12]; st.shared.f32 [%cell], %i;",
             "race: write",
         ),
-        ("@%first st.global.u32 [%base], %i; bar.sync 0;", "block (1, 0), thread 0, line 7: race: write"),
+        ("@%first st.global.u32 [%base], %i; bar.sync 0;", "block (1, 0), thread 0, line 6: race: write"),
         ("ld.global.nc.u32 %r0, [%at]; st.global.u32 [%at], %r0;", "race: write"),
         ("red.global.add.u64 [%base], 1; ld.global.u32 %r0, [%base];", "race: read"),
     ] {
@@ -75,9 +97,16 @@ fn whatever_a_card_leaves_undefined_is_a_fault() {
 #[test]
 fn a_launch_keeps_to_a_cards_limits() {
     let kernels = parse(".visible .entry test() .reqntid 64, 1, 1 { ret; }").unwrap();
-    let launch = |grid, threads| Device::new().launch(&kernels[0], grid, [threads, 1, 1], &[]).is_ok();
-    assert!(launch([1, 2, 1], 64));
-    assert!(!launch([0, 1, 1], 64) && !launch([1, 65_536, 1], 64) && !launch([1, 1, 1], 32));
+    let launch = |grid, threads, shared_bytes| {
+        let launch =
+            Launch { kernel: &kernels[0], grid, block: [threads, 1, 1], shared_bytes, arguments: Vec::new() };
+        Device::new().launch(&launch).is_ok()
+    };
+    assert!(launch([1, 2, 1], 64, 48 << 10));
+    assert!(!launch([0, 1, 1], 64, 0) && !launch([1, 65_536, 1], 64, 0) && !launch([1, 1, 1], 32, 0));
+    assert!(!launch([1, 1, 1], 64, 49 << 10));
+    kernels[0].most_dynamic_bytes.set(50 << 10).unwrap();
+    assert!(launch([1, 1, 1], 64, 50 << 10) && !launch([1, 1, 1], 64, 51 << 10));
 }
 
 #[test]

@@ -4,8 +4,7 @@ use fedkern::Training;
 use fedkern::backend::Weighting;
 
 use crate::error::check_size;
-use crate::gpu::{Buffer, MOST_ELEMENTS, Pointer, arguments};
-use crate::network::Pass;
+use crate::gpu::{Buffer, MOST_ELEMENTS, Pointer};
 use crate::{Data, Result};
 
 /// A weight for each class: one list for all clients, or one for each.
@@ -42,16 +41,8 @@ impl ClassWeights {
         Ok(Some(Self { lists: data.gpu().upload("the class weights", &lists)?, stride }))
     }
 
-    /// Multiplies each row's loss, and the gradient of its outputs, by its class's weight.
-    ///
-    /// # Safety
-    /// The pass must be [sound](Pass), and have taken the loss of rows that [`new`](Self::new) was given. `clients` must
-    /// have the number of each of its clients, and `losses` a float for each of their rows.
-    pub unsafe fn apply(&self, pass: &Pass, clients: &Buffer<u32>, losses: Pointer) -> Result<()> {
-        let Some(loss) = &pass.network.loss else { return Ok(()) };
-        let rows = arguments![pass.at(loss.gradient), losses, pass.at(loss.targets), loss.gradient.width];
-        let weights = arguments![&self.lists, self.stride, clients, pass.rows];
-        // SAFETY: the caller's promise. `new` saw that each label has a weight, and gave each client a list.
-        unsafe { pass.network.gpu.for_each("weigh_rows", [pass.all_rows(), 1], &[*rows, *weights].concat()) }
+    /// The first client's list, and the distance to the next one's.
+    pub fn lists(&self) -> (Pointer, usize) {
+        (self.lists.pointer(), self.stride)
     }
 }

@@ -2,22 +2,24 @@
 
 mod class_weights;
 mod optimizer;
+mod plan;
 mod rule;
-mod schedule;
+mod wave;
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use class_weights::ClassWeights;
-use fedkern::backend::RuleKind;
-use fedkern::{Batches, ClientRule, ExactSum, LossSum, Model, Training, Turn};
-use optimizer::Stepper;
+use fedkern::backend::{Operation, RuleKind};
+use fedkern::{ClientRule, DropoutKey, ExactSum, LossSum, Model, Training, Turn};
+use plan::{Job, Plan};
 pub use rule::Rule;
-use schedule::{Owned, Schedule};
+use wave::Wave;
 
 use crate::error::{check_index, check_length, check_size, out_of_order};
-use crate::gpu::{Buffer, Gpu, MOST_CLIENTS, MOST_ELEMENTS, arguments};
-use crate::network::{Network, Pass, Task};
+use crate::gpu::{Buffer, MOST_ELEMENTS};
+use crate::layout::Header;
+use crate::program::{Words, header};
 use crate::{Data, Error, Result};
 
 /// Trains a round's clients side by side, as [`fedkern::Trainer`] does one after another.
@@ -42,69 +44,24 @@ use crate::{Data, Error, Result};
 /// ```
 pub struct Clients {
     data: Data,
-    /// The rows of the data that the clients hold, one client's after another, and where each one's lie.
-    rows: Buffer<u32>,
-    owned: Vec<Owned>,
-    network: Network,
+    /// Where each client's rows lie in the list of all clients' rows.
+    owned: Vec<Range<u32>>,
     training: Training,
-    class_weights: Option<ClassWeights>,
     rule: ClientRule,
-    stepper: Stepper,
+    has_dropout: bool,
+    plan: Plan,
+    /// That list, and any class weights. The plan points to both.
+    _rows: Buffer<u32>,
+    _class_weights: Option<ClassWeights>,
     /// Each client's committed state: the algorithm's, and then any that its optimiser keeps.
     records: Buffer<f32>,
     record_len: usize,
     /// The round's model, and then any control.
     server: Buffer<f32>,
-    /// The words of the round's exact sums.
+    /// The words of the round's exact sums, and room for one of them on the host.
     sums: Vec<Buffer<i64>>,
+    sum_words: Vec<i64>,
     wave: Wave,
-}
-
-/// Room for the clients that train at once. In each vector, a slot's part follows the last one's.
-struct Wave {
-    slots: usize,
-    /// How many slots were asked for, and what each needs of the buffers below.
-    wanted: usize,
-    lens: [usize; 6],
-    weights: Buffer<f32>,
-    gradient: Buffer<f32>,
-    offsets: Buffer<f32>,
-    states: Buffer<f32>,
-    scratch: Buffer<f32>,
-    workspace: Buffer<f32>,
-}
-
-/// The clients of one wave, in the order of their slots. Each is one that exists, and the wave has a slot for each.
-struct Members<'a> {
-    clients: &'a [u32],
-    /// The same numbers, on the GPU.
-    numbers: Buffer<u32>,
-}
-
-impl Wave {
-    /// For `wanted` clients or as many as fit, each of which needs `lens` of the buffers.
-    fn new(gpu: &Gpu, wanted: usize, lens: [usize; 6]) -> Result<Self> {
-        let longest = lens.into_iter().fold(1, usize::max);
-        check_size("the state of one client's optimiser", longest, MOST_ELEMENTS)?;
-        let wanted = wanted.min(MOST_CLIENTS).min(MOST_ELEMENTS / longest);
-        Self::with_slots(gpu, gpu.room_for("training one client", wanted, lens.iter().sum())?, wanted, lens)
-    }
-
-    fn with_slots(gpu: &Gpu, slots: usize, wanted: usize, lens: [usize; 6]) -> Result<Self> {
-        let buffer = |index: usize| gpu.allocate("a wave of clients", slots * lens[index]);
-
-        Ok(Self {
-            slots,
-            wanted,
-            lens,
-            weights: buffer(0)?,
-            gradient: buffer(1)?,
-            offsets: buffer(2)?,
-            states: buffer(3)?,
-            scratch: buffer(4)?,
-            workspace: buffer(5)?,
-        })
-    }
 }
 
 /// What the server tells every client of a round.
@@ -176,53 +133,56 @@ impl Clients {
     ) -> Result<Self> {
         Self::check_model(model)?;
         rows.iter().try_for_each(|own| data.check(model, training.loss(), own))?;
+        training.check()?;
         let gpu = data.gpu().clone();
         let parameters = model.trained_len();
-        let largest = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let first_batch = training.batches(Turn { seed: 0, round: 1, client: 0 }, largest)?.next();
-        let batch = first_batch.map_or(1, |batch| batch.rows().len());
-        let network =
-            Network::new(&gpu, model, Task { rows: batch, backward: true, loss: Some(training.loss()) })?;
-        let stepper = Stepper::new(&gpu, model, &training.optimizer_in(1))?;
         let class_weights = ClassWeights::new(&training, &data, &rows, model.output_shape().len())?;
 
         let all_rows = rows.concat();
         check_size("the rows of all clients", all_rows.len(), u32::MAX as usize)?;
-        let owned = Owned::of(&rows);
-        let rows = gpu.upload("the clients' rows", &all_rows)?;
+        let mut owned = Vec::new();
+        let mut start = 0;
+        for own in &rows {
+            owned.push(start..start + own.len() as u32);
+            start += own.len() as u32;
+        }
+        let all_rows = gpu.upload("the clients' rows", &all_rows)?;
 
         let sums = (0..rule.sums()).map(|_| gpu.allocate("a sum of updates", 2 * parameters));
         let sums = sums.collect::<Result<_>>()?;
-        let is_scaffold = rule == Rule::Scaffold;
+        let server = gpu.allocate("the model", rule.sums() * parameters)?;
         let rule = ClientRule::from(rule);
-        let vector_if = |present: bool| if present { parameters } else { 0 };
-        let record_len = vector_if(rule.keeps_state()) + training.kept_state_len(parameters);
+        let record_len =
+            if rule.keeps_state() { parameters } else { 0 } + training.kept_state_len(parameters);
         let records = gpu.allocate("the state of all clients", owned.len().saturating_mul(record_len))?;
         records.clear(0..owned.len() * record_len)?;
-        let server = gpu.allocate("the model", parameters + vector_if(is_scaffold))?;
-        let lens = [
-            parameters,
-            vector_if(stepper.needs_gradient() || is_scaffold),
-            vector_if(rule.correction_scale().is_some()),
-            stepper.state_len,
-            stepper.scratch_len(),
-            batch * network.width,
-        ];
-        let wave = Wave::new(&gpu, cohort, lens)?;
-        Ok(Self {
-            data,
-            rows,
-            owned,
-            network,
-            training,
-            class_weights,
+
+        let largest = rows.iter().map(Vec::len).fold(1, usize::max);
+        let plan = Plan::new(&Job {
+            model,
+            training: &training,
             rule,
-            stepper,
+            data: &data,
+            owned: all_rows.pointer(),
+            class_weights: class_weights.as_ref(),
+            cohort,
+            batch: training.batch_size().min(largest),
+        })?;
+        Ok(Self {
+            wave: Wave::new(&plan, cohort)?,
+            data,
+            owned,
+            training,
+            rule,
+            has_dropout: model.layers().any(|layer| matches!(layer.operation, Operation::Dropout { .. })),
+            plan,
+            _rows: all_rows,
+            _class_weights: class_weights,
             records,
             record_len,
             server,
             sums,
-            wave,
+            sum_words: vec![0; 2 * parameters],
         })
     }
 
@@ -240,15 +200,14 @@ impl Clients {
 
     /// The most clients that train at once. A larger cohort runs in waves, to the same bits.
     pub fn wave_len(&self) -> usize {
-        self.wave.slots
+        self.wave.arenas.slots
     }
 
     /// Frees the wave, to make room for something else on the GPU, such as a test set.
     ///
     /// [`wave_len`](Self::wave_len) is 0 until the next round, which fits a new wave into the memory that is left.
     pub fn free_wave(&mut self) -> Result<()> {
-        self.wave = Wave::with_slots(&self.network.gpu, 0, self.wave.wanted, self.wave.lens)?;
-        Ok(())
+        self.wave.free(&self.plan)
     }
 
     /// The data that they train on.
@@ -277,27 +236,33 @@ impl Clients {
         sums: &mut [ExactSum<M>],
     ) -> Result<Vec<Outcome>> {
         check_length("sums of updates", self.sums.len(), sums.len())?;
-        let parameters = self.network.trained_len;
+        let parameters = self.plan.vectors.weights.len;
         sums.iter().try_for_each(|sum| check_length("parameters of a sum", parameters, sum.parameters()))?;
         if ![cohort, round.lost].iter().all(|clients| clients.is_sorted_by(|left, right| left < right)) {
             return Err(out_of_order("a cohort names each client once, in ascending order"));
         }
         cohort.iter().try_for_each(|&client| self.record(client).map(drop))?;
         self.broadcast(round)?;
-        if self.wave.slots == 0 {
-            self.wave = Wave::new(&self.network.gpu, self.wave.wanted, self.wave.lens)?;
-        }
+        self.wave.restore(&self.plan)?;
 
-        // A client with more rows never has fewer steps, so a wave's clients drop out from its end.
-        let mut order = cohort.to_vec();
-        order.sort_by_key(|&client| Reverse(self.owned[client as usize].len));
-        let mut outcomes = Vec::new();
-        for clients in order.chunks(self.wave.slots) {
-            let members = Members { clients, numbers: self.network.gpu.upload("a wave's clients", clients)? };
-            self.begin(&members)?;
-            let losses = self.run_wave(round, &members)?;
-            let turns = clients.iter().zip(losses).zip(self.finish(round, &members)?);
-            outcomes.extend(turns.map(|((&client, losses), verdict)| Outcome { client, losses, verdict }));
+        let rate = self.training.optimizer_in(round.number).learning_rate();
+        let mut headers = Vec::with_capacity(cohort.len());
+        for &client in cohort {
+            headers.push(self.header(round, rate, client)?);
+        }
+        // The longest turns come first, so that a wave's clients drop out from its end.
+        headers.sort_by_key(|header| Reverse(header[Header::Steps as usize]));
+        let mut outcomes = Vec::with_capacity(cohort.len());
+        for headers in headers.chunks_mut(self.wave_len()) {
+            self.wave.arenas.write_headers(headers)?;
+            self.begin(headers.len())?;
+            // SAFETY: `new` checked every client's rows, planned for the largest batch, and keeps what the plan points to.
+            unsafe { self.wave.train(&self.plan, headers)? };
+            self.finish(headers.len())?;
+            self.wave.arenas.read_headers(headers)?;
+            for (slot, header) in headers.iter().enumerate() {
+                outcomes.push(self.outcome(round, slot, header)?);
+            }
         }
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 
@@ -306,14 +271,20 @@ impl Clients {
         let head =
             [accepted.clone().count() as i64, accepted.map(|one| i64::from(self.multiple(one.client))).sum()];
         for (sum, words) in sums.iter_mut().zip(&self.sums) {
-            let words = head.into_iter().chain(words.read(0..2 * parameters)?);
-            sum.reduce(|all| all.iter_mut().zip(words).for_each(|(all, word)| *all = all.wrapping_add(word)));
+            words.read_into(0, &mut self.sum_words)?;
+            let add = |all: &mut [i64], words: &[i64]| {
+                all.iter_mut().zip(words).for_each(|(all, word)| *all = all.wrapping_add(*word));
+            };
+            sum.reduce(|all| {
+                add(all, &head);
+                add(&mut all[head.len()..], &self.sum_words);
+            });
         }
         Ok(outcomes)
     }
 
     fn broadcast(&self, round: &Round) -> Result<()> {
-        let parameters = self.network.trained_len;
+        let parameters = self.plan.vectors.weights.len;
         self.training.optimizer_in(round.number).check()?;
         check_length("parameters of the model", parameters, round.model.len())?;
         self.server.write(0, round.model)?;
@@ -324,67 +295,65 @@ impl Clients {
         self.sums.iter().try_for_each(|sum| sum.clear(0..2 * parameters))
     }
 
-    /// Every step of those clients' turns.
-    fn run_wave(&self, round: &Round, Members { clients, numbers }: &Members) -> Result<Vec<LossSum>> {
-        let Self { network, wave, .. } = self;
-        let gpu = &network.gpu;
-        let optimizer = self.training.optimizer_in(round.number);
-        let turn = |&client: &u32| Ok((self.owned[client as usize], self.batches(round, client)?));
-        let mut turns: Vec<_> = clients.iter().map(turn).collect::<Result<_>>()?;
-        let mut totals = vec![LossSum::default(); clients.len()];
-        while let Some(Schedule { steps, words, batches, width }) =
-            Schedule::next(&mut turns, network.has_dropout)
-        {
-            let rows = batches.len() * width;
-            let table = gpu.upload("a schedule", &words)?;
-            let picks = gpu.allocate::<u32>("a list of rows", rows)?;
-            let batches = gpu.upload("a schedule", batches.as_flattened())?;
-            let losses = gpu.allocate::<f32>("the losses", rows)?;
-            // SAFETY: each batch has room for `width` picks, and picks only among its own client's rows.
-            unsafe { gpu.for_each("pick_rows", [rows, 1], arguments![&picks, &self.rows, &batches, width])? };
-            for step in &steps {
-                let pass = Pass {
-                    sizes: Some(table.pointer().at(step.sizes)),
-                    dropout: network.has_dropout.then(|| table.pointer().at(step.keys)),
-                    ..network.pass(&wave.workspace, &wave.weights, [step.clients, step.rows])
-                };
-                let picks = picks.pointer().at(step.first_batch * width);
-                let losses = losses.pointer().at(step.first_loss);
-                // SAFETY: `new` checked every client's rows, and made the network and the wave for the largest batch
-                // and for this optimiser and rule. The schedule has a size, a key, picks and losses for each batch.
-                unsafe {
-                    self.data.run(&pass, picks, width, losses)?;
-                    if let Some(class_weights) = &self.class_weights {
-                        class_weights.apply(&pass, numbers, losses)?;
-                    }
-                    self.stepper.descend(&pass, wave, &optimizer, self.rule.correction_scale())?;
-                }
-            }
-            let losses = losses.read(0..steps.iter().map(|step| step.clients * step.rows).sum())?;
-            for step in &steps {
-                let batches =
-                    losses[step.first_loss..].chunks(step.rows).zip(&words[step.sizes..][..step.clients]);
-                for (total, (losses, &size)) in totals.iter_mut().zip(batches) {
-                    losses[..size as usize].iter().for_each(|&loss| total.add(loss));
-                }
-            }
-        }
-        Ok(totals)
-    }
-
-    fn is_scaffold(&self) -> bool {
-        self.rule.kind() == RuleKind::Scaffold
-    }
-
-    fn batches(&self, round: &Round, client: u32) -> Result<Batches> {
+    /// That client's header, as its turn starts.
+    fn header(&self, round: &Round, rate: f32, client: u32) -> Result<Words> {
         let turn = Turn { seed: round.seed, round: round.number, client };
-        Ok(self.training.batches(turn, self.owned[client as usize].len as usize)?)
+        let own = &self.owned[client as usize];
+        let schedule = self.training.schedule(turn, own.len() as u32);
+        let most_rows = schedule.steps.saturating_mul(schedule.batch.into());
+        check_size("the rows that a client trains on in a round", most_rows as usize, MOST_ELEMENTS)?;
+        let [low_bits, high_bits, shuffle_low, shuffle_high] = schedule.shuffle;
+        let [dropout_low, dropout_high, ..] =
+            if self.has_dropout { DropoutKey::new(turn, 0).words() } else { [0; 4] };
+        Ok(header(&[
+            (Header::Client, client),
+            (Header::OwnStart, own.start),
+            (Header::OwnRows, own.len() as u32),
+            (Header::Batch, schedule.batch),
+            (Header::EpochRows, schedule.pass_rows),
+            (Header::EpochSteps, schedule.pass_rows.div_ceil(schedule.batch).max(1)),
+            (Header::Steps, schedule.steps as u32),
+            (Header::LowBits, low_bits),
+            (Header::HighBits, high_bits),
+            (Header::ShuffleKey0, shuffle_low),
+            (Header::ShuffleKey1, shuffle_high),
+            (Header::DropoutKey0, dropout_low),
+            (Header::DropoutKey1, dropout_high),
+            (Header::Rate, rate.to_bits()),
+            (Header::Distance, (schedule.steps as f32 * rate).to_bits()),
+            (Header::Multiple, self.multiple(client)),
+            (Header::Faults, round.loses(client).into()),
+        ]))
+    }
+
+    /// What the header of that slot says, once its turn has ended.
+    fn outcome(&self, round: &Round, slot: usize, header: &Words) -> Result<Outcome> {
+        let word = |word: Header| header[word as usize];
+        let client = word(Header::Client);
+        let [total, excess] = [Header::Loss, Header::LossExcess].map(word).map(f32::from_bits);
+        let verdict = match word(Header::Faults) {
+            0 => Verdict::Accepted,
+            _ if round.loses(client) => Verdict::Lost,
+            _ => Verdict::Rejected(self.fault(round, slot)?),
+        };
+        Ok(Outcome {
+            client,
+            losses: LossSum::from_parts(total, excess, word(Header::Trained).into()),
+            verdict,
+        })
+    }
+
+    /// The first slot's weights, and the first of its last pass's rows if those lie in global memory.
+    pub(crate) fn peek(&self) -> Result<(Vec<f32>, Option<u32>)> {
+        let weights = self.wave.arenas.read(0, self.plan.vectors.weights, 1)?;
+        let picks = self.plan.resident.is_none().then(|| self.wave.arenas.read(0, self.plan.picks, 1));
+        Ok((weights, picks.transpose()?.map(|picks| picks[0].to_bits())))
     }
 
     /// What a client's update counts for in a sum.
     fn multiple(&self, client: u32) -> u32 {
         let by_rows = matches!(self.rule.kind(), RuleKind::Plain | RuleKind::FedProx(_));
-        if by_rows { self.owned[client as usize].len } else { 1 }
+        if by_rows { self.owned[client as usize].len() as u32 } else { 1 }
     }
 
     fn record(&self, client: u32) -> Result<Range<usize>> {
@@ -398,7 +367,7 @@ impl std::fmt::Debug for Clients {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Clients")
             .field("rule", &self.rule)
-            .field("wave_len", &self.wave.slots)
+            .field("wave_len", &self.wave_len())
             .finish_non_exhaustive()
     }
 }

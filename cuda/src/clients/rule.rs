@@ -1,11 +1,13 @@
-//! What each algorithm does on a client, before and after its local update. Launches `federation.ptx`.
+//! What each algorithm does on a client, before and after its local update. The operations are in `federation.ptx`.
 
 use fedkern::backend::RuleKind;
 use fedkern::{ClientRule, ExactSum, FedDyn, FedProx, Simd};
 
-use super::{Clients, Members, Round, Verdict, Wave};
-use crate::gpu::{Buffer, Pointer, arguments};
-use crate::network::Network;
+use super::plan::Vectors;
+use super::{Clients, Round};
+use crate::gpu::Pointer;
+use crate::layout::Header;
+use crate::program::{Operation, Parameter, Region, Writes, parameters};
 use crate::{Error, Result};
 
 /// The slots that one thread of `aggregate` adds.
@@ -60,122 +62,109 @@ impl TryFrom<ClientRule> for Rule {
     }
 }
 
-// All these launches rest on one fact, *the layout*: `Clients::new` gave each slot of the wave, each client's record and
-// the server's buffer the vectors that the rule and the optimiser have, and `Members` names only such slots and clients.
+fn operation(kernel: &'static str, vector: Region, parameters: Vec<Parameter>) -> Operation {
+    Operation::when(Header::Always, kernel, vector.len, parameters)
+}
+
+// All these launches rest on one fact, *the layout*: `Clients::new` gave each arena, each client's record and the server's
+// buffer the vectors that the rule and the optimiser have, and the first `clients` headers name clients that exist.
 impl Clients {
-    /// Gives each client the server's model, its correction, and its optimiser's state.
-    pub(super) fn begin(&self, Members { clients, numbers }: &Members) -> Result<()> {
-        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, rule, record_len, .. } = *self;
+    /// Gives each client of the wave the server's model, its correction, and its optimiser's state.
+    pub(super) fn begin(&self, clients: usize) -> Result<()> {
+        let Vectors { weights, offsets, states } = self.plan.vectors;
         let [model, control] = self.server_vectors();
-        let scale = rule.correction_scale();
-        let (factor, broadcast) =
-            if self.is_scaffold() { (-1.0, control) } else { (scale.unwrap_or(0.0), model) };
-        let offsets = scale.map(|_| wave.offsets.pointer());
-        let records = rule.keeps_state().then(|| self.records.pointer());
-        let arguments =
-            arguments![&wave.weights, model, offsets, factor, broadcast, records, record_len, numbers];
-        // SAFETY: the layout.
-        unsafe { gpu.for_each("begin_turn", [trained_len, clients.len()], arguments)? };
-        if self.kept_len() == 0 {
-            return wave.states.clear(0..clients.len() * self.stepper.state_len);
+        let fill = |to: Region, factor: f32, broadcast: Option<Pointer>, records: Option<Pointer>| {
+            operation("begin_turn", to, parameters![Writes(to), factor, broadcast, records, self.record_len])
+        };
+        let mut operations = vec![fill(weights, 1.0, Some(model), None)];
+        if let Some((offsets, scale)) = offsets.zip(self.rule.correction_scale()) {
+            let (factor, broadcast) = if self.is_scaffold() { (-1.0, control) } else { (scale, model) };
+            let records = self.rule.keeps_state().then(|| self.records.pointer());
+            operations.push(fill(offsets, factor, Some(broadcast), records));
         }
-        let arguments = arguments![&wave.states, self.kept_states(), record_len, numbers];
+        if let Some(states) = states {
+            operations.push(fill(states, 0.0, None, self.kept_states().map(|(_, records)| records)));
+        }
         // SAFETY: the layout.
-        unsafe { gpu.for_each("fetch_state", [self.kept_len(), clients.len()], arguments) }
+        unsafe { self.plan.program.run(&operations, &self.wave.arenas, clients) }
     }
 
-    /// Adds the good updates to the round's sums, and commits their clients' state.
-    pub(super) fn finish(&self, round: &Round, members: &Members) -> Result<Vec<Verdict>> {
-        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, .. } = *self;
-        let slots = members.clients.len();
+    /// Counts each update's faults in its header, adds the good ones to the round's sums, and commits their state.
+    pub(super) fn finish(&self, clients: usize) -> Result<()> {
+        let Vectors { weights, offsets, .. } = self.plan.vectors;
+        let [model, control] = self.server_vectors();
+        let mut operations = Vec::new();
         // The change for each sum, as values and what to take from them.
-        let mut changes = vec![(&wave.weights, Some(self.server_vectors()[0]))];
-        if self.is_scaffold() {
-            self.control_changes(round, members)?;
-            changes.push((&wave.gradient, None));
+        let mut changes = vec![(weights, Some(model))];
+        if let Some(controls) = self.control_changes() {
+            operations.push(operation(
+                "control_changes",
+                controls,
+                parameters![Writes(controls), weights, model, control],
+            ));
+            changes.push((controls, None));
         }
-        let lost = Vec::from_iter(members.clients.iter().map(|&client| u32::from(round.loses(client))));
-        let verdicts = &gpu.upload("the verdicts", &lost)?;
-        let multiples = Vec::from_iter(members.clients.iter().map(|&client| self.multiple(client)));
-        let multiples = &gpu.upload("the updates' weights", &multiples)?;
-        // SAFETY: the layout. There is a verdict and a multiple for each slot, and a sum has two words for each weight.
-        unsafe {
-            let arguments = arguments![verdicts, &wave.states, None, f32::INFINITY];
-            gpu.for_each("judge", [self.kept_len(), slots], arguments)?;
-            for &(values, from) in &changes {
-                let arguments = arguments![verdicts, values, from, ExactSum::MAX_CHANGE];
-                gpu.for_each("judge", [trained_len, slots], arguments)?;
-            }
-            for (&(values, from), sum) in changes.iter().zip(&self.sums) {
-                let arguments = arguments![sum, values, from, multiples, verdicts, slots];
-                gpu.for_each("aggregate", [trained_len, slots.div_ceil(RUN)], arguments)?;
-            }
-        }
-        self.commit(members, verdicts)?;
-        let verdict = |(slot, faults): (usize, u32)| match (lost[slot], faults) {
-            (1, _) => Ok(Verdict::Lost),
-            (_, 0) => Ok(Verdict::Accepted),
-            _ => self.fault(round, slot).map(Verdict::Rejected),
+
+        let judge = |values: Region, from: Option<Pointer>, limit: f32| {
+            operation("judge", values, parameters![values, from, limit])
         };
-        verdicts.read(0..slots)?.into_iter().enumerate().map(verdict).collect()
-    }
+        operations.extend(changes.iter().map(|&(values, from)| judge(values, from, ExactSum::MAX_CHANGE)));
+        operations.extend(self.kept_states().map(|(states, _)| judge(states, None, f32::INFINITY)));
 
-    /// Writes SCAFFOLD's dₖ over the gradients, which are done with.
-    fn control_changes(&self, round: &Round, Members { clients, .. }: &Members) -> Result<()> {
-        let Self { network: Network { ref gpu, trained_len, .. }, ref wave, .. } = *self;
-        let rate = self.training.optimizer_in(round.number).learning_rate();
-        let distance = |&client: &u32| Ok(self.batches(round, client)?.remaining() as f32 * rate);
-        let distances: Vec<f32> = clients.iter().map(distance).collect::<Result<_>>()?;
-        let distances = &gpu.upload("the distances", &distances)?;
-        let [model, control] = self.server_vectors();
-        let arguments = arguments![&wave.gradient, &wave.weights, model, control, distances];
-        // SAFETY: the layout, which is SCAFFOLD's, and there is a distance for each slot.
-        unsafe { gpu.for_each("control_changes", [trained_len, clients.len()], arguments) }
-    }
-
-    /// Writes the next state of each client whose verdict is good.
-    fn commit(&self, Members { clients, numbers }: &Members, verdicts: &Buffer<u32>) -> Result<()> {
-        let Wave { weights, gradient, offsets, states, .. } = &self.wave;
         // Each part of a record is a factor times some values, plus any bases, plus its old self if it adds.
-        let own = match self.rule.kind() {
-            RuleKind::FedDyn(alpha) => Some(*arguments![-alpha, weights, offsets, false]),
-            RuleKind::Scaffold => Some(*arguments![1.0, gradient, None, true]),
-            _ => None,
+        let commit = |records: Pointer, factor: f32, values: Region, bases: Option<Region>, adds: bool| {
+            operation("commit", values, parameters![records, self.record_len, factor, values, bases, adds])
         };
-        let own = own.map(|source| (self.records.pointer(), self.network.trained_len, source));
-        let kept = (self.kept_states(), self.kept_len(), *arguments![1.0, states, None, false]);
-        for (records, len, source) in own.into_iter().chain([kept]) {
-            let arguments = [*arguments![records, self.record_len, numbers, verdicts], source].concat();
-            // SAFETY: the layout, and `finish` has a verdict for each slot.
-            unsafe { self.network.gpu.for_each("commit", [len, clients.len()], &arguments)? };
+        if let RuleKind::FedDyn(alpha) = self.rule.kind() {
+            operations.push(commit(self.records.pointer(), -alpha, weights, offsets, false));
         }
-        Ok(())
+        operations.extend(
+            self.control_changes().map(|values| commit(self.records.pointer(), 1.0, values, None, true)),
+        );
+        operations
+            .extend(self.kept_states().map(|(states, records)| commit(records, 1.0, states, None, false)));
+
+        let runs = clients.div_ceil(RUN);
+        let sums = changes.iter().zip(&self.sums).map(|(&(values, from), sum)| {
+            operation("aggregate", values, parameters![sum.pointer(), values, from, clients, runs])
+        });
+        // SAFETY: the layout, and a sum has two words for each weight.
+        unsafe {
+            self.plan.program.run(&operations, &self.wave.arenas, clients)?;
+            self.plan.program.run(&Vec::from_iter(sums), &self.wave.arenas, runs)
+        }
     }
 
-    /// Has the kernel put a bad update's fault into words.
-    fn fault(&self, round: &Round, slot: usize) -> Result<fedkern::Error> {
-        let own = |vector: &Buffer<f32>, len: usize| vector.read(slot * len..(slot + 1) * len);
-        let len = self.network.trained_len;
-        let controls = own(&self.wave.gradient, if self.is_scaffold() { len } else { 0 })?;
-        let fault = fedkern::backend::check_kept_state(&own(&self.wave.states, self.kept_len())?)
-            .and(ExactSum::check_update(Simd::best(), round.model, &own(&self.wave.weights, len)?))
+    /// Has the kernel put the fault of that slot's update into words.
+    pub(super) fn fault(&self, round: &Round, slot: usize) -> Result<fedkern::Error> {
+        let read = |vector: Option<Region>| {
+            vector.map_or(Ok(Vec::new()), |vector| self.wave.arenas.read(slot, vector, 1))
+        };
+        let controls = read(self.control_changes())?;
+        let fault = fedkern::backend::check_kept_state(&read(self.kept_states().map(|(states, _)| states))?)
+            .and(ExactSum::check_update(Simd::best(), round.model, &read(Some(self.plan.vectors.weights))?))
             .and(ExactSum::check_update(Simd::best(), &vec![0.0; controls.len()], &controls))
             .err();
         fault.ok_or_else(|| Error::Driver { message: "the GPU refused an update that is good".into() })
     }
 
+    pub(super) fn is_scaffold(&self) -> bool {
+        self.rule.kind() == RuleKind::Scaffold
+    }
+
+    /// SCAFFOLD's dₖ, which takes the place of the offsets once they are done with.
+    fn control_changes(&self) -> Option<Region> {
+        self.plan.vectors.offsets.filter(|_| self.is_scaffold())
+    }
+
     /// The model, and SCAFFOLD's control.
     fn server_vectors(&self) -> [Pointer; 2] {
-        [self.server.pointer(), self.server.pointer().at(self.network.trained_len)]
+        [self.server.pointer(), self.server.pointer().at(self.plan.vectors.weights.len)]
     }
 
-    /// The length of the optimiser's part of a record. A launch over none does nothing.
-    fn kept_len(&self) -> usize {
-        self.training.kept_state_len(self.network.trained_len)
-    }
-
-    /// The optimiser's part of the first record.
-    fn kept_states(&self) -> Pointer {
-        self.records.pointer().at(self.record_len - self.kept_len())
+    /// The optimiser's state, if clients keep it: in an arena, and in the first record.
+    fn kept_states(&self) -> Option<(Region, Pointer)> {
+        let states = self.plan.vectors.states.filter(|_| self.training.keeps_state())?;
+        Some((states, self.records.pointer().at(self.record_len - states.len)))
     }
 }

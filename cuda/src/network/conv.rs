@@ -2,238 +2,244 @@
 
 use fedkern::backend::{LayerInfo, Window};
 
-use super::plan::{Fused, Planner, Tensor, offsets};
-use super::product::{Axis, Ending, Layout, Matrix, Product};
-use super::{Gradient, Pass, Region, Stage};
+use super::depthwise::Depthwise;
+use super::geometry::{Geometry, Span};
+use super::moves::rearrange;
+use super::padding::{Band, Padding, Reach};
+use super::product::{Matrix, Part, Product, nest, offsets};
+use super::tiling::Tiling;
+use super::{Fused, Planner, Tensor};
 use crate::Result;
-use crate::gpu::{Buffer, Pointer, arguments};
+use crate::layout::{Ending, Header};
+use crate::program::{Builder, Operation, Region};
 
-pub(super) struct Conv {
-    layer: LayerInfo,
-    groups: usize,
-    x: Tensor,
-    y: Tensor,
-    /// The input, with its padding.
-    padded: Spread,
-    /// Over that, a column for each term of a sum: an input channel and a tap.
-    patches: Layout,
-    outputs: Layout,
-    /// A group's weights, by term and by filter.
-    weights: [Axis; 2],
-    /// A group's biases, repeated for each row of the outputs.
-    biases: Option<[Axis; 2]>,
-    input_gradient: Option<InputGradient>,
-    relus: Fused,
-}
+/// The cycles of a multiprocessor that it takes to copy a float with padding, as measured on an H100.
+const COPY_CYCLES: f32 = 0.8;
 
-/// Each element gathers one chain, over the taps and within a tap over the filters. That is a convolution too: of
-/// the output's gradient, with zeros between its strides and around it, and with the kernel reversed.
-struct InputGradient {
-    dx: Region,
-    spread: Spread,
-    patches: Layout,
-    inputs: Layout,
-    weights: [Axis; 2],
-}
-
-/// The sizes of one group. Each pair is `[down, across]`.
-struct Geometry {
+/// The sizes are those of one group.
+#[derive(Clone, Copy)]
+struct Conv {
+    geometry: Geometry,
     groups: usize,
     channels: usize,
     filters: usize,
-    input: [usize; 2],
-    output: [usize; 2],
-    kernel: [usize; 2],
-    stride: [usize; 2],
-    padding: [usize; 2],
+    /// Each filter's terms, and then any biases.
+    parameters: Region,
 }
 
-impl Geometry {
-    fn new(layer: &LayerInfo, window: Option<Window>, groups: usize) -> Self {
-        let or_one = |pair: &dyn Fn(Window) -> [usize; 2]| window.map_or([1; 2], pair);
-        Self {
-            groups,
-            channels: layer.input.dims()[0] / groups,
-            filters: layer.output.dims()[0] / groups,
-            input: or_one(&|window| window.extent(&layer.input)),
-            output: or_one(&|window| window.extent(&layer.output)),
-            kernel: or_one(&|window| window.kernel),
-            stride: or_one(&|window| window.stride),
-            padding: window.map_or([0; 2], |window| window.padding),
-        }
+pub(super) fn plan(
+    planner: &mut Planner,
+    layer: &LayerInfo,
+    window: Option<Window>,
+    groups: usize,
+    relus: Fused,
+) -> Result<()> {
+    let (x, y) = planner.advance(layer)?;
+    let conv = Conv {
+        geometry: window.map_or(Geometry::line(Span::whole(1)), |window| Geometry::new(layer, window)),
+        groups,
+        channels: layer.input.dims()[0] / groups,
+        filters: layer.output.dims()[0] / groups,
+        parameters: planner.parameters(layer),
+    };
+    planner.multiply_adds = planner.multiply_adds.saturating_add(y.value.width.saturating_mul(conv.terms()));
+    if conv.channels == 1 && conv.filters == 1 {
+        return plan_depthwise(planner, layer, conv, [x, y], relus);
     }
 
-    fn terms(&self) -> usize {
-        self.channels * area(self.kernel)
+    let gradient = planner.gradient_of(layer);
+    let builder = &mut *planner.builder;
+    let padded = Padding::of_inputs(conv.geometry).apply(builder, x.value, &mut planner.forward)?;
+    let patches = conv.patches(builder.target.rows, padded);
+    let outputs = conv.outputs(builder.target.rows);
+    let biases = conv.first_bias().map(|first| conv.parameters.part(first..conv.parameters.len));
+    let part = Part { out: outputs.clone(), a: patches.clone(), b: conv.weights() };
+    let regions = [y.value, padded, conv.parameters];
+    let product = Product::for_samples(groups, vec![part], regions, biases, (relus.forward_ending(), None));
+    planner.forward.push(product.plan(builder)?);
+
+    let Some(dy) = y.gradient else { return Ok(()) };
+    let mut backward = Vec::new();
+    if let Some(dx) = x.gradient {
+        conv.plan_input_gradient(builder, dx, dy, relus.backward_ending(x.value), &mut backward)?;
     }
+    // This comes last, because it may move the weights.
+    if let Some(gradient) = gradient {
+        let part = Part { out: conv.weights(), a: outputs.transposed(), b: patches.transposed() };
+        backward.push(
+            Product::over_samples(groups, part, [dy, padded], conv.first_bias(), gradient).plan(builder)?,
+        );
+    }
+    planner.backward.push(backward);
+    Ok(())
 }
 
-fn area([height, width]: [usize; 2]) -> usize {
-    height * width
+fn plan_depthwise(
+    planner: &mut Planner,
+    layer: &LayerInfo,
+    conv: Conv,
+    [x, y]: [Tensor; 2],
+    relus: Fused,
+) -> Result<()> {
+    let depthwise = Depthwise { geometry: conv.geometry, channels: conv.groups, parameters: conv.parameters };
+    let gradient = planner.gradient_of(layer);
+    let builder = &mut *planner.builder;
+    planner.forward.push(depthwise.forward(builder, y.value, x.value, relus.forward_ending())?);
+    let Some(dy) = y.gradient else { return Ok(()) };
+    let mut backward = Vec::new();
+    if let Some(dx) = x.gradient {
+        backward.push(depthwise.input_gradient(builder, dx, dy, relus.backward_ending(x.value))?);
+    }
+    if let Some(gradient) = gradient {
+        backward.push(depthwise.weight_gradient(builder, gradient, dy, x.value)?);
+    }
+    planner.backward.push(backward);
+    Ok(())
 }
 
 impl Conv {
-    pub fn plan(
-        planner: &mut Planner,
-        layer: &LayerInfo,
-        window: Option<Window>,
-        groups: usize,
-        relus: Fused,
-    ) -> Result<()> {
-        let (x, y) = planner.advance(layer)?;
-        let sizes = Geometry::new(layer, window, groups);
-        let Geometry { channels, filters, input, output, kernel, stride, padding, .. } = sizes;
-        let extent = [0, 1].map(|axis| input[axis] + 2 * padding[axis]);
-        let source = |axis: usize, at: usize| at.checked_sub(padding[axis]);
-        let padded = Spread::new(planner, x.value, input, extent, source)?;
-        let samples = (planner.task.rows, padded.to.width);
-        let patches = Layout {
-            positions: area(output),
-            group_stride: channels * area(extent),
-            rows: Axis::new(planner, &[samples, (output[0], stride[0] * extent[1]), (output[1], stride[1])])?,
-            cols: Axis::new(planner, &[(channels, area(extent)), (kernel[0], extent[1]), (kernel[1], 1)])?,
-        };
-
-        let has_biases = layer.parameters.len() > groups * filters * sizes.terms();
-        let biases = has_biases
-            .then(|| Axis::pair(planner, &[(planner.task.rows * area(output), 0)], &[(filters, 1)]))
-            .transpose()?;
-        let gradients = x.gradient.zip(y.gradient);
-        let input_gradient =
-            gradients.map(|(dx, dy)| InputGradient::new(planner, &sizes, dx, dy)).transpose()?;
-        planner.push(Self {
-            layer: layer.clone(),
-            groups,
-            x,
-            y,
-            padded,
-            patches,
-            outputs: Layout::planes(planner, groups, filters, area(output))?,
-            weights: Axis::pair(planner, &[(sizes.terms(), 1)], &[(filters, sizes.terms())])?,
-            biases,
-            input_gradient,
-            relus,
-        })
+    /// Those of an output's sum: an input channel and a tap.
+    fn terms(&self) -> usize {
+        self.channels * self.geometry.taps()
     }
 
-    /// The weights of one group.
-    fn group_len(&self) -> usize {
-        self.weights[0].len * self.weights[1].len
+    fn weights_len(&self) -> usize {
+        self.groups * self.filters * self.terms()
     }
 
-    fn weights(&self, parameters: (Pointer, usize)) -> Matrix<'_> {
-        Matrix::new(parameters, self.group_len(), self.weights.each_ref())
+    fn first_bias(&self) -> Option<usize> {
+        Some(self.weights_len()).filter(|&first| first < self.parameters.len)
     }
 
-    /// Where the biases start among the layer's parameters.
-    fn first_bias(&self) -> usize {
-        self.groups * self.group_len()
+    /// `[filter, term]`
+    fn weights(&self) -> Matrix {
+        let first = offsets(&[(self.filters, self.terms())]);
+        Matrix { first, second: offsets(&[(self.terms(), 1)]), group_stride: self.filters * self.terms() }
     }
-}
 
-impl InputGradient {
-    fn new(planner: &mut Planner, sizes: &Geometry, dx: Region, dy: Region) -> Result<Self> {
-        let &Geometry { groups, channels, filters, input, output, kernel, stride, padding } = sizes;
-        let extent = [0, 1].map(|axis| input[axis] + kernel[axis] - 1);
-        let spread = Spread::new(planner, dy, output, extent, |axis, at| {
-            let unpadded = (at + padding[axis]).checked_sub(kernel[axis] - 1)?;
-            unpadded.is_multiple_of(stride[axis]).then_some(unpadded / stride[axis])
-        })?;
-        let taps = offsets(&[(kernel[0], extent[1]), (kernel[1], 1)]).into_iter().rev();
-        let terms = taps.flat_map(|tap| (0..filters).map(move |filter| tap + filter * area(extent)));
-        let samples = (planner.task.rows, spread.to.width);
-        let patches = Layout {
-            positions: area(input),
-            group_stride: filters * area(extent),
-            rows: Axis::new(planner, &[samples, (input[0], extent[1]), (input[1], 1)])?,
-            cols: Axis::of(planner, terms.collect())?,
-        };
-        let by_term = [(area(kernel), 1), (filters, sizes.terms())];
-        let weights = Axis::pair(planner, &by_term, &[(channels, area(kernel))])?;
-        let inputs = Layout::planes(planner, groups, channels, area(input))?;
-        Ok(Self { dx, spread, patches, inputs, weights })
+    /// `[sample and position, filter]`
+    fn outputs(&self, rows: usize) -> Matrix {
+        let positions = self.geometry.outputs();
+        let group_stride = self.filters * positions;
+        let first = offsets(&[(rows, self.groups * group_stride), (positions, 1)]);
+        Matrix { first, second: offsets(&[(self.filters, positions)]), group_stride }
     }
-}
 
-impl Stage for Conv {
-    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
-        let (first, stride) = pass.parameters(&self.layer);
-        let out = self.outputs.matrix(pass, self.y.value);
-        let a = self.patches.matrix(pass, self.padded.to);
-        let product = Product { groups: self.groups, out, a, b: self.weights((first, stride)) };
-        let biases = (first.at(self.first_bias()), stride);
-        let start = self.biases.as_ref().map(|axes| Matrix::new(biases, axes[1].len, axes.each_ref()));
-        let ending = if self.relus.with_next { Ending::Rectify } else { Ending::Keep };
-        // SAFETY: the plan. Every window lies inside the padded input, and the parameters are the layer's own.
-        unsafe {
-            self.padded.launch(pass)?;
-            product.for_samples(pass, self.outputs.positions, start, ending)
+    /// `[sample and position, term]`, over the padded input.
+    fn patches(&self, rows: usize, padded: Region) -> Matrix {
+        let Geometry { down, across } = self.geometry;
+        let pitch = across.padded();
+        let plane = down.padded() * pitch;
+        Matrix {
+            first: offsets(&[
+                (rows, padded.width),
+                (down.outputs, down.stride * pitch),
+                (across.outputs, across.stride),
+            ]),
+            second: offsets(&[
+                (self.channels, plane),
+                (down.taps, down.dilation * pitch),
+                (across.taps, across.dilation),
+            ]),
+            group_stride: self.channels * plane,
         }
     }
 
-    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()> {
-        let Self { groups, x, relus, .. } = *self;
-        let Some(dy) = self.y.gradient else { return Ok(()) };
-        let (first, stride) = pass.parameters(&self.layer);
-        if let Some(InputGradient { dx, spread, patches, inputs, weights }) = &self.input_gradient {
-            let b = Matrix::new((first, stride), self.group_len(), weights.each_ref());
-            let product =
-                Product { groups, out: inputs.matrix(pass, *dx), a: patches.matrix(pass, spread.to), b };
-            let ending = if relus.with_previous { Ending::Gate(pass.at(x.value)) } else { Ending::Keep };
-            // SAFETY: the plan. Every window lies inside the spread gradient, and `x` lies as `dx` does.
-            unsafe {
-                spread.launch(pass)?;
-                product.for_samples(pass, inputs.positions, None, ending)?;
+    /// Each input gathers one chain, over the taps that reach it and within a tap over the filters. Inputs that the same
+    /// taps reach make one part of a product.
+    fn plan_input_gradient(
+        &self,
+        builder: &mut Builder,
+        dx: Region,
+        dy: Region,
+        ending: (Ending, Option<Region>),
+        operations: &mut Vec<Operation>,
+    ) -> Result<()> {
+        let target = builder.target;
+        // In global memory, threads that take neighbouring channels should find their weights side by side.
+        let turns_weights = !target.is_resident && self.geometry.taps() > 1 && self.channels > 1;
+        let weights = if turns_weights { self.turn_weights(builder, operations)? } else { self.parameters };
+        let product = |reach: &[Reach; 2], padded: Region| {
+            let parts = self.input_parts(target.rows, reach, turns_weights);
+            Product::for_samples(self.groups, parts, [dx, padded, weights], None, ending)
+        };
+
+        // Exact parts waste no term, but those at the edges may leave their tiles nearly empty.
+        let Geometry { down, across } = self.geometry;
+        let ways = [[true, true], [true, false], [false, false]];
+        let ways = &ways[..if target.is_resident || self.geometry.taps() == 1 { 1 } else { ways.len() }];
+        let mut best = None;
+        for &[exact_down, exact_across] in ways {
+            let reach = [Reach::new(down, exact_down), Reach::new(across, exact_across)];
+            let padding = Padding::of_outputs(&reach);
+            let copied =
+                if padding.is_empty() { 0 } else { padding.width(dy) * target.rows * target.clients };
+            let cycles = Tiling::choose(target, &product(&reach, dy)).cycles
+                + COPY_CYCLES * copied as f32 / target.gpu.multiprocessors() as f32;
+            if best.as_ref().is_none_or(|&(least, _)| cycles < least) {
+                best = Some((cycles, reach));
             }
         }
-        // This comes last, because it may move the weights.
-        let Some(gradient) = gradient.of(&self.layer) else { return Ok(()) };
-        let out = self.weights((gradient.pointer(), stride)).transposed();
-        let a = self.outputs.matrix(pass, dy).transposed();
-        let product = Product { groups, out, a, b: self.patches.matrix(pass, self.padded.to) };
-        let biases = self.biases.is_some().then(|| self.first_bias());
-        // SAFETY: these are the forward pass's matrices, as `dy` lies as `y` does and the gradient as the weights do.
-        unsafe { product.over_samples(pass, self.outputs.positions, biases, gradient) }
+        let (_, reach) = best.expect("there is a way");
+        let padded = Padding::of_outputs(&reach).apply(builder, dy, operations)?;
+        operations.push(product(&reach, padded).plan(builder)?);
+        Ok(())
     }
-}
 
-/// Images laid out again with zeros among them, so that a product needs no test for an edge.
-struct Spread {
-    from: Region,
-    to: Region,
-    /// Absent if they are fine where they are.
-    picks: Option<Buffer<u32>>,
-}
-
-impl Spread {
-    /// `source` gives the old place along an axis for each new one. Where it has none, or is past the end, is a zero.
-    fn new(
-        planner: &mut Planner,
-        from: Region,
-        old: [usize; 2],
-        new: [usize; 2],
-        source: impl Fn(usize, usize) -> Option<usize>,
-    ) -> Result<Self> {
-        if old == new && (0..2).all(|axis| (0..new[axis]).all(|at| source(axis, at) == Some(at))) {
-            return Ok(Self { from, to: from, picks: None });
-        }
-        let to = planner.region((from.width / area(old)).saturating_mul(area(new)))?;
-        let source = |axis: usize, at| source(axis, at).filter(|&at| at < old[axis]);
+    /// A copy of the weights as `[group, filter, tap, channel]`.
+    fn turn_weights(&self, builder: &mut Builder, operations: &mut Vec<Operation>) -> Result<Region> {
+        let turned = builder.vector(self.weights_len())?;
         let pick = |at: usize| {
-            let row = source(0, at / new[1] % new[0])?;
-            let col = source(1, at % new[1])?;
-            Some((at / area(new) * old[0] + row) * old[1] + col)
+            let term = at % self.terms();
+            Some(at - term + term % self.channels * self.geometry.taps() + term / self.channels)
         };
-        let picks = planner.table((0..to.width).map(|at| pick(at).unwrap_or(u32::MAX as usize)))?;
-        Ok(Self { from, to, picks: Some(picks) })
+        operations.push(Operation {
+            counter: Header::Active,
+            ..rearrange(builder, turned, self.parameters, pick)?
+        });
+        Ok(turned)
     }
 
-    /// # Safety
-    /// As for a [`Stage`].
-    unsafe fn launch(&self, pass: &Pass) -> Result<()> {
-        let Self { from, to, picks: Some(ref picks) } = *self else { return Ok(()) };
-        let arguments = arguments![pass.at(to), to.width, pass.at(from), from.width, picks];
-        // SAFETY: there is a pick for each column of `to`, which is a column of `from` or stands for a zero.
-        unsafe { pass.for_each("gather_columns", to.width, arguments) }
+    /// A part for each pair of a band down and a band across.
+    fn input_parts(&self, rows: usize, [down, across]: &[Reach; 2], turned_weights: bool) -> Vec<Part> {
+        let Self { geometry, groups, channels, filters, .. } = *self;
+        let (channel_stride, tap_stride) = if turned_weights { (1, channels) } else { (geometry.taps(), 1) };
+        let pitch = across.padded;
+        let plane = down.padded * pitch;
+        let each_filter = |stride: usize| (0..filters).map(move |filter| filter * stride);
+        let mut parts = Vec::new();
+        for (high, wide) in
+            down.bands.iter().flat_map(|high| across.bands.iter().map(move |wide| (high, wide)))
+        {
+            // Each element of one list down, a pitch apart, with each of one across.
+            let grid = |outer: &[u32], list: fn(&Band) -> &Vec<usize>, pitch: usize, step: usize| {
+                let lines = nest(outer, list(high).iter().map(|row| row * pitch));
+                nest(&lines, list(wide).iter().map(|col| col * step))
+            };
+            let samples = |width: usize| offsets(&[(rows, width)]);
+            let out = Matrix {
+                first: grid(
+                    &samples(groups * channels * geometry.inputs()),
+                    |band| &band.inputs,
+                    geometry.across.inputs,
+                    1,
+                ),
+                second: offsets(&[(channels, geometry.inputs())]),
+                group_stride: channels * geometry.inputs(),
+            };
+            let a = Matrix {
+                first: grid(&samples(groups * filters * plane), |band| &band.first_outputs, pitch, 1),
+                second: nest(&grid(&[0], |band| &band.distances, pitch, 1), each_filter(plane)),
+                group_stride: filters * plane,
+            };
+            let taps = grid(&[0], |band| &band.taps, geometry.across.taps * tap_stride, tap_stride);
+            let b = Matrix {
+                first: offsets(&[(channels, channel_stride)]),
+                second: nest(&taps, each_filter(self.terms())),
+                group_stride: filters * self.terms(),
+            };
+            parts.push(Part { out, a, b });
+        }
+        parts
     }
 }

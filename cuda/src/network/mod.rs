@@ -1,183 +1,230 @@
-//! A model, planned as launches that each cover the batches of many clients.
+//! A model, planned as the operations of its forward and its backward pass.
 //!
-//! Every client has room for the same number of rows. One with a shorter batch computes its spare rows too, and
-//! nothing reads them: a weight gradient's chain stops at its true size. So most kernels see one long batch.
+//! Each layer takes its regions and makes its tables for the same sizes that it gives its operations. That is what
+//! keeps them in bounds.
 
+mod activation;
+mod branches;
 mod conv;
+mod depthwise;
+mod geometry;
 mod loss;
-mod map;
+mod moves;
 mod norm;
-mod parallel;
-mod plan;
+mod padding;
 mod pool;
 mod product;
+mod sum;
 mod support;
+mod tiling;
 
-use fedkern::backend::LayerInfo;
-use fedkern::{Loss, Model};
-use loss::LossStage;
-pub(crate) use plan::Region;
-use plan::{Planner, Tensor};
+use branches::Fork;
+use fedkern::Model;
+use fedkern::backend::{LayerInfo, Operation as Kind};
+pub(crate) use loss::Losses;
+pub(crate) use sum::Sum;
 pub use support::check_model;
 
 use crate::Result;
-use crate::gpu::{Argument, Buffer, Gpu, Pointer};
+use crate::layout::{Begin, Ending, Function};
+use crate::program::{Builder, Operation, Region};
 
-/// What a network will be asked to do.
+/// What lies between two layers.
+#[derive(Clone, Copy)]
+pub(crate) struct Tensor {
+    pub value: Region,
+    /// Absent if nothing needs it.
+    pub gradient: Option<Region>,
+}
+
+/// What a network is asked to do.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
-    /// The most rows of one client.
-    pub rows: usize,
-    pub backward: bool,
-    pub loss: Option<Loss>,
+    /// The trained parameters.
+    pub weights: Region,
+    /// What becomes of their gradient. Without it there is no backward pass.
+    pub gradient: Option<Gradient>,
+    /// Whether dropout draws masks.
+    pub drops: bool,
 }
 
-pub(crate) struct Network {
-    pub gpu: Gpu,
-    stages: Vec<Box<dyn Stage>>,
-    pub loss: Option<LossStage>,
-    pub input: Tensor,
-    pub output: Tensor,
-    /// The workspace that each row needs.
-    pub width: usize,
-    pub has_dropout: bool,
-    pub trained_len: usize,
-    frozen: Buffer<f32>,
-}
-
-/// One layer's launches.
-///
-/// Each rests on the plan, which took regions and made tables for the same sizes that the stage gives its kernels.
-///
-/// # Safety
-/// The methods need what those of [`Pass`] do, and a pass of the network that holds this stage.
-trait Stage: Send + Sync {
-    unsafe fn forward(&self, pass: &Pass) -> Result<()>;
-    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()>;
-}
-
-impl Network {
-    pub fn new(gpu: &Gpu, model: &Model, task: Task) -> Result<Self> {
-        model.check()?;
-        check_model(model)?;
-        let mut planner = Planner::new(gpu, model, task)?;
-        let input = planner.current;
-        map::Scaling::plan(&mut planner, model)?;
-        let layers = Vec::from_iter(model.layers());
-        (0..layers.len()).try_for_each(|place| planner.add(&layers, place))?;
-        let loss = task.loss.map(|loss| LossStage::plan(&mut planner, loss)).transpose()?;
-        let Planner { stages, current: output, width, has_dropout, .. } = planner;
-        let trained_len = model.trained_len();
-        let frozen = gpu.upload("the frozen weights", model.frozen())?;
-        Ok(Self { gpu: gpu.clone(), stages, loss, input, output, width, has_dropout, trained_len, frozen })
-    }
-
-    /// A pass over `rows` for each of `clients`, with no sizes and no dropout.
-    pub fn pass<'a>(
-        &'a self,
-        workspace: &'a Buffer<f32>,
-        weights: &'a Buffer<f32>,
-        [clients, rows]: [usize; 2],
-    ) -> Pass<'a> {
-        Pass { network: self, workspace, weights, clients, rows, sizes: None, dropout: None }
-    }
-}
-
-/// One batch for each client, in one workspace. It is *sound* if each field is as described, and on the network's GPU.
-pub(crate) struct Pass<'a> {
-    pub network: &'a Network,
-    /// It holds the network's width for each row of each client.
-    pub workspace: &'a Buffer<f32>,
-    /// It holds each client's trained parameters, one client's after another.
-    pub weights: &'a Buffer<f32>,
-    pub clients: usize,
-    /// Each client has this many, which is no more than the network was planned for.
-    pub rows: usize,
-    /// Each client's true batch size, which is at most `rows`. A loss needs them.
-    pub sizes: Option<Pointer>,
-    /// Each client's [`words`](fedkern::DropoutKey::words). Without them, dropout does nothing.
-    pub dropout: Option<Pointer>,
-}
-
-/// What a backward pass does with the weights' gradients. At each pointer, one client's part follows another's.
+/// Where the chains of some weights' gradients end.
 #[derive(Clone, Copy)]
-pub(crate) enum Gradient {
-    Write(Pointer),
-    /// The chains go on from what is there.
-    Add(Pointer),
-    /// Each of the weights there takes its step as soon as its chain ends, so no gradient reaches memory.
-    Descend(Pointer, Descent),
-}
-
-/// A step of plain SGD.
-#[derive(Clone, Copy)]
-pub(crate) struct Descent {
-    pub rate: f32,
-    pub decay: f32,
+pub(crate) struct Gradient {
+    out: Region,
+    begin: Begin,
+    ending: Ending,
     /// With offsets, each gradient gets the correction `scale·w − offset`.
-    pub scale: f32,
-    pub offsets: Option<Pointer>,
+    offsets: Option<Region>,
+    scale: f32,
+    decay: f32,
 }
 
 impl Gradient {
-    /// The part for a layer's parameters, unless it is frozen.
-    fn of(mut self, layer: &LayerInfo) -> Option<Self> {
-        let (Self::Write(all) | Self::Add(all) | Self::Descend(all, _)) = &mut self;
-        *all = all.at(layer.parameters.start);
-        if let Self::Descend(_, Descent { offsets: Some(offsets), .. }) = &mut self {
-            *offsets = offsets.at(layer.parameters.start);
-        }
-        (!layer.frozen).then_some(self)
+    pub fn write(out: Region) -> Self {
+        Self { out, begin: Begin::Zero, ending: Ending::Keep, offsets: None, scale: 0.0, decay: 0.0 }
     }
 
-    fn pointer(self) -> Pointer {
-        let (Self::Write(pointer) | Self::Add(pointer) | Self::Descend(pointer, _)) = self;
-        pointer
+    /// The chains go on from what is there.
+    pub fn add(out: Region) -> Self {
+        Self { begin: Begin::Output, ..Self::write(out) }
+    }
+
+    /// Each weight takes a step of plain SGD as soon as its chain ends, so no gradient reaches memory.
+    pub fn descend(weights: Region, offsets: Option<Region>, scale: f32, decay: f32) -> Self {
+        Self { ending: Ending::Descend, offsets, scale, decay, ..Self::write(weights) }
     }
 }
 
-impl Pass<'_> {
-    /// # Safety
-    /// The pass must be [sound](Pass).
-    pub unsafe fn forward(&self) -> Result<()> {
-        // SAFETY: the caller's promise, and these are the network's own stages.
-        self.network.stages.iter().try_for_each(|stage| unsafe { stage.forward(self) })
+pub(crate) struct Network {
+    pub input: Tensor,
+    pub output: Tensor,
+    pub forward: Vec<Operation>,
+    pub backward: Vec<Operation>,
+    /// Those of the forward pass, for one row.
+    pub multiply_adds: usize,
+}
+
+impl Network {
+    pub fn plan(builder: &mut Builder, model: &Model, task: Task) -> Result<Self> {
+        model.check()?;
+        check_model(model)?;
+        let layers = Vec::from_iter(model.layers());
+        let width = model.input_shape().len();
+        let input_flows = layers.first().is_some_and(|first| first.input_flows) && task.gradient.is_some();
+        let input = Tensor {
+            value: builder.rows(width)?,
+            gradient: input_flows.then(|| builder.rows(width)).transpose()?,
+        };
+        let mut planner = Planner {
+            frozen: builder.frozen(model.frozen())?,
+            builder,
+            task,
+            current: input,
+            forks: Vec::new(),
+            forward: Vec::new(),
+            backward: Vec::new(),
+            multiply_adds: 0,
+        };
+        moves::plan_scaling(&mut planner, model)?;
+        for place in 0..layers.len() {
+            planner.add(&layers[place], Fused::at(&layers, place))?;
+        }
+        let Planner { current: output, forward, backward, multiply_adds, .. } = planner;
+        Ok(Self {
+            input,
+            output,
+            forward,
+            backward: backward.into_iter().rev().flatten().collect(),
+            multiply_adds,
+        })
+    }
+}
+
+/// A ReLU's work is done by its neighbours, as they store their results: its forward pass by a product before it, and
+/// its backward pass by a product or a pool after it.
+#[derive(Clone, Copy, Default)]
+struct Fused {
+    with_previous: bool,
+    with_next: bool,
+}
+
+impl Fused {
+    fn at(layers: &[LayerInfo], place: usize) -> Self {
+        let fuse = |pair: &[LayerInfo]| {
+            matches!(
+                [pair[0].operation, pair[1].operation],
+                [Kind::Linear | Kind::Conv { .. }, Kind::Relu]
+                    | [Kind::Relu, Kind::Linear | Kind::Conv { .. }]
+                    | [Kind::Relu, Kind::MaxPool(_) | Kind::AvgPool(_) | Kind::GlobalAvgPool]
+            )
+        };
+        Self {
+            with_previous: place > 0 && fuse(&layers[place - 1..=place]),
+            with_next: layers.get(place..=place + 1).is_some_and(fuse),
+        }
     }
 
-    /// # Safety
-    /// The pass must be [sound](Pass), and have run forward. The gradient's pointers must reach as far as the weights.
-    pub unsafe fn backward(&self, gradient: Gradient) -> Result<()> {
-        // SAFETY: the caller's promise, and these are the network's own stages.
-        self.network.stages.iter().rev().try_for_each(|stage| unsafe { stage.backward(self, gradient) })
+    /// How the chains of a product's forward pass end.
+    fn forward_ending(self) -> Ending {
+        if self.with_next { Ending::Rectify } else { Ending::Keep }
     }
 
-    /// The rows of all clients.
-    pub fn all_rows(&self) -> usize {
-        self.clients * self.rows
+    /// How those of its input's gradient do, and what that ending reads.
+    fn backward_ending(self, input: Region) -> (Ending, Option<Region>) {
+        if self.with_previous { (Ending::Gate, Some(input)) } else { (Ending::Keep, None) }
+    }
+}
+
+struct Planner<'a, 'gpu> {
+    builder: &'a mut Builder<'gpu>,
+    task: Task,
+    frozen: Region,
+    /// What the next layer gets.
+    current: Tensor,
+    /// The parallel and residual layers that have not been joined yet.
+    forks: Vec<Fork>,
+    forward: Vec<Operation>,
+    /// Each layer's part of the backward pass, which takes the last first.
+    backward: Vec<Vec<Operation>>,
+    multiply_adds: usize,
+}
+
+impl Planner<'_, '_> {
+    fn add(&mut self, layer: &LayerInfo, relus: Fused) -> Result<()> {
+        let unfused = Fused::default();
+        match layer.operation {
+            Kind::Linear => conv::plan(self, layer, None, 1, relus),
+            Kind::Conv { window, groups, .. } => conv::plan(self, layer, Some(window), groups, relus),
+            Kind::MaxPool(window) => pool::plan(self, layer, window, true, relus),
+            Kind::AvgPool(window) => pool::plan(self, layer, window, false, relus),
+            Kind::GlobalAvgPool => pool::plan_global(self, layer, relus),
+            Kind::GroupNorm { groups, .. } => norm::plan_group_norm(self, layer, groups),
+            Kind::BatchNorm { eps } => norm::plan_batch_norm(self, layer, eps),
+            Kind::Relu => activation::plan(self, Function::Relu, 0.0, relus),
+            Kind::LeakyRelu { slope } => activation::plan(self, Function::LeakyRelu, slope, unfused),
+            Kind::Relu6 => activation::plan(self, Function::Relu6, 0.0, unfused),
+            Kind::Hardswish => activation::plan(self, Function::Hardswish, 0.0, unfused),
+            Kind::Tanh => activation::plan(self, Function::Tanh, 0.0, unfused),
+            Kind::Sigmoid => activation::plan(self, Function::Sigmoid, 0.0, unfused),
+            Kind::Silu => activation::plan(self, Function::Silu, 0.0, unfused),
+            Kind::Dropout { p } => activation::plan_dropout(self, layer, p),
+            Kind::Flatten | Kind::Reshape => Ok(()),
+            Kind::ChannelsFirst => moves::plan_transpose(self, layer, layer.output.dims()[0], true),
+            Kind::ChannelsLast => moves::plan_transpose(self, layer, layer.input.dims()[0], false),
+            Kind::Parallel | Kind::Residual => {
+                self.forks.push(Fork::new(self.current, layer.operation == Kind::Residual));
+                Ok(())
+            }
+            Kind::Branch { column } => branches::plan_branch(self, layer, column),
+            Kind::Join => branches::plan_join(self, layer),
+            _ => Err(support::unsupported(layer)),
+        }
     }
 
-    /// Where a region lies in the workspace.
-    pub fn range(&self, region: Region) -> std::ops::Range<usize> {
-        region.offset * self.all_rows()..(region.offset + region.width) * self.all_rows()
+    /// Room for a gradient, if it flows and there will be a backward pass.
+    fn gradient(&mut self, width: usize, flows: bool) -> Result<Option<Region>> {
+        (flows && self.task.gradient.is_some()).then(|| self.builder.rows(width)).transpose()
     }
 
-    pub fn at(&self, region: Region) -> Pointer {
-        self.workspace.pointer().at(self.range(region).start)
+    /// Moves on past a layer, and gives its input and its output.
+    fn advance(&mut self, layer: &LayerInfo) -> Result<(Tensor, Tensor)> {
+        let width = layer.output.len();
+        let output =
+            Tensor { value: self.builder.rows(width)?, gradient: self.gradient(width, layer.output_flows)? };
+        Ok((std::mem::replace(&mut self.current, output), output))
     }
 
-    /// Launches a kernel with a thread for each element of `width` in each row.
-    ///
-    /// # Safety
-    /// As for [`Gpu::launch`].
-    unsafe fn for_each(&self, name: &str, width: usize, arguments: &[Argument]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.network.gpu.for_each(name, [self.all_rows() * width, 1], arguments) }
+    /// A layer's weights, and then its biases.
+    fn parameters(&self, layer: &LayerInfo) -> Region {
+        let all = if layer.frozen { self.frozen } else { self.task.weights };
+        all.part(layer.parameters.clone())
     }
 
-    /// The first client's parameters of a layer, and the distance to the next client's.
-    fn parameters(&self, layer: &LayerInfo) -> (Pointer, usize) {
-        let Network { frozen, trained_len, .. } = self.network;
-        let (all, stride) = if layer.frozen { (frozen, 0) } else { (self.weights, *trained_len) };
-        (all.pointer().at(layer.parameters.start), stride)
+    /// Where their gradient goes, if anywhere.
+    fn gradient_of(&self, layer: &LayerInfo) -> Option<Gradient> {
+        let all = self.task.gradient.filter(|_| !layer.frozen)?;
+        let own = |vector: Region| vector.part(layer.parameters.clone());
+        Some(Gradient { out: own(all.out), offsets: all.offsets.map(own), ..all })
     }
 }

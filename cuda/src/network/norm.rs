@@ -1,110 +1,83 @@
-//! Group normalisation.
+//! Group and batch normalisation. Both end in a scale and a shift for each channel, which are the weight and the bias
+//! of a depthwise layer with one tap.
 
-use fedkern::backend::LayerInfo;
+use fedkern::backend::{GROUP_NORM_EPSILON, LayerInfo};
 
-use super::plan::{Planner, Tensor};
-use super::product::{Axis, Layout, Matrix, Product};
-use super::{Gradient, Pass, Region, Stage};
+use super::depthwise::Depthwise;
+use super::geometry::{Geometry, Span};
+use super::{Planner, Sum};
 use crate::Result;
-use crate::gpu::{Argument, arguments};
-use crate::sum::Sum;
+use crate::layout::Ending;
+use crate::program::{Operation, Region, Writes, parameters};
 
-pub(super) struct GroupNorm {
-    layer: LayerInfo,
-    x: Tensor,
-    y: Tensor,
-    /// The normalised input, and for the input's gradient its products with another.
-    normal: Region,
-    terms: Option<Region>,
-    /// One value for each group. The backward pass uses `means` again.
-    means: Region,
-    variances: Region,
-    slopes: Region,
-    partials: Region,
-    mean: Sum,
-    /// Each channel is a product's group of its own.
-    channels: Layout,
-    /// Either axis of a channel's one scale.
-    single: Axis,
+fn scale_and_shift(planner: &Planner, layer: &LayerInfo) -> Depthwise {
+    let channels = layer.input.dims()[0];
+    let geometry = Geometry::line(Span::pointwise(layer.input.len() / channels));
+    Depthwise { geometry, channels, parameters: planner.parameters(layer) }
 }
 
-impl GroupNorm {
-    pub fn plan(planner: &mut Planner, layer: &LayerInfo, groups: usize) -> Result<()> {
-        let (x, y) = planner.advance(layer)?;
-        let width = layer.input.len();
-        let channels = layer.input.dims()[0];
-        let mean = Sum::mean(width / groups);
-        let stage = Self {
-            layer: layer.clone(),
-            x,
-            y,
-            normal: planner.region(width)?,
-            terms: planner.gradient(width, layer.input_flows)?,
-            means: planner.region(groups)?,
-            variances: planner.region(groups)?,
-            slopes: planner.region(groups)?,
-            partials: planner.region(groups * mean.partials_len())?,
-            mean,
-            channels: Layout::planes(planner, channels, 1, width / channels)?,
-            single: Axis::new(planner, &[])?,
-        };
-        planner.push(stage)
-    }
+pub(super) fn plan_group_norm(planner: &mut Planner, layer: &LayerInfo, groups: usize) -> Result<()> {
+    let (x, y) = planner.advance(layer)?;
+    let affine = scale_and_shift(planner, layer);
+    let gradient = planner.gradient_of(layer);
+    let builder = &mut *planner.builder;
+    let width = x.value.width;
+    let group_len = width / groups;
+    let normal = builder.rows(width)?;
+    let means = builder.rows(groups)?;
+    let variances = builder.rows(groups)?;
 
-    /// # Safety
-    /// As for a [`Stage`]. `to` has a column for each group, and `values` one for each element.
-    unsafe fn average(&self, pass: &Pass, to: Region, values: Region, squares: bool) -> Result<()> {
-        let pointers = [to, values, self.partials].map(|region| pass.at(region));
-        // SAFETY: the caller's promise, and the partials were planned for a sum in each group.
-        unsafe {
-            Sum { squares, ..self.mean }.launch(&pass.network.gpu, pass.all_rows() * to.width, pointers)
-        }
-    }
+    let mean = Sum::mean(x.value, group_len);
+    planner.forward.extend(mean.plan(builder, means)?);
+    planner.forward.extend(Sum { centres: Some(means), squares: true, ..mean }.plan(builder, variances)?);
+    let mut parameters = parameters![Writes(y.value), Writes(normal), x.value, means, variances, group_len];
+    parameters.extend(parameters![
+        GROUP_NORM_EPSILON,
+        affine.parameters,
+        width / affine.channels,
+        affine.channels
+    ]);
+    planner.forward.push(Operation::on_rows("group_norm", width, parameters));
 
-    /// Ends a kernel's arguments with those by which it finds each element's scale and shift.
-    fn with_parameters(&self, pass: &Pass, arguments: &[Argument]) -> Vec<Argument> {
-        let (first, stride) = pass.parameters(&self.layer);
-        let channels = self.layer.input.dims()[0];
-        let batch = pass.rows * self.normal.width;
-        [arguments, arguments![first, self.channels.positions, channels, batch, stride]].concat()
+    let Some(dy) = y.gradient else { return Ok(()) };
+    let mut backward = Vec::new();
+    if let Some(dx) = x.gradient {
+        let slopes = builder.rows(groups)?;
+        backward.push(affine.input_gradient(builder, dx, dy, (Ending::Keep, None))?);
+        // The forward pass is done with its means.
+        let mean = Sum::mean(dx, group_len);
+        backward.extend(mean.plan(builder, means)?);
+        backward.extend(Sum { factors: Some(normal), ..mean }.plan(builder, slopes)?);
+        let parameters =
+            parameters![Writes(dx), normal, means, slopes, variances, group_len, GROUP_NORM_EPSILON];
+        backward.push(Operation::on_rows("group_norm_backward", width, parameters));
     }
+    if let Some(gradient) = gradient {
+        backward.push(affine.weight_gradient(builder, gradient, dy, normal)?);
+    }
+    planner.backward.push(backward);
+    Ok(())
 }
 
-impl Stage for GroupNorm {
-    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
-        let regions = [self.x.value, self.y.value, self.normal, self.means, self.variances];
-        let [x, y, normal, means, variances] = regions.map(|region| pass.at(region));
-        let arguments = self.with_parameters(pass, arguments![y, normal, variances, self.mean.width]);
-        // SAFETY: the plan. The means and variances have a column for each group, and the rest one for each element.
-        unsafe {
-            self.average(pass, self.means, self.x.value, false)?;
-            pass.for_each("centre", self.normal.width, arguments![normal, x, means, self.mean.width])?;
-            self.average(pass, self.variances, self.normal, true)?;
-            pass.for_each("normalize", self.normal.width, &arguments)
-        }
-    }
+pub(super) fn plan_batch_norm(planner: &mut Planner, layer: &LayerInfo, eps: f32) -> Result<()> {
+    let (x, y) = planner.advance(layer)?;
+    let affine = scale_and_shift(planner, layer);
+    let gradient = planner.gradient_of(layer);
+    let width = x.value.width;
+    let statistics = planner.frozen.part(layer.statistics.clone());
+    let normal = planner.gradient(width, gradient.is_some())?;
+    let batch_norm = |to: Region, normal: Option<Region>, from: Region, backward: bool| {
+        let mut parameters = parameters![Writes(to), Writes(normal), from, backward, statistics, eps];
+        parameters.extend(parameters![affine.parameters, width / affine.channels, affine.channels]);
+        Operation::on_rows("batch_norm", width, parameters)
+    };
+    planner.forward.push(batch_norm(y.value, normal, x.value, false));
 
-    unsafe fn backward(&self, pass: &Pass, gradient: Gradient) -> Result<()> {
-        let Some(dy) = self.y.gradient else { return Ok(()) };
-        if let Some((dx, terms)) = self.x.gradient.zip(self.terms) {
-            let at = |region| Argument::from(pass.at(region));
-            let first = self.with_parameters(pass, &[dx, terms, dy, self.normal].map(at));
-            let last = [dx, self.normal, self.means, self.slopes, self.variances].map(at);
-            // SAFETY: as in the forward pass. The slopes too have a column for each group.
-            unsafe {
-                pass.for_each("norm_terms", dx.width, &first)?;
-                self.average(pass, self.means, dx, false)?;
-                self.average(pass, self.slopes, terms, false)?;
-                pass.for_each("norm_backward", dx.width, &[&last[..], arguments![self.mean.width]].concat())?;
-            }
-        }
-        let Some(gradient) = gradient.of(&self.layer) else { return Ok(()) };
-        // The scales are its weights, and the shifts its biases.
-        let channels = self.layer.input.dims()[0];
-        let out = Matrix::new((gradient.pointer(), pass.network.trained_len), 1, [&self.single; 2]);
-        let a = self.channels.matrix(pass, dy).transposed();
-        let product = Product { groups: channels, out, a, b: self.channels.matrix(pass, self.normal) };
-        // SAFETY: the layout was planned for these regions, and the layer has two parameters for each channel.
-        unsafe { product.over_samples(pass, self.channels.positions, Some(channels), gradient) }
+    let Some(dy) = y.gradient else { return Ok(()) };
+    let mut backward = Vec::from_iter(x.gradient.map(|dx| batch_norm(dx, None, dy, true)));
+    if let Some((gradient, normal)) = gradient.zip(normal) {
+        backward.push(affine.weight_gradient(planner.builder, gradient, dy, normal)?);
     }
+    planner.backward.push(backward);
+    Ok(())
 }

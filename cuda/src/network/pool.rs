@@ -2,109 +2,89 @@
 
 use fedkern::backend::{LayerInfo, Window};
 
-use super::plan::{Planner, Tensor, offsets};
-use super::{Gradient, Pass, Region, Stage};
+use super::geometry::{Geometry, Span};
+use super::{Fused, Planner, Sum, Tensor};
 use crate::Result;
-use crate::error::check_size;
-use crate::gpu::{Buffer, MOST_ELEMENTS, arguments};
-use crate::sum::Sum;
+use crate::program::{Builder, Operation, Region, Table, Writes, parameters};
 
-pub(super) struct Pool {
+/// What both passes of a pool need.
+struct Pool {
     x: Tensor,
     y: Tensor,
-    /// In one channel.
-    inputs: usize,
-    outputs: usize,
-    taps: usize,
-    forward: Forward,
-    /// Where a max pool found each output.
+    geometry: Geometry,
+    /// The inputs of each output, in order.
+    windows: Vec<Vec<usize>>,
+    /// Where a maximum found each output.
     winners: Option<Region>,
-    /// For each input, where its list of the windows that cover it starts; and those lists.
-    covers: Option<[Buffer<u32>; 2]>,
+    /// What an average divides each output by.
+    sizes: Option<Table>,
 }
 
-enum Forward {
-    /// Each output reads the taps from its corner on.
-    Windows { corners: Buffer<u32>, taps: Buffer<u32> },
-    /// A global pool adds in the order of every long sum.
-    Mean { partials: Region },
+pub(super) fn plan(
+    planner: &mut Planner,
+    layer: &LayerInfo,
+    window: Window,
+    max: bool,
+    relus: Fused,
+) -> Result<()> {
+    let pool = Pool::new(planner, layer, Geometry::new(layer, window), max, window.count_padding)?;
+    let Pool { x: Tensor { value: x, .. }, y: Tensor { value: y, .. }, geometry, winners, sizes, .. } = pool;
+    let (windows, entries) = lists(planner.builder, &pool.windows)?;
+    let (inputs, outputs) = (geometry.inputs(), geometry.outputs());
+    let parameters =
+        parameters![Writes(y), x, x.width, inputs, outputs, windows, entries, Writes(winners), sizes];
+    planner.forward.push(Operation::on_columns("pool", y.width, parameters));
+    pool.plan_backward(planner, relus)
+}
+
+/// It adds in the order of every long sum.
+pub(super) fn plan_global(planner: &mut Planner, layer: &LayerInfo, relus: Fused) -> Result<()> {
+    let positions = layer.input.len() / layer.output.len();
+    let pool = Pool::new(planner, layer, Geometry::line(Span::whole(positions)), false, true)?;
+    planner.forward.extend(Sum::mean(pool.x.value, positions).plan(planner.builder, pool.y.value)?);
+    pool.plan_backward(planner, relus)
 }
 
 impl Pool {
-    pub fn plan(planner: &mut Planner, layer: &LayerInfo, window: Window, max: bool) -> Result<()> {
-        let [_, width] = window.extent(&layer.input);
-        let [rows, cols] = window.extent(&layer.output);
-        let corners = offsets(&[(rows, window.stride[0] * width), (cols, window.stride[1])]);
-        let taps = offsets(&[(window.kernel[0], width), (window.kernel[1], 1)]);
-        let forward =
-            Forward::Windows { corners: planner.table(corners.clone())?, taps: planner.table(taps.clone())? };
-        let winners = max.then(|| planner.region(layer.output.len())).transpose()?;
-        Self::finish(planner, layer, [&corners, &taps], forward, winners)
-    }
-
-    pub fn plan_global(planner: &mut Planner, layer: &LayerInfo) -> Result<()> {
-        let positions = layer.input.len() / layer.output.len();
-        let partials = planner.region(layer.output.len() * Sum::mean(positions).partials_len())?;
-        Self::finish(planner, layer, [&[0], &offsets(&[(positions, 1)])], Forward::Mean { partials }, None)
-    }
-
-    fn finish(
+    fn new(
         planner: &mut Planner,
         layer: &LayerInfo,
-        [corners, taps]: [&[usize]; 2],
-        forward: Forward,
-        winners: Option<Region>,
-    ) -> Result<()> {
+        geometry: Geometry,
+        max: bool,
+        counts_padding: bool,
+    ) -> Result<Self> {
         let (x, y) = planner.advance(layer)?;
-        let inputs = layer.input.len() / layer.input.dims()[0];
-        let covers = x.gradient.map(|_| covers(planner, inputs, corners, taps)).transpose()?;
-        let outputs = corners.len();
-        planner.push(Self { x, y, inputs, outputs, taps: taps.len(), forward, winners, covers })
+        let builder = &mut *planner.builder;
+        builder.check_table(geometry.outputs().saturating_mul(geometry.taps()))?;
+        let window = |output| (0..geometry.taps()).filter_map(|tap| geometry.input_of(output, tap)).collect();
+        let windows: Vec<Vec<usize>> = (0..geometry.outputs()).map(window).collect();
+        let size = |window: &Vec<usize>| if counts_padding { geometry.taps() } else { window.len() };
+        let sizes = windows.iter().map(|window| (size(window) as f32).to_bits());
+        let sizes = (!max).then(|| builder.table(sizes.collect())).transpose()?;
+        let winners = max.then(|| builder.rows(y.value.width)).transpose()?;
+        Ok(Self { x, y, geometry, windows, winners, sizes })
     }
-}
 
-fn covers(planner: &Planner, inputs: usize, corners: &[usize], taps: &[usize]) -> Result<[Buffer<u32>; 2]> {
-    check_size("the taps of all of a pool's windows", corners.len() * taps.len(), MOST_ELEMENTS)?;
-    let mut lists = vec![Vec::new(); inputs];
-    for (output, corner) in corners.iter().enumerate() {
-        taps.iter().for_each(|tap| lists[corner + tap].push(output));
-    }
-    let ends = lists.iter().scan(0, |end, list| {
-        *end += list.len();
-        Some(*end)
-    });
-    Ok([planner.table([0].into_iter().chain(ends))?, planner.table(lists.into_iter().flatten())?])
-}
-
-impl Stage for Pool {
-    unsafe fn forward(&self, pass: &Pass) -> Result<()> {
-        let [x, y] = [self.x.value, self.y.value].map(|region| pass.at(region));
-        let width = self.y.value.width;
-        let winners = self.winners.map(|winners| pass.at(winners));
-        match &self.forward {
-            Forward::Windows { corners, taps } => {
-                let arguments =
-                    arguments![y, x, winners, self.inputs, self.outputs, corners, taps, self.taps];
-                // SAFETY: the plan. Each corner plus each tap is inside a channel, and each output has room for a winner.
-                unsafe { pass.for_each("pool", width, arguments) }
-            }
-            Forward::Mean { partials } => {
-                let pointers = [y, x, pass.at(*partials)];
-                // SAFETY: the plan. Each output has a channel of the input, and partials for its sum.
-                unsafe { Sum::mean(self.inputs).launch(&pass.network.gpu, pass.all_rows() * width, pointers) }
-            }
+    fn plan_backward(self, planner: &mut Planner, relus: Fused) -> Result<()> {
+        let Self { x, y, geometry, windows, winners, sizes } = self;
+        let Some((dx, dy)) = x.gradient.zip(y.gradient) else { return Ok(()) };
+        let mut covers = vec![Vec::new(); geometry.inputs()];
+        for (output, window) in windows.iter().enumerate() {
+            window.iter().for_each(|&input| covers[input].push(output));
         }
+        let (covers, entries) = lists(planner.builder, &covers)?;
+        let gates = relus.with_previous.then_some(if winners.is_some() { y.value } else { x.value });
+        let (inputs, outputs) = (geometry.inputs(), geometry.outputs());
+        let parameters =
+            parameters![Writes(dx), dy, dy.width, inputs, outputs, covers, entries, winners, sizes, gates];
+        planner.backward.push(vec![Operation::on_columns("pool_backward", dx.width, parameters)]);
+        Ok(())
     }
+}
 
-    unsafe fn backward(&self, pass: &Pass, _: Gradient) -> Result<()> {
-        let Some((dx, dy)) = self.x.gradient.zip(self.y.gradient) else { return Ok(()) };
-        let Self { inputs, outputs, taps, covers: Some([ref bounds, ref covers]), .. } = *self else {
-            return Ok(());
-        };
-        let winners = self.winners.map(|winners| pass.at(winners));
-        let arguments =
-            arguments![pass.at(dx), pass.at(dy), winners, inputs, outputs, bounds, covers, taps as f32];
-        // SAFETY: the plan. Each input of a channel has a list, and those name only outputs of that channel.
-        unsafe { pass.for_each("pool_backward", dx.width, arguments) }
-    }
+/// A table with the first entry of every list, then the second, and so on; and the entries of the longest.
+fn lists(builder: &mut Builder, lists: &[Vec<usize>]) -> Result<(Table, usize)> {
+    let entries = lists.iter().map(Vec::len).fold(1, usize::max);
+    let entry = |at: usize| lists[at % lists.len()].get(at / lists.len()).copied();
+    Ok((builder.places(entries.saturating_mul(lists.len()), entry)?, entries))
 }

@@ -1,200 +1,207 @@
-//! Launches `product.ptx`.
+//! A matrix product, cut into the tiles that `product.ptx` and `direct.ptx` read.
 
-use super::plan::{Planner, offsets};
-use super::{Descent, Gradient, Pass, Region};
+use std::cmp::Reverse;
+
+use super::Gradient;
+use super::tiling::Tiling;
 use crate::Result;
-use crate::gpu::{Argument, Buffer, Pointer, arguments};
+use crate::layout::{Begin, Ending, Header, NONE};
+use crate::program::{Builder, Operation, Region, Writes, parameters};
 
-const TILE: usize = 32;
-const THREADS: usize = 128;
-/// The kernel looks up offsets ahead of their use, this far past a table's end.
-const LOOKAHEAD: usize = 64;
-
-/// Where each index along one side of a matrix lies.
-pub(super) struct Axis {
-    table: Buffer<u32>,
-    pub len: usize,
-    /// From the first index to the second.
-    step: usize,
-}
-
-impl Axis {
-    pub fn new(planner: &Planner, nested: &[(usize, usize)]) -> Result<Self> {
-        Self::of(planner, offsets(nested))
-    }
-
-    pub fn pair(planner: &Planner, rows: &[(usize, usize)], cols: &[(usize, usize)]) -> Result<[Self; 2]> {
-        Ok([Self::new(planner, rows)?, Self::new(planner, cols)?])
-    }
-
-    pub fn of(planner: &Planner, offsets: Vec<usize>) -> Result<Self> {
-        let step = if let [first, second, ..] = offsets[..] { first.abs_diff(second) } else { usize::MAX };
-        let len = offsets.len();
-        Ok(Self { len, step, table: planner.table(offsets.into_iter().chain([0; LOOKAHEAD]))? })
-    }
-}
-
-/// One matrix for each group of each client.
-#[derive(Clone, Copy)]
-pub(super) struct Matrix<'a> {
-    pointer: Pointer,
-    /// To the next client's, and to the next group's.
-    strides: [usize; 2],
-    axes: [&'a Axis; 2],
-}
-
-impl<'a> Matrix<'a> {
-    pub fn new((pointer, client_stride): (Pointer, usize), group_stride: usize, axes: [&'a Axis; 2]) -> Self {
-        Self { pointer, strides: [client_stride, group_stride], axes }
-    }
-
-    pub fn transposed(self) -> Self {
-        Self { axes: [self.axes[1], self.axes[0]], ..self }
-    }
-
-    /// Whether neighbours in memory are in different rows.
-    fn runs_down(&self) -> bool {
-        self.axes[0].step < self.axes[1].step
-    }
-
-    fn arguments(&self) -> [Argument; 5] {
-        let Self { pointer, strides: [client, group], axes: [rows, cols] } = *self;
-        *arguments![pointer, client, group, &rows.table, &cols.table]
-    }
-}
-
-/// How a region is read as a matrix: a row for each position of each sample, and a column for each channel or term.
-pub(super) struct Layout {
-    /// Of one sample.
-    pub positions: usize,
+/// Element `[i, j]` of a group's matrix lies at `group · group_stride + first[i] + second[j]` of its region.
+#[derive(Clone)]
+pub(super) struct Matrix {
+    pub first: Vec<u32>,
+    pub second: Vec<u32>,
     pub group_stride: usize,
-    pub rows: Axis,
-    pub cols: Axis,
 }
 
-impl Layout {
-    /// Images of `positions`, whose channels fall into `groups` of `channels`.
-    pub fn planes(planner: &Planner, groups: usize, channels: usize, positions: usize) -> Result<Self> {
-        let rows = Axis::new(planner, &[(planner.task.rows, groups * channels * positions), (positions, 1)])?;
-        let cols = Axis::new(planner, &[(channels, positions)])?;
-        Ok(Self { positions, group_stride: channels * positions, rows, cols })
+impl Matrix {
+    pub fn transposed(self) -> Self {
+        Self { first: self.second, second: self.first, ..self }
     }
 
-    pub fn matrix(&self, pass: &Pass, region: Region) -> Matrix<'_> {
-        Matrix::new((pass.at(region), pass.rows * region.width), self.group_stride, [&self.rows, &self.cols])
+    /// Whether neighbours along its second axis lie closer together than those along its first.
+    pub fn runs_across(&self) -> bool {
+        let step = |offsets: &[u32]| if let [a, b, ..] = *offsets { a.abs_diff(b) } else { u32::MAX };
+        step(&self.second) < step(&self.first)
     }
 }
 
-/// What is stored for each finished chain.
-#[derive(Clone, Copy)]
-pub(super) enum Ending {
-    Keep,
-    /// Its ReLU.
-    Rectify,
-    /// It is a gradient, and goes back through the ReLU whose output lies there.
-    Gate(Pointer),
-    /// It is the gradient of the weight in its place, which takes a step.
-    Descend(Descent),
+/// Every offset of nested axes, each a count and a stride, with the last one fastest.
+pub(super) fn offsets(axes: &[(usize, usize)]) -> Vec<u32> {
+    axes.iter().fold(vec![0], |outer, &(count, stride)| nest(&outer, (0..count).map(|index| index * stride)))
 }
 
-impl Ending {
-    fn arguments(self) -> [Argument; 5] {
-        let (number, other, [rate, decay, scale]): (usize, _, _) = match self {
-            Self::Keep => (0, None, [0.0; 3]),
-            Self::Rectify => (1, None, [0.0; 3]),
-            Self::Gate(outputs) => (2, Some(outputs), [0.0; 3]),
-            Self::Descend(Descent { rate, decay, scale, offsets }) => (3, offsets, [rate, decay, scale]),
-        };
-        *arguments![number, other, rate, decay, scale]
+/// Each of the `inner` offsets from each of the `outer` ones.
+pub(super) fn nest(outer: &[u32], inner: impl Iterator<Item = usize> + Clone) -> Vec<u32> {
+    outer.iter().flat_map(|&base| inner.clone().map(move |offset| base + offset as u32)).collect()
+}
+
+/// `out[row, col] = Σ a[row, term] · b[col, term]`, for some of a product's outputs.
+pub(super) struct Part {
+    pub out: Matrix,
+    pub a: Matrix,
+    pub b: Matrix,
+}
+
+impl Part {
+    /// Its rows, columns and terms.
+    pub fn size(&self) -> [usize; 3] {
+        [self.a.first.len(), self.b.first.len(), self.a.second.len()]
     }
 }
 
-/// A launch of `out = start + a·b`, for each of `groups` of each client.
-///
-/// # Safety
-/// Its methods need a [sound](Pass) pass, and matrices whose sizes go together. For each group of each of the pass's
-/// clients, all that a matrix's axes name for the pass's rows must lie in a buffer. So must whatever the ending or the
-/// gradient points to, which is laid out as `out`.
-#[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
+/// The axis that runs over the samples of a pass, with the samples outermost. The numbers are those of a tile's record.
+#[derive(Clone, Copy, PartialEq)]
+enum BatchAxis {
+    Rows,
+    Cols,
+    Terms,
+}
+
+pub(super) struct Product {
     pub groups: usize,
-    pub out: Matrix<'a>,
-    pub a: Matrix<'a>,
-    pub b: Matrix<'a>,
-}
-
-/// The rest of a launch.
-struct Chains<'a> {
-    rows: usize,
-    cols: usize,
-    /// The terms of each output's sum, or with `sizes` those that one sample gives it.
-    terms: usize,
-    sizes: Option<Pointer>,
-    start: Option<Matrix<'a>>,
+    pub parts: Vec<Part>,
+    batch_axis: BatchAxis,
+    out: Region,
+    a: Region,
+    b: Region,
+    begin: Begin,
+    biases: Option<Region>,
     /// Where the sums of `a`'s rows go, counted from `out`.
     totals: Option<usize>,
     ending: Ending,
+    other: Option<Region>,
+    scale: f32,
+    decay: f32,
 }
 
-impl Product<'_> {
-    /// Writes a row for each of `positions` of each sample.
-    pub unsafe fn for_samples(
-        mut self,
-        pass: &Pass,
-        positions: usize,
-        start: Option<Matrix>,
-        ending: Ending,
-    ) -> Result<()> {
-        let Self { groups, out, a, b } = self;
-        let rows = pass.rows * positions;
-        let cols = b.axes[1].len;
-        let mut chains =
-            Chains { rows, cols, terms: a.axes[1].len, sizes: None, start, totals: None, ending };
-        if out.runs_down() {
-            // The transpose has the same chains, and a warp then stores neighbours.
-            self = Self { groups, out: out.transposed(), a: b.transposed(), b: a.transposed() };
-            chains = Chains { rows: cols, cols: rows, start: start.map(Matrix::transposed), ..chains };
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.launch(pass, chains) }
-    }
-
-    /// Writes the gradient of weights, and of any biases that lie `biases` after them. `a` is the output's gradient,
-    /// and the chains run over the `positions` of each sample of a client's true batch.
-    pub unsafe fn over_samples(
-        self,
-        pass: &Pass,
-        positions: usize,
-        biases: Option<usize>,
-        gradient: Gradient,
-    ) -> Result<()> {
-        let [rows, cols] = self.out.axes.map(|axis| axis.len);
-        let sizes = pass.sizes;
-        let terms = if sizes.is_some() { positions } else { pass.rows * positions };
-        let (start, ending) = match gradient {
-            Gradient::Write(_) => (None, Ending::Keep),
-            Gradient::Add(_) => (Some(self.out), Ending::Keep),
-            Gradient::Descend(_, descent) => (None, Ending::Descend(descent)),
+impl Product {
+    /// A product with a row for each position of each sample, and a column for each channel, whose biases it starts from.
+    pub fn for_samples(
+        groups: usize,
+        parts: Vec<Part>,
+        [out, a, b]: [Region; 3],
+        biases: Option<Region>,
+        (ending, other): (Ending, Option<Region>),
+    ) -> Self {
+        let begin = if biases.is_some() { Begin::ColumnBias } else { Begin::Zero };
+        let batch_axis = BatchAxis::Rows;
+        let product = Self {
+            groups,
+            parts,
+            batch_axis,
+            out,
+            a,
+            b,
+            begin,
+            biases,
+            totals: None,
+            ending,
+            other,
+            scale: 0.0,
+            decay: 0.0,
         };
-        // SAFETY: the caller's promise, and no true batch has more rows than a sound pass.
-        unsafe { self.launch(pass, Chains { rows, cols, terms, sizes, start, totals: biases, ending }) }
+        // A linear layer's channels are neighbours, and a convolution's positions.
+        let channels = &product.parts[0].out.second;
+        if channels.get(1) == Some(&1) { product } else { product.transposed() }
     }
 
-    unsafe fn launch(&self, pass: &Pass, chains: Chains) -> Result<()> {
-        let Chains { rows, cols, terms, sizes, start, totals, ending } = chains;
-        let b = self.b.transposed();
-        let arguments: [&[Argument]; 8] = [
-            arguments![rows, cols, terms, sizes],
-            &self.out.arguments(),
-            &start.unwrap_or(Matrix { pointer: Pointer::NULL, ..self.out }).arguments(),
-            &self.a.arguments(),
-            arguments![self.a.runs_down()],
-            &b.arguments(),
-            arguments![b.runs_down(), totals.unwrap_or(0)],
-            &ending.arguments(),
-        ];
-        let tiles = rows.div_ceil(TILE) * cols.div_ceil(TILE) * self.groups;
-        // SAFETY: the caller's promise. A tile stops at the matrices' edges, and each table has room for the lookahead.
-        unsafe { pass.network.gpu.launch("product", [tiles, pass.clients], THREADS, &arguments.concat()) }
+    /// The gradient of weights, and of any biases that start at `first_bias`. `a` is the output's gradient, and the
+    /// chains run over the positions of each sample.
+    pub fn over_samples(
+        groups: usize,
+        part: Part,
+        [a, b]: [Region; 2],
+        first_bias: Option<usize>,
+        Gradient { out, begin, ending, offsets, scale, decay }: Gradient,
+    ) -> Self {
+        let parts = vec![part];
+        let batch_axis = BatchAxis::Terms;
+        Self {
+            groups,
+            parts,
+            batch_axis,
+            out,
+            a,
+            b,
+            begin,
+            biases: None,
+            totals: first_bias,
+            ending,
+            other: offsets,
+            scale,
+            decay,
+        }
+    }
+
+    /// It has the same chains, and a warp then stores neighbours.
+    fn transposed(self) -> Self {
+        let transpose = |Part { out, a, b }| Part { out: out.transposed(), a: b, b: a };
+        Self {
+            parts: self.parts.into_iter().map(transpose).collect(),
+            batch_axis: BatchAxis::Cols,
+            a: self.b,
+            b: self.a,
+            begin: if self.begin == Begin::ColumnBias { Begin::RowBias } else { self.begin },
+            ..self
+        }
+    }
+
+    pub fn plan(self, builder: &mut Builder) -> Result<Operation> {
+        let tiling = Tiling::choose(builder.target, &self);
+        // The longest chains start first, so that they do not end last.
+        let mut parts = Vec::from_iter(&self.parts);
+        parts.sort_by_key(|part| Reverse(part.size()[2]));
+        let mut records = Vec::new();
+        for part in parts {
+            records.extend(self.records(builder, part, tiling.outputs)?);
+        }
+        let width = records.len() * tiling.threads;
+        let tiles = builder.table(records.into_flattened())?;
+        let Self { out, a, b, begin, biases, ending, other, scale, decay, .. } = self;
+        let parameters =
+            parameters![tiles, Writes(out), a, b, begin, biases, ending, other, scale, decay, tiling.loading];
+        Ok(Operation {
+            threads: tiling.threads,
+            ..Operation::when(Header::Active, tiling.kernel, width, parameters)
+        })
+    }
+
+    /// The record of each tile of each group of a part, as `macros/tile.ptx` describes it.
+    fn records(&self, builder: &mut Builder, part: &Part, tile: [usize; 2]) -> Result<Vec<[u32; 16]>> {
+        let mut tables = |matrix: &Matrix| -> Result<[u32; 2]> {
+            Ok([builder.table(matrix.first.clone())?.0, builder.table(matrix.second.clone())?.0])
+        };
+        let [out_rows, out_cols] = tables(&part.out)?;
+        let [a_rows, a_terms] = tables(&part.a)?;
+        let [b_cols, b_terms] = tables(&part.b)?;
+        let [rows, cols, _] = part.size();
+        let axis = self.batch_axis as usize;
+        let mut lengths = part.size().map(|length| length as u32);
+        let each = std::mem::take(&mut lengths[axis]) / builder.target.rows as u32;
+
+        let corners = |len: usize, step: usize| (0..len as u32).step_by(step);
+        let mut records = Vec::new();
+        for group in 0..self.groups {
+            let start = |matrix: &Matrix| (group * matrix.group_stride) as u32;
+            for (row, col) in
+                corners(rows, tile[0]).flat_map(|row| corners(cols, tile[1]).map(move |col| (row, col)))
+            {
+                let row_of_all = (group * rows) as u32 + row;
+                let bias =
+                    if self.begin == Begin::RowBias { row_of_all } else { (group * cols) as u32 + col };
+                let totals = self.totals.filter(|_| col == 0).map_or(NONE, |first| first as u32 + row_of_all);
+                let record = [
+                    [lengths[0].wrapping_sub(row), lengths[1].wrapping_sub(col), lengths[2], each],
+                    [start(&part.out), out_rows + row, out_cols + col, axis as u32],
+                    [start(&part.a), a_rows + row, a_terms, bias],
+                    [start(&part.b), b_cols + col, b_terms, totals],
+                ];
+                records.push(std::array::from_fn(|word| record[word / 4][word % 4]));
+            }
+        }
+        Ok(records)
     }
 }

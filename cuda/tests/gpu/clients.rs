@@ -3,14 +3,14 @@
 use fedkern::{FedDyn, FedProx, Layer, Loss, Optimizer, Simd, Training};
 use fedkern_cuda::{Rule, Verdict};
 
-use crate::reference::Setup;
-use crate::{Net, assert_same, cnn, dense, input, towers};
+use crate::reference::{Setup, Twins};
+use crate::{Net, assert_same, cnn, dense, gpu, input, mobile, towers};
 
 /// In batches of 4: short last batches, a whole one, and clients smaller than one.
-const SIZES: [usize; 5] = [3, 9, 1, 8, 6];
-const SGD: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1)).batch(4);
+pub const SIZES: [usize; 5] = [3, 9, 1, 8, 6];
+pub const SGD: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1)).batch(4);
 
-fn feddyn() -> Rule {
+pub fn feddyn() -> Rule {
     Rule::FedDyn(FedDyn::new(0.1).unwrap())
 }
 
@@ -18,17 +18,24 @@ fn rules() -> [Rule; 4] {
     [Rule::FedAvg, Rule::FedProx(FedProx::new(0.3).unwrap()), feddyn(), Rule::Scaffold]
 }
 
-fn tiny() -> Net {
+pub fn tiny() -> Net {
     Net::new(&[input(&[3]), Layer::linear(2)])
 }
 
-/// Three rounds, which some clients sit out.
 fn run(setup: Setup) {
-    let mut twins = setup.start();
+    setup.on_both_paths(three_rounds);
+}
+
+/// Some clients sit each out.
+pub fn three_rounds(mut twins: Twins) {
     for cohort in [&[0, 1, 2, 3][..], &[1, 4], &[0, 1, 2, 3, 4]] {
         assert!(twins.round(cohort).iter().all(|outcome| outcome.verdict == Verdict::Accepted));
     }
     assert_ne!(twins.model, twins.setup.net.weights);
+}
+
+fn one_round(setup: Setup, cohort: &[u32]) {
+    setup.on_both_paths(|mut twins| drop(twins.round(cohort)));
 }
 
 #[test]
@@ -41,6 +48,12 @@ fn a_dense_model_under_each_algorithm() {
 #[ignore = "needs a GPU or the emulator"]
 fn a_cnn() {
     run(Setup::new(cnn(), SGD.epochs(2), feddyn(), &SIZES));
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_mobile_network() {
+    run(Setup::new(mobile(), SGD, feddyn(), &SIZES));
 }
 
 #[test]
@@ -70,7 +83,7 @@ fn plain_sgd_steps_weights_and_biases_of_several_tiles_and_groups() {
 #[ignore = "needs a GPU or the emulator"]
 fn shuffles_on_both_sides_of_a_power_of_two() {
     let setup = Setup::new(tiny(), SGD.batch(33).epochs(2), Rule::FedAvg, &[2, 16, 17, 32, 33, 129, 600]);
-    setup.start().round(&[0, 1, 2, 3, 4, 5, 6]);
+    one_round(setup, &[0, 1, 2, 3, 4, 5, 6]);
 }
 
 #[test]
@@ -102,11 +115,12 @@ fn state_that_decays_below_the_normal_range_becomes_zero() {
     let mut setup =
         Setup::new(Net::new(&[input(&[2]), Layer::linear(1).bias(false)]), training, Rule::FedAvg, &[1]);
     setup.features.fill(0.0);
-    let mut twins = setup.start();
-    twins.states[0] = vec![2.0 * f32::MIN_POSITIVE, 4.0 * f32::MIN_POSITIVE];
-    twins.clients.set_state(0, &twins.states[0]).unwrap();
-    twins.round(&[0]);
-    assert_eq!(twins.clients.state(0).unwrap(), [0.0, f32::MIN_POSITIVE]);
+    setup.on_both_paths(|mut twins| {
+        twins.states[0] = vec![2.0 * f32::MIN_POSITIVE, 4.0 * f32::MIN_POSITIVE];
+        twins.clients.set_state(0, &twins.states[0]).unwrap();
+        twins.round(&[0]);
+        assert_eq!(twins.clients.state(0).unwrap(), [0.0, f32::MIN_POSITIVE]);
+    });
 }
 
 #[test]
@@ -128,7 +142,7 @@ fn class_weights_and_a_cosine() {
     }
     let binary = Training::new(Loss::BceWithLogits, Optimizer::sgd(0.1).clip(0.5)).batch(4).balanced(true);
     let mut setup = Setup::new(Net::new(&[input(&[3]), Layer::linear(1)]), binary, feddyn(), &SIZES);
-    let refusal = setup.upload(&crate::gpu()).unwrap_err().to_string();
+    let refusal = setup.upload(&gpu()).unwrap_err().to_string();
     assert!(refusal.contains("has the label 0."), "{refusal}");
     setup.targets.iter_mut().for_each(|target| *target = target.round());
     run(setup);
@@ -138,7 +152,7 @@ fn class_weights_and_a_cosine() {
 #[ignore = "needs a GPU or the emulator"]
 fn personal_layers_are_refused() {
     let net = Net::new(&[input(&[3]), Layer::linear(2).personal()]);
-    let refusal = Setup::new(net, SGD, Rule::FedAvg, &SIZES).upload(&crate::gpu()).unwrap_err();
+    let refusal = Setup::new(net, SGD, Rule::FedAvg, &SIZES).upload(&gpu()).unwrap_err();
     assert_eq!(refusal.to_string(), "the layer `linear` with `personal` does not run on the GPU");
 }
 
@@ -152,18 +166,6 @@ fn waves_of_any_length_give_the_same_bits() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn launches_do_not_grow_with_the_cohort() {
-    let launches = |clients: usize| {
-        let mut twins = Setup::new(tiny(), SGD, feddyn(), &vec![6; clients]).start();
-        twins.round(&Vec::from_iter(0..clients as u32));
-        twins.gpu.launches()
-    };
-    assert!(launches(1) > 0);
-    assert_eq!(launches(1), launches(70));
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
 fn a_bad_or_lost_update_changes_nothing() {
     let training = Training::new(Loss::Mse, Optimizer::sgd(0.1).momentum(0.5)).keep_state(true);
     for rule in rules() {
@@ -171,12 +173,13 @@ fn a_bad_or_lost_update_changes_nothing() {
         setup.lost = vec![0];
         // Not finite; out of range; and a change that is in range, where SCAFFOLD's ten times larger dₖ is not.
         (setup.features[0], setup.targets[4], setup.targets[8]) = (f32::NAN, 1e9, 4e6);
-        let mut twins = setup.start();
-        let faults = Vec::from_iter(
-            twins.round(&[0, 1, 2, 3, 4]).into_iter().map(|outcome| outcome.verdict != Verdict::Accepted),
-        );
-        assert_eq!(faults, [true, false, rule == Rule::Scaffold, true, true]);
-        assert!(twins.clients.state(4).unwrap().iter().all(|&value| value == 0.0));
+        setup.on_both_paths(|mut twins| {
+            let faults = Vec::from_iter(
+                twins.round(&[0, 1, 2, 3, 4]).into_iter().map(|outcome| outcome.verdict != Verdict::Accepted),
+            );
+            assert_eq!(faults, [true, false, rule == Rule::Scaffold, true, true]);
+            assert!(twins.clients.state(4).unwrap().iter().all(|&value| value == 0.0));
+        });
     }
     // Adam's second moment overflows, and then moves no weight.
     let mut setup = Setup::new(
@@ -186,29 +189,26 @@ fn a_bad_or_lost_update_changes_nothing() {
         &[1],
     );
     setup.targets[0] = 1e25;
-    assert!(matches!(setup.start().round(&[0])[0].verdict, Verdict::Rejected(_)));
+    setup.on_both_paths(|mut twins| assert!(matches!(twins.round(&[0])[0].verdict, Verdict::Rejected(_))));
 }
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn nothing_to_train_is_no_fault() {
     let training = Training::new(Loss::Mse, Optimizer::adam(0.1).clip(1.0)).keep_state(true);
-    Setup::new(Net::new(&[input(&[3]), Layer::linear(2).frozen()]), training, feddyn(), &[2, 1])
-        .start()
-        .round(&[0, 1]);
-    let mut twins = Setup::new(tiny(), SGD, Rule::FedAvg, &[0, 3]).start();
-    twins.round(&[]);
-    twins.round(&[0, 1]);
-    Setup::new(tiny(), Training::new(Loss::Mse, Optimizer::sgd(0.0)), Rule::Scaffold, &[2])
-        .start()
-        .round(&[0]);
+    let frozen = Net::new(&[input(&[3]), Layer::linear(2).frozen()]);
+    one_round(Setup::new(frozen, training, feddyn(), &[2, 1]), &[0, 1]);
+    for cohort in [&[][..], &[0], &[0, 1]] {
+        one_round(Setup::new(tiny(), SGD, Rule::FedAvg, &[0, 3]), cohort);
+    }
+    one_round(Setup::new(tiny(), Training::new(Loss::Mse, Optimizer::sgd(0.0)), Rule::Scaffold, &[2]), &[0]);
 }
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn evaluation_gives_the_kernels_predictions_for_the_rows_asked_for() {
-    for net in [dense(), cnn(), towers()] {
-        let twins = Setup::new(net, SGD, Rule::FedAvg, &SIZES).start();
+    for net in [dense(), cnn(), towers(), mobile()] {
+        let twins = Setup::new(net, SGD, Rule::FedAvg, &SIZES).start(&gpu());
         let (model, rows) = (twins.setup.net.model(), [20, 3, 3, 11]);
         let width = model.input_shape().len();
         let x = rows.map(|row| &twins.setup.features[row as usize * width..][..width]).concat();

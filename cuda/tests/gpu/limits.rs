@@ -5,7 +5,7 @@ use fedkern::{ExactSum, FedDyn, Layer, Loss, Optimizer, Shape, Simd, Training};
 use fedkern_cuda::{Error, Gpu, Round, Rule, Tape, check_model};
 
 use crate::reference::Setup;
-use crate::{Net, dense, gpu, input};
+use crate::{Net, dense, gpu, input, launching};
 
 const SGD: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
 
@@ -17,33 +17,12 @@ fn a_gpu_that_is_not_there_is_an_error_on_any_machine() {
 
 /// Models that have no PTX, and what the refusal calls the cause.
 fn without_ptx() -> Vec<(Net, &'static str)> {
-    let conv = Layer::conv2d(2, [2, 2]);
-    let plane = |layers: &[Layer]| Net::new(&[&[input(&[2, 6, 6])], layers].concat());
     let line = |layer| Net::new(&[input(&[2, 6]), layer]);
-    vec![
-        (plane(&[conv.dilations([1, 2])]), "`conv2d` with dilation"),
-        (plane(&[conv.padding_sides([[1, 1], [0, 1]])]), "`conv2d` with uneven padding"),
-        (plane(&[conv.padding_same()]), "`conv2d` with uneven padding"),
-        (plane(&[Layer::max_pool2d([2, 2]).padding(1)]), "`max_pool2d` with padding"),
-        (plane(&[Layer::avg_pool2d([2, 2]).padding_sides([[0, 1], [0, 0]])]), "`avg_pool2d` with padding"),
-        (plane(&[Layer::residual(), Layer::branch(), Layer::branch(), Layer::join()]), "`residual`"),
-        (
-            plane(&[Layer::parallel(), Layer::branch(), Layer::batch_norm(1e-5), Layer::join()]),
-            "`batch_norm`",
-        ),
-        (plane(&[Layer::relu6()]), "`relu6`"),
-        (plane(&[Layer::silu()]), "`silu`"),
-        (plane(&[Layer::hardswish()]), "`hardswish`"),
-        (line(Layer::reshape(Shape::new([3, 4]))), "`reshape`"),
-        (line(Layer::gru(3)), "`gru`"),
-        (line(Layer::lstm(3).frozen()), "`lstm`"),
-        (plane(&[Layer::channels_first()]), "`channels_first`"),
-        (plane(&[Layer::channels_last()]), "`channels_last`"),
-    ]
+    vec![(line(Layer::gru(3)), "`gru`"), (line(Layer::lstm(3).frozen()), "`lstm`")]
 }
 
 #[test]
-fn a_layer_or_a_setting_without_ptx_is_refused_by_name() {
+fn a_layer_without_ptx_is_refused_by_name() {
     for (net, name) in without_ptx() {
         let refusal = check_model(&net.model()).unwrap_err();
         assert_eq!(refusal.to_string(), format!("the layer {name} does not run on the GPU"));
@@ -86,13 +65,14 @@ fn a_wave_ends_where_a_grid_does() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn a_freed_wave_comes_back_with_the_next_round() {
-    let mut twins = Setup::new(dense(), SGD, Rule::Scaffold, &[2, 3]).start();
-    for _ in 0..2 {
-        twins.clients.free_wave().unwrap();
-        assert_eq!(twins.clients.wave_len(), 0);
-        twins.round(&[0, 1]);
-        assert_eq!(twins.clients.wave_len(), 2);
-    }
+    Setup::new(dense(), SGD, Rule::Scaffold, &[2, 3]).on_both_paths(|mut twins| {
+        for _ in 0..2 {
+            twins.clients.free_wave().unwrap();
+            assert_eq!(twins.clients.wave_len(), 0);
+            twins.round(&[0, 1]);
+            assert_eq!(twins.clients.wave_len(), 2);
+        }
+    });
 }
 
 #[test]
@@ -112,7 +92,8 @@ fn whatever_would_send_a_kernel_astray_is_refused() {
         Error::Kernel(fedkern::Error::Boundaries { from: 5, .. })
     ));
 
-    let mut twins = Setup::new(dense(), SGD, Rule::Scaffold, &[2, 3]).start();
+    let gpu = Gpu::open_unchecked(0).unwrap();
+    let mut twins = Setup::new(dense(), SGD, Rule::Scaffold, &[2, 3]).start(&gpu);
     let (theta, clients) = (&twins.model, &mut twins.clients);
     let mut sums =
         [(); 2].map(|()| ExactSum::new(Simd::best(), vec![0; ExactSum::memory_len(theta.len())]).unwrap());
@@ -128,14 +109,16 @@ fn whatever_would_send_a_kernel_astray_is_refused() {
     }
     assert!(clients.set_state(0, &[0.0]).is_err() && clients.state(2).is_err());
     assert!(clients.data().evaluate(&crate::cnn().model(), theta, &[0]).is_err());
-    assert_eq!(twins.gpu.launches(), 0);
+    assert_eq!(gpu.launches(), 0);
 }
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn clients_can_move_between_threads() {
-    let mut twins = Setup::new(dense(), SGD, Rule::FedAvg, &[2, 3]).start();
-    let (gpu, other) = (twins.gpu.clone(), twins.setup.upload(&twins.gpu).unwrap());
+    let gpu = launching();
+    let mut twins = Setup::new(dense(), SGD, Rule::FedAvg, &[2, 3]).start(&gpu);
+    twins.round(&[0, 1]);
+    let other = twins.setup.upload(&gpu).unwrap();
     std::thread::spawn(move || drop(other)).join().unwrap();
     std::thread::spawn(move || twins.round(&[0, 1])).join().unwrap();
     Setup::new(dense(), SGD, Rule::FedAvg, &[1]).upload(&gpu).unwrap();

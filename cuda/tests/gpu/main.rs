@@ -7,13 +7,27 @@
 mod clients;
 mod layers;
 mod limits;
+mod paths;
 mod reference;
+
+use std::sync::LazyLock;
 
 use fedkern::{Description, Layer, Model, Node, Purpose, Shape, Stream};
 use fedkern_cuda::Gpu;
 
+const TILED_PRODUCTS: [&str; 5] =
+    ["product_64x128", "product_32x128", "product_64x64", "product_32x32", "product_16x64"];
+const DIRECT_PRODUCTS: [&str; 3] = ["direct_1", "direct_2", "direct_4"];
+
+/// One for all tests, and without the self-check, which would find a planted fault before they do.
 fn gpu() -> Gpu {
-    Gpu::open(0).unwrap()
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open_unchecked(0).unwrap());
+    GPU.clone()
+}
+
+/// The same, with no resident turns.
+fn launching() -> Gpu {
+    gpu().choosing(|choices| choices.shared_bytes = 0)
 }
 
 /// Values in [−1, 1).
@@ -33,6 +47,7 @@ fn assert_same(what: &str, gpu: &[f32], cpu: &[f32]) {
 }
 
 /// A model that owns its weights.
+#[derive(Clone)]
 struct Net {
     description: Description<Vec<Node>>,
     weights: Vec<f32>,
@@ -44,8 +59,13 @@ impl Net {
     fn new(layers: &[Layer]) -> Self {
         let description = Description::in_storage(layers, vec![Node::EMPTY; layers.len()]).unwrap();
         let draw = |seed, len| noise(seed, len).into_iter().map(|x| 0.4 * x).collect();
-        let (weights, frozen) =
-            (draw(1, description.as_model().trained_len()), draw(2, description.as_model().frozen_len()));
+        let model = description.as_model();
+        let weights = draw(1, model.trained_len());
+        let mut frozen: Vec<f32> = draw(2, model.frozen_len());
+        // A batch norm's variances must not be negative.
+        for layer in model.layers() {
+            frozen[layer.statistics].iter_mut().for_each(|value| *value = value.abs() + 0.5);
+        }
         Self { description, weights, frozen, scaling: Default::default() }
     }
 
@@ -81,6 +101,32 @@ fn cnn() -> Net {
         Layer::linear(3),
     ])
     .scaled(2)
+}
+
+/// A block of MobileNet's, on an image whose channels come last.
+fn mobile() -> Net {
+    Net::new(&[
+        input(&[6, 5, 2]),
+        Layer::channels_first(),
+        Layer::conv2d(4, [2, 3]).stride(2).padding_same(),
+        Layer::batch_norm(1e-3),
+        Layer::hardswish(),
+        Layer::residual(),
+        Layer::branch(),
+        Layer::branch(),
+        Layer::conv2d(4, [3, 3]).groups(4).padding(1),
+        Layer::relu6(),
+        Layer::conv2d(4, [1, 1]),
+        Layer::relu(),
+        Layer::conv2d(4, [2, 2]).dilation(2).padding(1),
+        Layer::join(),
+        Layer::silu(),
+        Layer::avg_pool2d([2, 2]).padding(1).count_padding(false),
+        Layer::reshape(Shape::new([2, 8])),
+        Layer::relu(),
+        Layer::global_avg_pool(),
+        Layer::linear(3),
+    ])
 }
 
 fn towers() -> Net {

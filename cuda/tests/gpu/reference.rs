@@ -3,12 +3,13 @@
 use fedkern::{ExactSum, Loss, LossSum, Scaffold, Simd, Table, Trainer, Training, Turn, Vector, fedavg};
 use fedkern_cuda::{Clients, Data, Gpu, Outcome, Round, Rule, Verdict};
 
-use crate::{Net, assert_same, gpu, noise};
+use crate::{Net, assert_same, gpu, launching, noise};
 
 const SEED: u64 = 9;
 
 type Sums = [ExactSum<Vec<i64>>; 2];
 
+#[derive(Clone)]
 pub struct Setup {
     pub net: Net,
     pub training: Training,
@@ -42,17 +43,22 @@ impl Setup {
         Clients::new(&self.net.model(), self.training, self.rule, data, self.rows.clone(), self.wave)
     }
 
-    pub fn start(self) -> Twins {
-        let (gpu, model) = (gpu(), self.net.weights.clone());
-        let clients = self.upload(&gpu).unwrap();
+    /// Runs a test with resident turns, and with a launch for each operation.
+    pub fn on_both_paths(self, test: impl Fn(Twins)) {
+        test(self.clone().start(&gpu()));
+        test(self.start(&launching()));
+    }
+
+    pub fn start(self, gpu: &Gpu) -> Twins {
+        let model = self.net.weights.clone();
+        let clients = self.upload(gpu).unwrap();
         let states = vec![vec![0.0; clients.state(0).unwrap().len()]; self.rows.len()];
-        Twins { setup: self, gpu, clients, server_state: vec![0.0; model.len()], model, states, round: 0 }
+        Twins { setup: self, clients, server_state: vec![0.0; model.len()], model, states, round: 0 }
     }
 }
 
 pub struct Twins {
     pub setup: Setup,
-    pub gpu: Gpu,
     pub clients: Clients,
     pub model: Vec<f32>,
     server_state: Vec<f32>,

@@ -112,9 +112,8 @@ impl Stream {
 
     /// The stream's `nth` shuffle of `0..len`.
     pub fn permutation(&self, len: u32, nth: u32) -> Permutation {
-        // Fewer than two bits a half mix poorly.
-        let bits = (u32::BITS - len.saturating_sub(1).leading_zeros()).max(4);
-        Permutation { keys: self.block([nth, 0, 0, 1]), len, low_bits: bits / 2, high_bits: bits - bits / 2 }
+        let [low_bits, high_bits] = Permutation::half_bits(len);
+        Permutation { keys: self.block([nth, 0, 0, 1]), len, low_bits, high_bits }
     }
 }
 
@@ -160,10 +159,12 @@ impl Permutation {
         (0..self.len).filter_map(move |position| self.get(position))
     }
 
-    /// The bits of its two halves, and its keys.
-    pub(crate) fn words(&self) -> [u32; 6] {
-        let [a, b, c, d] = self.keys;
-        [self.low_bits, self.high_bits, a, b, c, d]
+    /// The bits of the network's low and high half, for that many numbers.
+    #[inline(always)]
+    pub(crate) fn half_bits(len: u32) -> [u32; 2] {
+        // Fewer than two bits a half mix poorly.
+        let bits = (u32::BITS - len.saturating_sub(1).leading_zeros()).max(4);
+        [bits / 2, bits - bits / 2]
     }
 
     /// The numbers from `position` on, found side by side in a vector. Those past the end mean nothing.

@@ -84,6 +84,10 @@ pub(crate) struct RunningSum {
 }
 
 impl RunningSum {
+    pub(crate) const fn new(total: f32, excess: f32) -> Self {
+        Self { total, excess }
+    }
+
     pub(crate) fn add(&mut self, term: f32) {
         let term = term - self.excess;
         let total = self.total + term;

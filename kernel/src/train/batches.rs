@@ -29,7 +29,32 @@ pub struct Batch {
     len: u32,
 }
 
+/// All that a back end needs to list a turn's batches by itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    /// The rows of a whole batch.
+    pub batch: u32,
+    /// The rows that a pass trains on.
+    pub pass_rows: u32,
+    /// The batches of the turn.
+    pub steps: u64,
+    /// The bits of a shuffle's low and high half, and the key of its stream. All are 0 for rows in order.
+    pub shuffle: [u32; 4],
+}
+
 impl Training {
+    /// The schedule of a turn over that many rows.
+    #[doc(hidden)] // For the GPU back end.
+    pub fn schedule(&self, turn: Turn, rows: u32) -> Schedule {
+        let (batch, pass_rows) = self.batch_and_pass(rows);
+        let mut shuffle = [0; 4];
+        if self.shuffle {
+            shuffle[..2].copy_from_slice(&Permutation::half_bits(rows));
+            shuffle[2..].copy_from_slice(&turn.stream(Purpose::Shuffle).key());
+        }
+        Schedule { batch, pass_rows, steps: self.steps_over(rows), shuffle }
+    }
+
     /// The batches of a turn over that many rows.
     #[doc(hidden)] // For the runtime, which tells a server.
     pub fn steps_over(&self, rows: u32) -> u64 {
@@ -124,13 +149,6 @@ impl Batch {
     pub(super) fn row(&self, at: usize) -> usize {
         let at = self.first + at as u32;
         self.order.as_ref().and_then(|order| order.get(at)).unwrap_or(at) as usize
-    }
-
-    /// Where it starts in its pass, and then the pass's shuffle or zeros, for a back end that lists its rows elsewhere.
-    #[doc(hidden)] // For the GPU back end.
-    pub fn order_words(&self) -> [u32; 7] {
-        let [low_bits, high_bits, a, b, c, d] = self.order.map_or([0; 6], |order| order.words());
-        [self.first, low_bits, high_bits, a, b, c, d]
     }
 
     /// [`Self::row`] of each place in `part`.

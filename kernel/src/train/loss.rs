@@ -27,6 +27,12 @@ pub struct LossSum {
 }
 
 impl LossSum {
+    /// The losses of that many rows, whose total was added up elsewhere and is too large by `excess`.
+    #[doc(hidden)] // For the GPU back end.
+    pub const fn from_parts(total: f32, excess: f32, rows: u64) -> Self {
+        Self { sum: RunningSum::new(total, excess), rows }
+    }
+
     /// The sum of the rows' losses.
     pub fn total(&self) -> f32 {
         self.sum.total()

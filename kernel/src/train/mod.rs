@@ -13,7 +13,7 @@ mod training;
 mod tuning;
 
 pub use arena::Vector;
-pub use batches::{Batch, Batches};
+pub use batches::{Batch, Batches, Schedule};
 use class_weights::ClassWeights;
 pub use class_weights::Weighting;
 pub use loss::{Loss, LossSum};
