@@ -1,9 +1,9 @@
 //! The runtime on a GPU, against itself on the CPU.
 
 use std::fs;
-use std::path::Path;
 
 use fedkern_runtime::experiment::{Experiment, LayerSpec};
+use fedkern_runtime::learner::NetworkLearner;
 use fedkern_runtime::ndarray::{ArrayD, IxDyn};
 use fedkern_runtime::shim::{KeyedOptimizer, Shim, ShimLearner};
 use fedkern_runtime::{Device, Network, Options, Setup, Simulation};
@@ -71,20 +71,91 @@ fn a_shim_launches_ptx_and_keeps_the_cpus_bits() {
     assert_eq!(card.launches(), launches);
 }
 
-#[test]
-fn an_int8_trunk_is_refused_by_name() {
-    // The model takes 9 steps of 2 channels.
-    let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("models/tflite/branches_int8.tflite");
+/// Trains on both devices, and compares all that comes of it.
+fn assert_ends_as_on_the_cpu(setup: &Setup) {
+    let [mut cpu, mut gpu] = [Options::default(), on_gpu()]
+        .map(|options| setup.simulation().unwrap().options(options).build().unwrap());
+    for _ in 0..2 {
+        assert_eq!(gpu.step().unwrap().outcomes, cpu.step().unwrap().outcomes);
+        assert_eq!(gpu.weights(), cpu.weights());
+    }
+    assert_ne!(gpu.weights(), setup.network().weights());
+    let test = setup.data().test.as_ref().unwrap();
+    assert_eq!(gpu.evaluate(test).unwrap(), cpu.evaluate(test).unwrap());
+    assert_eq!(gpu.evaluate_clients().unwrap(), cpu.evaluate_clients().unwrap());
+}
+
+/// A few of the digits, under those layers and then a linear one.
+fn digits_under(layers: &str) -> Setup {
+    let layers =
+        format!("model.layers = [{layers}, {{ type = 'flatten' }}, {{ type = 'linear', out = 10 }}]");
+    digits(&[&layers, "clients.count=12", "clients.per_round=2"])
+}
+
+/// Forty rows under a model that has an int8 trunk.
+fn under_a_trunk() -> Setup {
     let folder = tempfile::tempdir().unwrap();
-    let header = String::from_iter((0..18).map(|column| format!("x{column},")));
-    let features = "0.5,".repeat(18);
-    fs::write(folder.path().join("rows.csv"), format!("{header}label\n{features}a\n{features}b\n")).unwrap();
-    let text =
-        "rounds = 1\nclients.count = 1\ndata = { train = 'rows.csv', test_fraction = 0 }\nmodel.outputs = 2";
-    let experiment = Experiment::parse(text, folder.path(), &[&format!("model.from={}", model.display())]);
-    let setup = Setup::new(experiment.unwrap()).unwrap();
-    let refusal = setup.simulation().unwrap().options(on_gpu()).build().unwrap_err().to_string();
-    assert!(refusal.contains("an int8 trunk does not run on the GPU"), "{refusal}");
+    let model = include_bytes!("../models/tflite/branches_int8.tflite");
+    fs::write(folder.path().join("model.tflite"), model).unwrap();
+    // The model takes 9 steps of 2 channels.
+    let mut table = String::from_iter((0..18).map(|column| format!("x{column},"))) + "label\n";
+    for row in 0..40 {
+        table.extend(
+            (0..18).map(|column| format!("{},", f64::from((7 * row + 5 * column) % 23) / 11.0 - 1.0)),
+        );
+        table += if row % 3 == 0 { "a\n" } else { "b\n" };
+    }
+    fs::write(folder.path().join("rows.csv"), table).unwrap();
+    let text = "rounds = 2\nclients.count = 3\ndata = { train = 'rows.csv', test_fraction = 0.25 }\n\
+                model = { from = 'model.tflite', outputs = 2 }";
+    Setup::new(Experiment::parse(text, folder.path(), &[]).unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn an_int8_trunk_ends_as_on_the_cpu() {
+    let setup = under_a_trunk();
+    assert!(setup.network().model().trunk().is_some());
+    assert_ends_as_on_the_cpu(&setup);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_dropout_after_a_frozen_prefix_draws_the_cpus_masks() {
+    let frozen = "{ type = 'conv2d', out = 2, kernel = 5, frozen = true }, { type = 'relu' }";
+    let dropout = "{ type = 'dropout', p = 0.3 }";
+    for layers in [
+        // The head is a stage of the whole network, with frozen weights of its own.
+        format!("{frozen}, {dropout}, {{ type = 'conv2d', out = 1, kernel = 2, frozen = true }}"),
+        // It is a network of its own, in which flattens keep the dropout in its place.
+        format!("{frozen}, {{ type = 'flatten' }}, {dropout}"),
+        // It has an input for each tower.
+        format!(
+            "{{ type = 'parallel', branches = [[{frozen}], [{{ type = 'max_pool2d', kernel = 4 }}]] }}, {dropout}"
+        ),
+    ] {
+        assert_ends_as_on_the_cpu(&digits_under(&layers));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_frozen_recurrent_prefix_ends_as_on_the_cpu() {
+    let layers = "{ type = 'reshape', shape = [8, 8] }, { type = 'gru', out = 4, frozen = true }";
+    assert_ends_as_on_the_cpu(&digits_under(layers));
+}
+
+#[test]
+fn a_trunk_with_nothing_to_train_is_refused_by_name() {
+    let setup = under_a_trunk();
+    let trunk = setup.network().model().trunk().unwrap();
+    let features = setup.network().model().head().input_shape();
+    let network = Network::new(features.dims(), &[LayerSpec::flatten()], 0).unwrap();
+    let network = network.with_trunk(trunk.bytes().to_vec()).unwrap();
+    let learner = NetworkLearner::new(network, setup.experiment().training().unwrap()).unwrap();
+    let builder = Simulation::builder(learner, &[], setup.data().train.clone(), setup.clients().clone());
+    let refusal = builder.options(on_gpu()).build().unwrap_err().to_string();
+    assert!(refusal.contains("an int8 trunk with nothing to train after it does not run"), "{refusal}");
 }
 
 #[test]

@@ -13,6 +13,15 @@ const TOWERS: &str = r#"model.layers=[
   ] },
   { type = "linear", out = 10 },
 ]"#;
+const TRAINED_GRU: &str = r#"model.layers=[
+  { type = "reshape", shape = [8, 8] }, { type = "conv1d", out = 2, kernel = 1, frozen = true },
+  { type = "gru", out = 3 }, { type = "linear", out = 10 },
+]"#;
+/// Its frozen prefix gives 512 floats for an image of 64.
+const WIDE_PREFIX: &str = r#"model.layers=[
+  { type = "conv2d", out = 8, kernel = 1, frozen = true }, { type = "dropout", p = 0.1 },
+  { type = "global_avg_pool" }, { type = "flatten" }, { type = "linear", out = 10 },
+]"#;
 
 /// Uneven clients, of which each round draws some.
 const SMALL: [&str; 4] =
@@ -79,6 +88,18 @@ fn a_cnn_and_parallel_towers_write_the_cpus_results() {
     assert_same_results(&[TOWERS]);
 }
 
+/// Only the emulator can be made this small. On a real GPU the outputs have room.
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_prefix_whose_outputs_find_no_room_runs_on_the_gpu() {
+    let desk = Desk::new();
+    desk.run("cpu", &arguments("cpu", &[WIDE_PREFIX]));
+    // The outputs take 2.9 MB for the training rows, and 0.7 MB for the test set, which has room for them.
+    let run = [&["run", "--out", "gpu"], &QUICK[..], &arguments("cuda", &[WIDE_PREFIX])].concat();
+    desk.command(&run).env("FEDKERN_EMULATOR_BYTES", "2500000").assert().success();
+    assert_eq!(results(&desk, "gpu"), results(&desk, "cpu"));
+}
+
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn a_run_that_diverges_ends_as_on_the_cpu() {
@@ -109,7 +130,7 @@ fn what_does_not_run_on_a_gpu_is_refused_by_name_on_any_machine() {
         (&["algorithm.name=fedpaq", "upload.levels=7"], "`fedpaq`"),
         (&["algorithm.name=fedavg", "upload.levels=7"], "`upload.levels`"),
         (&["algorithm.name=fedavg", "server.aggregate=median"], "`server.aggregate`"),
-        (&["model.layers.2.type=silu"], "the layer `silu`"),
+        (&[TRAINED_GRU], "the layer `gru`"),
         (&["model.layers.1.personal=true"], "the layer `linear` with `personal`"),
         (&["algorithm.name=local"], "`local`"),
     ] {
@@ -121,7 +142,10 @@ fn what_does_not_run_on_a_gpu_is_refused_by_name_on_any_machine() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn a_run_stops_on_one_device_and_resumes_on_the_other() {
-    for settings in [&["local.momentum=0.5", "local.keep_state=true"][..], &["algorithm.name=scaffold"]] {
+    let frozen_prefix = ["model.layers.1.frozen=true"];
+    for settings in
+        [&["local.momentum=0.5", "local.keep_state=true"][..], &["algorithm.name=scaffold"], &frozen_prefix]
+    {
         let desk = Desk::new();
         // Few enough clients that each leg meets state that the last one left.
         let run = |out, device, rounds| {

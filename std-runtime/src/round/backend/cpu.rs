@@ -101,6 +101,17 @@ impl Cpu {
         let packed_bytes = if kept.is_some() { 0 } else { PackedRows::bytes(federation, options) };
         Ok(Self { kept, packed_bytes, ..Self::new(options)? })
     }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn threads(&self) -> usize {
+        self.cores.lanes.len()
+    }
+
+    /// Runs a frozen prefix for a GPU.
+    #[cfg(feature = "cuda")]
+    pub(super) fn run_prefix(&mut self, prefix: &Network, sets: Sets) -> Result<()> {
+        self.cores.run_prefix(prefix, sets)
+    }
 }
 
 /// The network and the rule, if the kernel can take whole turns by itself: if no code of the user's has a part in them.

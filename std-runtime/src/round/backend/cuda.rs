@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use fedkern::{ClientRule, LossSum, Samples};
 use fedkern_cuda::{Clients, Data, Gpu};
 
 use super::Backend;
-use crate::base::{Error, Result};
+use super::upload::Uploader;
+use crate::base::{Error, Options, Result};
 use crate::data::Dataset;
 use crate::model::Network;
 use crate::model::learner::{Assessment, Learner, Rows, SCORE_ROWS};
@@ -20,21 +22,30 @@ const OTHER_DATASETS: usize = 2;
 pub(super) struct Cuda {
     gpu: Gpu,
     ordinal: usize,
-    network: Network,
+    uploader: Uploader,
+    /// What the clients train: the whole network, or its head.
+    network: Arc<Network>,
     clients: Clients,
     sums: usize,
     /// What the clients' data is a copy of.
     train: Dataset,
     /// The other data that was last evaluated on, with its copies. The latest is last.
-    others: Vec<(Dataset, Data)>,
+    others: Vec<OtherDataset>,
     /// The clients whose state has been fetched from the store, and those of them for whom it has changed since.
     fetched: BTreeSet<u32>,
     changed: BTreeSet<u32>,
 }
 
+struct OtherDataset {
+    source: Dataset,
+    copy: Data,
+    /// What takes the rows of the copy.
+    network: Arc<Network>,
+}
+
 impl Cuda {
     /// Refuses what does not run on a GPU before it looks for one.
-    pub fn new(federation: &Federation, ordinal: usize) -> Result<Self> {
+    pub fn new(federation: &Federation, ordinal: usize, options: &Options) -> Result<Self> {
         let Federation { learner, algorithm, data, clients, per_round, .. } = federation;
         let fail = Error::gpu(ordinal);
         let refuse = |what: &str| fail(fedkern_cuda::Error::Unsupported { what: what.into() });
@@ -43,53 +54,49 @@ impl Cuda {
             return Err(refuse("the quantiser of `upload.levels`"));
         }
         let rule = algorithm.client_rule().unwrap_or(ClientRule::FEDAVG).try_into().map_err(fail)?;
-        let network =
-            learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?.clone();
-        let model = network.model();
-        Clients::check_model(&model).map_err(fail)?;
+        let network = learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?;
+        let training = *learner.training();
+        let mut uploader = Uploader::new(network, training.loss(), ordinal, options)?;
 
         let gpu = Gpu::open(ordinal).map_err(fail)?;
-        let training = *learner.training();
-        let copy = Data::upload(&gpu, &model, training.loss(), &mut Rows::all(data)).map_err(fail)?;
+        let state_len = federation.record_layout().len().saturating_mul(clients.len());
+        let (network, copy) = uploader.upload(&gpu, data, state_len)?;
         let rows = (0..clients.len()).map(|client| clients.rows(client).to_vec()).collect();
-        let clients = Clients::new(&model, training, rule, copy, rows, *per_round).map_err(fail)?;
-        let (train, [fetched, changed]) = (data.clone(), Default::default());
+        let clients = Clients::new(&network.model(), training, rule, copy, rows, *per_round).map_err(fail)?;
         Ok(Self {
             gpu,
             ordinal,
+            uploader,
             network,
             clients,
             sums: rule.sums(),
-            train,
+            train: data.clone(),
             others: Vec::new(),
-            fetched,
-            changed,
+            fetched: BTreeSet::new(),
+            changed: BTreeSet::new(),
         })
     }
 
-    /// The copy of a dataset on the GPU.
-    fn copy_of(&mut self, dataset: &Dataset, learner: &dyn Learner) -> fedkern_cuda::Result<&Data> {
+    /// The copy of a dataset on the GPU, after the network that takes its rows.
+    fn copy_of(&mut self, dataset: &Dataset) -> Result<(&Network, &Data)> {
         if dataset.is_clone_of(&self.train) {
-            return Ok(self.clients.data());
+            return Ok((&self.network, self.clients.data()));
         }
-        let copy = match self.others.iter().position(|(source, _)| source.is_clone_of(dataset)) {
-            Some(place) => self.others.remove(place).1,
+        let other = match self.others.iter().position(|other| other.source.is_clone_of(dataset)) {
+            Some(place) => self.others.remove(place),
             None => {
                 if self.others.len() == OTHER_DATASETS {
                     self.others.remove(0);
                 }
                 // A wave can be shorter, and a dataset cannot.
-                self.clients.free_wave()?;
-                Data::upload(
-                    &self.gpu,
-                    &self.network.model(),
-                    learner.training().loss(),
-                    &mut Rows::all(dataset),
-                )?
+                self.clients.free_wave().map_err(Error::gpu(self.ordinal))?;
+                let (network, copy) = self.uploader.upload(&self.gpu, dataset, 0)?;
+                OtherDataset { source: dataset.clone(), copy, network }
             }
         };
-        self.others.push((dataset.clone(), copy));
-        Ok(&self.others[self.others.len() - 1].1)
+        self.others.push(other);
+        let latest = &self.others[self.others.len() - 1];
+        Ok((&latest.network, &latest.copy))
     }
 }
 
@@ -139,13 +146,12 @@ impl Backend for Cuda {
         weights: &[f32],
         sets: &[Rows],
     ) -> Result<Vec<Assessment>> {
-        let network = self.network.clone();
         let fail = Error::gpu(self.ordinal);
         let mut assessments = Vec::new();
         for sets in sets.chunk_by(|left, right| left.dataset().is_clone_of(right.dataset())) {
             let places = sets.iter().flat_map(|rows| (0..rows.len()).map(|row| Ok(rows.place(row)? as u32)));
             let places: Vec<u32> = places.collect::<Result<_>>()?;
-            let copy = self.copy_of(sets[0].dataset(), learner).map_err(fail)?;
+            let (network, copy) = self.copy_of(sets[0].dataset())?;
             let evaluation = copy.evaluate(&network.model(), weights, &places).map_err(fail)?;
             let mut results =
                 evaluation.outputs.chunks(learner.outputs()).zip(evaluation.losses.iter().copied());

@@ -6,6 +6,8 @@ mod cpu;
 mod cuda;
 mod kernel_client;
 mod prefix;
+#[cfg(feature = "cuda")]
+mod upload;
 
 use std::path::Path;
 
@@ -25,7 +27,7 @@ pub(super) fn for_device(federation: &Federation, options: &Options) -> Result<B
     match options.device {
         Device::Cpu => Ok(Box::new(Cpu::training(federation, options)?)),
         #[cfg(feature = "cuda")]
-        Device::Cuda(ordinal) => Ok(Box::new(cuda::Cuda::new(federation, ordinal)?)),
+        Device::Cuda(ordinal) => Ok(Box::new(cuda::Cuda::new(federation, ordinal, options)?)),
         #[cfg(not(feature = "cuda"))]
         Device::Cuda(ordinal) => Err(crate::base::Error::without_cuda(ordinal)),
     }
