@@ -40,6 +40,10 @@ static MEMORY_BYTES: LazyLock<usize> = LazyLock::new(|| match std::env::var("FED
     Ok(bytes) => bytes.parse().expect("FEDKERN_EMULATOR_BYTES is a number"),
     Err(_) => 256 << 20,
 });
+pub static VERSION: LazyLock<c_int> = LazyLock::new(|| match std::env::var("FEDKERN_EMULATOR_VERSION") {
+    Ok(version) => version.parse().expect("FEDKERN_EMULATOR_VERSION is a number"),
+    Err(_) => 12_000,
+});
 static STATE: LazyLock<Mutex<State>> =
     LazyLock::new(|| Mutex::new(State { device: Device::new(), free_bytes: *MEMORY_BYTES }));
 
@@ -88,10 +92,7 @@ extern "C" fn cuInit(_flags: u32) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> Status {
-    match std::env::var("FEDKERN_EMULATOR_VERSION").map_or(Ok(12_000), |number| number.parse()) {
-        Ok(number) => give(version, number),
-        Err(_) => fail(INVALID_VALUE, "FEDKERN_EMULATOR_VERSION is not a number"),
-    }
+    give(version, *VERSION)
 }
 
 #[unsafe(no_mangle)]

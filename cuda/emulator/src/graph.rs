@@ -8,7 +8,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use crate::driver::{Handle, INVALID_VALUE, LAUNCH_FAILED, Out, Status, in_context, read_launch};
+use crate::driver::{Handle, INVALID_VALUE, LAUNCH_FAILED, Out, Status, VERSION, in_context, read_launch};
 use crate::launch::Launch;
 use crate::program::Kernel;
 
@@ -34,6 +34,9 @@ struct Description {
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphCreate(graph: Out<Box<Graph>>, _flags: u32) -> Status {
     in_context(Handle::default(), INVALID_VALUE, |_| {
+        if *VERSION < 12_000 {
+            return Err("a driver of this version lacks the functions that follow".into());
+        }
         graph.write(Box::default());
         Ok(())
     })

@@ -16,6 +16,12 @@ impl Gpu {
         self.card.stream.context().mem_get_info().map_err(driver)
     }
 
+    /// The memory that nothing has taken.
+    #[doc(hidden)] // For the runtime, which chooses what to upload.
+    pub fn free_bytes(&self) -> Result<usize> {
+        Ok(self.memory()?.0)
+    }
+
     /// How many of `wanted` things of that many 4-byte words to make room for: at least one. A quarter of the free
     /// memory is left for the driver, and for what comes and goes.
     pub(crate) fn room_for(&self, what: &'static str, wanted: usize, words: usize) -> Result<usize> {

@@ -58,7 +58,9 @@ impl Desk {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fedkern"));
+        // The tests for a GPU may be built on one machine, and run on another.
+        let program = std::env::var_os("FEDKERN_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_fedkern").into());
+        let mut command = Command::new(program);
         command.current_dir(self.0.path()).args(arguments);
         command
     }

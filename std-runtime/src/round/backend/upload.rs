@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use fedkern::{Loss, Model, Samples};
+use fedkern::{Loss, Samples};
 use fedkern_cuda::{Clients, Data, Gpu};
 
 use super::Cpu;
@@ -56,7 +56,7 @@ impl Uploader {
     /// A copy of the dataset, and the network that takes its rows. The GPU has yet to find room for `reserved` floats.
     pub fn upload(&mut self, gpu: &Gpu, dataset: &Dataset, reserved: usize) -> Result<(Arc<Network>, Data)> {
         let fail = Error::gpu(self.ordinal);
-        let keeps_outputs = self.keeps_outputs(gpu, dataset.len(), reserved);
+        let keeps_outputs = self.keeps_outputs(gpu, dataset.len(), reserved).map_err(fail)?;
         let Some(Cut { prefix, head, cpu }) = self.cut.as_mut().filter(|_| keeps_outputs) else {
             let data = Data::upload(gpu, &self.whole.model(), self.loss, &mut Rows::all(dataset));
             return Ok((self.whole.clone(), data.map_err(fail)?));
@@ -70,40 +70,17 @@ impl Uploader {
 
     /// Whether the GPU gets the prefix's outputs for that many rows. It does, unless they crowd it and the whole
     /// network can do with less.
-    fn keeps_outputs(&self, gpu: &Gpu, rows: usize, reserved: usize) -> bool {
-        let Some(cut) = &self.cut else { return false };
+    fn keeps_outputs(&self, gpu: &Gpu, rows: usize, reserved: usize) -> fedkern_cuda::Result<bool> {
+        let Some(cut) = &self.cut else { return Ok(false) };
         let whole = self.whole.model();
-        let head = cut.head.model();
-        let width = head.input_shape().len();
+        let width = cut.head.model().input_shape().len();
         if width <= whole.input_shape().len() || Clients::check_model(&whole).is_err() {
-            return true;
+            return Ok(true);
         }
         // They may take half of the memory. The rest is for the other datasets and for a wave of clients.
-        let wanted_rows = rows.saturating_mul(2).saturating_add(reserved.div_ceil(width));
-        has_room(gpu, &head, self.loss, wanted_rows)
+        let free_floats = gpu.free_bytes()? / size_of::<f32>();
+        Ok(rows.saturating_mul(width) <= free_floats.saturating_sub(reserved) / 2)
     }
-}
-
-/// Whether that many rows for the model would fit. An upload takes its memory before it reads a row.
-fn has_room(gpu: &Gpu, model: &Model, loss: Loss, rows: usize) -> bool {
-    use fedkern_cuda::Error::{OutOfMemory, TooLarge};
-
-    struct Unreadable(usize);
-
-    impl Samples for Unreadable {
-        fn len(&self) -> usize {
-            self.0
-        }
-
-        fn read(&mut self, row: usize, _: &mut [f32], _: &mut [f32]) -> fedkern::Result<()> {
-            Err(fedkern::Error::Sample { row, code: 0 })
-        }
-    }
-
-    !matches!(
-        Data::upload(gpu, model, loss, &mut Unreadable(rows)),
-        Err(OutOfMemory { .. } | TooLarge { .. })
-    )
 }
 
 /// A dataset's rows as the head takes them. They are computed a piece at a time, so read them in ascending order.
