@@ -1,6 +1,5 @@
 //! The back end for an NVIDIA GPU, which trains a cohort side by side.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,9 +30,16 @@ pub(super) struct Cuda {
     train: Dataset,
     /// The other data that was last evaluated on, with its copies. The latest is last.
     others: Vec<OtherDataset>,
-    /// The clients whose state has been fetched from the store, and those of them for whom it has changed since.
-    fetched: BTreeSet<u32>,
-    changed: BTreeSet<u32>,
+    /// Where each client's latest state is, and the clients for whom that is only the GPU.
+    states: Vec<State>,
+    changed: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    InStore,
+    InBoth,
+    OnGpu,
 }
 
 struct OtherDataset {
@@ -72,8 +78,8 @@ impl Cuda {
             sums: rule.sums(),
             train: data.clone(),
             others: Vec::new(),
-            fetched: BTreeSet::new(),
-            changed: BTreeSet::new(),
+            states: vec![State::InStore; federation.clients.len()],
+            changed: Vec::new(),
         })
     }
 
@@ -105,11 +111,11 @@ impl Backend for Cuda {
         let Round { federation, server, store, .. } = round;
         let fail = Error::gpu(self.ordinal);
         for &client in cohort {
-            if !self.fetched.contains(&client) {
+            if self.states[client as usize] == State::InStore {
                 if let Some(record) = store.get(client)? {
                     self.clients.set_state(client, &record).map_err(fail)?;
                 }
-                self.fetched.insert(client);
+                self.states[client as usize] = State::InBoth;
             }
         }
         let lost = Vec::from_iter(cohort.iter().copied().filter(|&client| round.is_lost(client)));
@@ -118,6 +124,7 @@ impl Backend for Cuda {
         let sums: &mut [_] = if self.sums == 1 { updates.sums::<1>()? } else { updates.sums::<2>()? };
         let outcomes = self.clients.train(&broadcast, cohort, sums).map_err(fail)?;
 
+        let has_records = store.layout().len() > 0;
         let outcome = |fedkern_cuda::Outcome { client, losses, verdict, .. }| {
             let verdict = match verdict {
                 fedkern_cuda::Verdict::Accepted => Verdict::Accepted,
@@ -130,8 +137,10 @@ impl Backend for Cuda {
                     ));
                 }
             };
-            if verdict == Verdict::Accepted && store.layout().len() > 0 {
-                self.changed.insert(client);
+            let state = &mut self.states[client as usize];
+            if verdict == Verdict::Accepted && has_records && *state == State::InBoth {
+                *state = State::OnGpu;
+                self.changed.push(client);
             }
             let rows = federation.rows(client).len() as u32;
             Ok(Outcome { client, rows, trained: losses.rows(), loss: losses.total(), verdict })
@@ -167,10 +176,11 @@ impl Backend for Cuda {
     }
 
     fn write_back(&mut self, store: &ClientStore) -> Result<()> {
-        while let Some(&client) = self.changed.first() {
+        while let Some(&client) = self.changed.last() {
             let state = self.clients.state(client).map_err(Error::gpu(self.ordinal))?;
             store.set(client, &state)?;
-            self.changed.pop_first();
+            self.states[client as usize] = State::InBoth;
+            self.changed.pop();
         }
         Ok(())
     }
