@@ -11,9 +11,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use layout::{
-    Begin, DIRECT_TILES, Ending, FROZEN, Function, Header, NONE, RECORD_WORDS, ROWS_EACH, TILES, Tile,
-};
+use layout::{Begin, Ending, Function, Header, Tile};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context, path_loader};
 
@@ -43,6 +41,8 @@ fn split_wide_mads(text: &str) -> String {
     let mut pieces = text.split("mad.wide.u32 ");
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
+        let guard = result.rsplit([';', '\n']).next().unwrap_or_default();
+        assert!(!guard.contains('@'), "a guard would hold for only half of a `mad.wide.u32`");
         let (operands, rest) = piece.split_once(';').expect("an instruction ends");
         let (to, operands) = operands.split_once(',').expect("it has four operands");
         let (factors, base) = operands.rsplit_once(',').expect("it has four operands");
@@ -67,13 +67,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     templates.add_global("Begin", numbered(Begin::NAMES, 1));
     templates.add_global("Ending", numbered(Ending::NAMES, 1));
     templates.add_global("Function", numbered(Function::NAMES, 1));
-    templates.add_global("HEADER_WORDS", Header::WORDS);
-    templates.add_global("RECORD_WORDS", RECORD_WORDS);
-    templates.add_global("ROWS_EACH", ROWS_EACH);
-    templates.add_global("FROZEN", FROZEN);
-    templates.add_global("NONE", NONE);
-    templates.add_global("TILES", Value::from_iter(TILES.iter().map(describe)));
-    let direct_tiles = DIRECT_TILES.iter().map(|&(name, side)| context!(name, side));
+    for (name, number) in [
+        ("HEADER_WORDS", Header::WORDS),
+        ("RECORD_WORDS", layout::RECORD_WORDS),
+        ("RECORD_HEAD", layout::RECORD_HEAD),
+        ("RESIDENT_THREADS", layout::RESIDENT_THREADS),
+        ("DEPTHWISE_RUN", layout::DEPTHWISE_RUN),
+        ("ROWS_EACH", layout::ROWS_EACH),
+        ("FROZEN", layout::FROZEN as usize),
+        ("NONE", layout::NONE as usize),
+    ] {
+        templates.add_global(name, number);
+    }
+    templates.add_global("TILES", Value::from_iter(layout::TILES.iter().map(describe)));
+    let direct_tiles = layout::DIRECT_TILES.iter().map(|&(name, side)| context!(name, side));
     templates.add_global("DIRECT_TILES", Value::from_iter(direct_tiles));
 
     let folder = PathBuf::from(env::var("OUT_DIR")?);

@@ -117,8 +117,14 @@ pub const NONE: u32 = u32::MAX;
 pub const FROZEN: u32 = 1 << 31;
 /// The rows that one thread takes, in the operations that work out a column's addresses once for several.
 pub const ROWS_EACH: usize = 4;
-/// The length of an operation in the list that `resident.ptx` reads.
+/// The length of an operation in the list that `resident.ptx` reads, and the words before its parameters.
 pub const RECORD_WORDS: usize = 24;
+pub const RECORD_HEAD: usize = 8;
+/// The threads that a multiprocessor has registers for in that kernel.
+pub const RESIDENT_THREADS: usize = 512;
+/// The terms that a chain of `depthwise_gradient` loads at a time.
+pub const DEPTHWISE_RUN: usize = 16;
+pub const WARP: usize = 32;
 
 /// A shape of the tiled product. Each pair is `[rows, columns]`.
 #[derive(Clone, Copy, Debug)]

@@ -111,8 +111,8 @@ impl<'a> Decoder<'a> {
         };
         decoder.kernel.required_threads = block(".reqntid")?;
         decoder.kernel.most_threads = block(".maxntid")?;
-        // This only steers the assembler's use of registers.
-        if tokens.take(".minnctapersm") {
+        // These only steer the assembler's use of registers.
+        if tokens.take(".minnctapersm") || tokens.take(".maxnreg") {
             tokens.number()?;
         }
         tokens.expect("{")?;

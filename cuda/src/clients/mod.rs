@@ -267,9 +267,11 @@ impl Clients {
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 
         // An exact sum's words start with the number of its terms, and their weight.
-        let accepted = outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Accepted);
-        let head =
-            [accepted.clone().count() as i64, accepted.map(|one| i64::from(self.multiple(one.client))).sum()];
+        let mut head = [0; 2];
+        for outcome in outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Accepted) {
+            head[0] += 1;
+            head[1] += i64::from(self.multiple(outcome.client));
+        }
         for (sum, words) in sums.iter_mut().zip(&self.sums) {
             words.read_into(0, &mut self.sum_words)?;
             let add = |all: &mut [i64], words: &[i64]| {
@@ -343,10 +345,10 @@ impl Clients {
         })
     }
 
-    /// The first slot's weights, and the first of its last pass's rows if those lie in global memory.
-    pub(crate) fn peek(&self) -> Result<(Vec<f32>, Option<u32>)> {
-        let weights = self.wave.arenas.read(0, self.plan.vectors.weights, 1)?;
-        let picks = self.plan.resident.is_none().then(|| self.wave.arenas.read(0, self.plan.picks, 1));
+    /// For the self-check: that slot's weights, and the first of its last pass's rows if those lie in global memory.
+    pub(crate) fn peek(&self, slot: usize) -> Result<(Vec<f32>, Option<u32>)> {
+        let weights = self.wave.arenas.read(slot, self.plan.vectors.weights, 1)?;
+        let picks = self.plan.resident.is_none().then(|| self.wave.arenas.read(slot, self.plan.picks, 1));
         Ok((weights, picks.transpose()?.map(|picks| picks[0].to_bits())))
     }
 

@@ -4,15 +4,15 @@ use fedkern::{ClientRule, Model, Training};
 
 use super::class_weights::ClassWeights;
 use super::optimizer::Step;
-use crate::gpu::Pointer;
+use crate::gpu::{MOST_CLIENTS, Pointer};
 use crate::layout::Header;
 use crate::network::{Losses, Network, Task};
 use crate::program::{Builder, Operation, Program, Region, Resident, Target, Writes, parameters};
 use crate::{Data, Result};
 
-/// A batch that does not fit shared memory is cut into passes that do, if its forward pass has no more multiply-adds
-/// than this. On an H100 a larger one trains faster over all multiprocessors.
-const MOST_SPLIT_MULTIPLY_ADDS: usize = 1 << 22;
+/// A batch that does not fit shared memory is cut into passes that do, if its forward pass is no more
+/// [work](Network::work) than this. A larger one is better spread over all multiprocessors.
+const MOST_SPLIT_WORK: usize = 1 << 22;
 
 /// What the clients do.
 pub(super) struct Job<'a> {
@@ -53,7 +53,8 @@ impl Plan {
         let resident = Draft::resident(job)?;
         let Draft { mut builder, vectors, vectors_len, picks, pass, .. } =
             resident.map_or_else(|| Draft::new(job, job.batch, false), Ok)?;
-        let resident = builder.target.is_resident.then(|| Resident::new(&mut builder, &pass)).transpose()?;
+        let resident =
+            builder.target.is_resident.then(|| Resident::new(&mut builder, &pass, job.batch)).transpose()?;
         let arena_len = if resident.is_some() { vectors_len } else { builder.arena_len() };
         Ok(Self { program: Program::new(builder)?, vectors, picks, pass, resident, arena_len })
     }
@@ -66,8 +67,8 @@ struct Draft<'a> {
     vectors_len: usize,
     picks: Region,
     pass: Vec<Operation>,
-    /// Those of one row's forward pass.
-    multiply_adds: usize,
+    /// [That](Network::work) of the network.
+    work: usize,
 }
 
 impl<'a> Draft<'a> {
@@ -89,7 +90,7 @@ impl<'a> Draft<'a> {
             }
             tried = rows;
             let draft = Self::new(job, rows, true)?;
-            let may_split = draft.multiply_adds.saturating_mul(job.batch) <= MOST_SPLIT_MULTIPLY_ADDS;
+            let may_split = draft.work.saturating_mul(job.batch) <= MOST_SPLIT_WORK;
             if fits(&draft) && (rows == job.batch || may_split) {
                 return Ok(Some(draft));
             }
@@ -102,8 +103,12 @@ impl<'a> Draft<'a> {
 
     fn new(job: &Job<'a>, rows: usize, is_resident: bool) -> Result<Self> {
         let Job { model, training, rule, data, .. } = *job;
-        let mut builder =
-            Builder::new(Target { gpu: data.gpu(), clients: job.cohort.max(1), rows, is_resident });
+        let mut builder = Builder::new(Target {
+            gpu: data.gpu(),
+            clients: job.cohort.clamp(1, MOST_CLIENTS),
+            rows,
+            is_resident,
+        });
         let optimizer = training.optimizer_in(1);
         let parameters = model.trained_len();
         let state_len = optimizer.state_len(parameters);
@@ -131,6 +136,6 @@ impl<'a> Draft<'a> {
         pass.extend(network.backward);
         pass.extend(step.after);
         pass.retain(|operation| operation.width > 0);
-        Ok(Self { builder, vectors, vectors_len, picks, pass, multiply_adds: network.multiply_adds })
+        Ok(Self { builder, vectors, vectors_len, picks, pass, work: network.work })
     }
 }

@@ -10,6 +10,8 @@ use crate::layout::Header;
 use crate::program::{Arenas, Words};
 
 const WHAT: &str = "a wave of clients";
+/// Only cohorts of ever new sizes need more.
+const MOST_GRAPHS: usize = 32;
 
 pub(super) struct Wave {
     /// How many slots were asked for.
@@ -70,6 +72,9 @@ impl Wave {
             }
             // A client that has finished costs only empty blocks, so a few graphs serve all steps.
             let clients = active.next_power_of_two().min(headers.len());
+            if self.graphs.len() >= MOST_GRAPHS && !self.graphs.contains_key(&clients) {
+                self.graphs.clear();
+            }
             let graph = match self.graphs.entry(clients) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => entry.insert(program.record(pass, &self.arenas, clients)?),

@@ -28,8 +28,8 @@ pub(crate) const MOST_CLIENTS: usize = 65_535;
 const OLDEST_DRIVER: i32 = 11_020;
 /// It calls the graph functions of CUDA 12.
 const OLDEST_DRIVER_WITH_GRAPHS: i32 = 12_000;
-/// A card that drives a display ends a launch after two seconds or more. This many resident steps take well under one.
-const STEPS_UNDER_A_WATCHDOG: usize = 500;
+/// A card that drives a display ends a launch after two seconds or more. This many resident passes should take well under one.
+const PASSES_UNDER_A_WATCHDOG: usize = 500;
 
 /// An NVIDIA GPU, with fedkern's PTX loaded and checked. Clones share it.
 #[derive(Clone, Debug)]
@@ -53,8 +53,8 @@ struct Card {
 pub struct Choices {
     /// The shared memory that a block may take. With none, no turn is resident.
     pub shared_bytes: usize,
-    /// The most resident steps, one after another, in a launch.
-    pub steps_at_once: usize,
+    /// The most resident passes, one after another, in a launch that has more than one step.
+    pub passes_at_once: usize,
     /// Whether a step's launches are recorded, and replayed as one.
     pub graphs: bool,
     /// The product to use wherever it can run, in place of the fastest.
@@ -92,7 +92,7 @@ impl Gpu {
         let has_watchdog = ask(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0;
         let choices = Choices {
             shared_bytes,
-            steps_at_once: if has_watchdog { STEPS_UNDER_A_WATCHDOG } else { usize::MAX },
+            passes_at_once: if has_watchdog { PASSES_UNDER_A_WATCHDOG } else { usize::MAX },
             graphs: version >= OLDEST_DRIVER_WITH_GRAPHS,
             product: None,
         };

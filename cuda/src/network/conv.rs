@@ -42,7 +42,7 @@ pub(super) fn plan(
         filters: layer.output.dims()[0] / groups,
         parameters: planner.parameters(layer),
     };
-    planner.multiply_adds = planner.multiply_adds.saturating_add(y.value.width.saturating_mul(conv.terms()));
+    planner.work = planner.work.saturating_add(y.value.width.saturating_mul(conv.terms()));
     if conv.channels == 1 && conv.filters == 1 {
         return plan_depthwise(planner, layer, conv, [x, y], relus);
     }

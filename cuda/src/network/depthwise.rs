@@ -3,11 +3,10 @@
 use super::Gradient;
 use super::geometry::Geometry;
 use crate::Result;
-use crate::layout::{Ending, Header};
+use crate::layout::{DEPTHWISE_RUN, Ending, Header};
 use crate::program::{Builder, Operation, Region, Table, Writes, parameters};
 
-/// The outputs that a weight's chain takes at a time, and those of them whose sources are one vector.
-const RUN: usize = 8;
+/// The outputs whose sources a weight's chain loads as one vector.
 const VECTOR: usize = 4;
 /// A client has few chains, and small blocks spread them over the multiprocessors.
 const GRADIENT_THREADS: usize = 64;
@@ -74,9 +73,11 @@ impl Depthwise {
         let source = |at: usize| {
             let output = at / (VECTOR * chains) * VECTOR + at % VECTOR;
             let tap = at / VECTOR % chains;
-            if output < outputs && tap < taps { geometry.input_of(output, tap) } else { None }
+            let input = if tap < taps { geometry.input_of(output, tap) } else { Some(0) };
+            input.filter(|_| output < outputs)
         };
-        let sources = builder.places(outputs.next_multiple_of(RUN).saturating_mul(chains), source)?;
+        let sources =
+            builder.places(outputs.next_multiple_of(DEPTHWISE_RUN).saturating_mul(chains), source)?;
         let Gradient { out, begin, ending, offsets, scale, decay } = gradient;
         let mut parameters =
             parameters![Writes(out), dy, x, channels, inputs, outputs, sources, taps, chains];

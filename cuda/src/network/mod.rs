@@ -81,8 +81,8 @@ pub(crate) struct Network {
     pub output: Tensor,
     pub forward: Vec<Operation>,
     pub backward: Vec<Operation>,
-    /// Those of the forward pass, for one row.
-    pub multiply_adds: usize,
+    /// The inputs and the multiply-adds of one row's forward pass.
+    pub work: usize,
 }
 
 impl Network {
@@ -104,20 +104,14 @@ impl Network {
             forks: Vec::new(),
             forward: Vec::new(),
             backward: Vec::new(),
-            multiply_adds: 0,
+            work: width,
         };
         moves::plan_scaling(&mut planner, model)?;
         for place in 0..layers.len() {
             planner.add(&layers[place], Fused::at(&layers, place))?;
         }
-        let Planner { current: output, forward, backward, multiply_adds, .. } = planner;
-        Ok(Self {
-            input,
-            output,
-            forward,
-            backward: backward.into_iter().rev().flatten().collect(),
-            multiply_adds,
-        })
+        let Planner { current: output, forward, backward, work, .. } = planner;
+        Ok(Self { input, output, forward, backward: backward.into_iter().rev().flatten().collect(), work })
     }
 }
 
@@ -167,7 +161,7 @@ struct Planner<'a, 'gpu> {
     forward: Vec<Operation>,
     /// Each layer's part of the backward pass, which takes the last first.
     backward: Vec<Vec<Operation>>,
-    multiply_adds: usize,
+    work: usize,
 }
 
 impl Planner<'_, '_> {

@@ -51,9 +51,11 @@ pub(super) fn plan_transpose(
 pub(super) fn plan_scaling(planner: &mut Planner, model: &Model) -> Result<()> {
     let (means, deviations @ [_, ..]) = model.scaling() else { return Ok(()) };
     let x = planner.current;
-    let run = x.value.width / means.len();
-    let means = planner.builder.frozen(means)?;
-    let deviations = planner.builder.frozen(deviations)?;
+    // Where the channels come last, the pairs start again at each position.
+    let repeats = if model.has_channels_last() { x.value.width / means.len() } else { 1 };
+    let means = planner.builder.frozen(&means.repeat(repeats))?;
+    let deviations = planner.builder.frozen(&deviations.repeat(repeats))?;
+    let run = x.value.width / means.len;
     let scale = |values: Region, means: Option<Region>| {
         Operation::on_columns("scale", values.width, parameters![Writes(values), means, deviations, run])
     };

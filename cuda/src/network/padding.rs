@@ -7,6 +7,9 @@ use super::moves::rearrange;
 use crate::Result;
 use crate::program::{Builder, Operation, Region};
 
+/// Exact bands take tables that grow with the square of the taps, so a longer window is always padded.
+const MOST_EXACT_TAPS: usize = 8;
+
 /// Zeros around each plane, so that a product needs no test for an edge. Each pair is `[down, across]`.
 pub(super) struct Padding {
     old: [usize; 2],
@@ -85,6 +88,7 @@ pub(super) struct Band {
 impl Reach {
     /// Unless it is `exact`, the outputs are padded with zeros, so that only the stride sets inputs apart.
     pub fn new(span: Span, exact: bool) -> Self {
+        let exact = exact && span.taps <= MOST_EXACT_TAPS;
         let mut inputs_by_taps = BTreeMap::<Vec<usize>, Vec<usize>>::new();
         let mut lowest = 0;
         let mut end = span.outputs as isize;

@@ -180,7 +180,9 @@ impl Product {
         let [rows, cols, _] = part.size();
         let axis = self.batch_axis as usize;
         let mut lengths = part.size().map(|length| length as u32);
-        let each = std::mem::take(&mut lengths[axis]) / builder.target.rows as u32;
+        let each = lengths[axis] / builder.target.rows as u32;
+        // The kernel adds that for each row of the pass.
+        lengths[axis] = 0;
 
         let corners = |len: usize, step: usize| (0..len as u32).step_by(step);
         let mut records = Vec::new();

@@ -1,14 +1,12 @@
 //! Chooses how a product is cut into tiles. Every choice gives the same bits, so this only estimates time.
 
 use super::product::Product;
-use crate::layout::{DIRECT_TILES, TILES, Tile};
+use crate::layout::{DIRECT_TILES, RESIDENT_THREADS, TILES, Tile, WARP};
 use crate::program::Target;
 
-const WARP: usize = 32;
 /// What a tiled product's start and end cost, as so many terms.
 const TILE_OVERHEAD: usize = 24;
-/// The warps that a multiprocessor runs of a resident turn, and how many of them issue in a cycle.
-const RESIDENT_WARPS: usize = 16;
+/// The warps of a multiprocessor that issue an instruction in one cycle.
 const SCHEDULERS: f32 = 4.0;
 
 pub(super) struct Tiling {
@@ -68,7 +66,7 @@ impl Tiling {
         let accesses =
             side * (bank_conflicts(&largest.a.first, down) + bank_conflicts(&largest.b.first, across));
         let busy = load.terms as f32 * (instructions / SCHEDULERS).max(accesses as f32);
-        let rounds = load.tiles.div_ceil(RESIDENT_WARPS);
+        let rounds = load.tiles.div_ceil(RESIDENT_THREADS / WARP);
         let alone = (rounds * load.longest) as f32 * (1.5 * instructions).max(accesses as f32);
         Self { kernel, outputs, threads: WARP, loading: bits, cycles: busy + alone }
     }

@@ -4,19 +4,18 @@ use super::order::levels;
 use super::{Arenas, Builder, Operation, Program, Table};
 use crate::Result;
 use crate::gpu::{Argument, Launch, Pointer, section_of};
-use crate::layout::{Header, RECORD_WORDS};
+use crate::layout::{Header, RECORD_HEAD, RECORD_WORDS, RESIDENT_THREADS, WARP};
 
-const WARP: usize = 32;
-/// The threads that a multiprocessor has registers for, in this kernel.
-const MOST_THREADS: usize = 512;
 const FEWEST_THREADS: usize = 64;
-/// The words of a record before its operation's parameters.
-const RECORD_HEAD: usize = 8;
+/// The shared memory that newer cards keep for themselves in each block.
+const RESERVED_BYTES: usize = 1024;
 
 /// A pass, as the list of records that the kernel runs through.
 pub(crate) struct Resident {
     records: Table,
     operations: usize,
+    /// The most that a step takes.
+    passes: usize,
     threads: usize,
     shared_bytes: usize,
     frozen_len: usize,
@@ -30,7 +29,8 @@ impl Builder<'_> {
 }
 
 impl Resident {
-    pub fn new(builder: &mut Builder, pass: &[Operation]) -> Result<Self> {
+    /// For batches of up to `batch` rows.
+    pub fn new(builder: &mut Builder, pass: &[Operation], batch: usize) -> Result<Self> {
         let rows = builder.target.rows;
         let levels = levels(pass);
         let warps = |operation: &Operation| operation.elements(rows).div_ceil(WARP);
@@ -49,6 +49,7 @@ impl Resident {
         Ok(Self {
             records: builder.table(records)?,
             operations: pass.len(),
+            passes: batch.div_ceil(rows),
             threads,
             shared_bytes: builder.shared_bytes(),
             frozen_len: builder.frozen.len(),
@@ -62,7 +63,8 @@ impl Resident {
     pub unsafe fn run(&self, program: &Program, arenas: &Arenas, clients: usize, steps: usize) -> Result<()> {
         let gpu = &program.gpu;
         // At worst, a multiprocessor takes its blocks one after another.
-        let steps_at_once = (gpu.choices.steps_at_once / clients.div_ceil(gpu.multiprocessors())).max(1);
+        let blocks = clients.div_ceil(gpu.multiprocessors());
+        let steps_at_once = (gpu.choices.passes_at_once / blocks / self.passes).max(1);
         for first_step in (0..steps).step_by(steps_at_once) {
             let last_step = steps.min(first_step.saturating_add(steps_at_once));
             let words = [self.frozen_len as u32, self.records.0, self.operations as u32, last_step as u32];
@@ -88,8 +90,8 @@ impl Resident {
 fn block_size(builder: &Builder) -> usize {
     let gpu = builder.target.gpu;
     let wanted = builder.target.clients.div_ceil(gpu.multiprocessors());
-    let blocks = wanted.min(gpu.choices.shared_bytes / builder.shared_bytes()).max(1);
-    (MOST_THREADS / blocks.next_power_of_two()).max(FEWEST_THREADS)
+    let fitting = (gpu.choices.shared_bytes + RESERVED_BYTES) / (builder.shared_bytes() + RESERVED_BYTES);
+    (RESIDENT_THREADS >> wanted.min(fitting).ilog2()).max(FEWEST_THREADS)
 }
 
 fn record(operation: &Operation, waits: bool, shift: usize) -> Vec<u32> {

@@ -13,6 +13,9 @@ pub(crate) fn first_wrong_kernel(gpu: &Gpu) -> Result<Option<&'static str>> {
     match layers::check(gpu).and_then(|()| rounds::check(gpu)) {
         Ok(()) => Ok(None),
         Err(Failure::Wrong(kernel)) => Ok(Some(kernel)),
+        Err(Failure::Stopped(Error::OutOfMemory { needed, free, total, .. })) => {
+            Err(Error::OutOfMemory { what: "the self-check", needed, free, total })
+        }
         Err(Failure::Stopped(error)) => Err(error),
     }
 }

@@ -1,16 +1,18 @@
 //! The kernels of an evaluation and of a round, against the kernel's `Loss` and `Trainer`.
 
 use fedkern::{
-    ClientRule, ExactSum, FedDyn, Layer, Loss, LossSum, Optimizer, Scaffold, Shape, Simd, StartSlices, Table,
-    Trainer, Training, Turn, Vector,
+    ClientRule, ExactSum, FedDyn, Layer, Loss, LossSum, Optimizer, Samples, Scaffold, Shape, Simd,
+    StartSlices, Table, Trainer, Training, Turn, Vector,
 };
 
 use super::{Checked, Net, activations, compare, noise, pools};
 use crate::layout::{DIRECT_TILES, TILES};
 use crate::{Clients, Data, Gpu, Result, Round, Rule, Verdict};
 
-/// Those of the one client. In batches of 5, the last is short.
 const ROWS: usize = 8;
+/// Each client holds that many of the first rows. So the last finishes early, and each has a short batch.
+const CLIENT_ROWS: [usize; 3] = [ROWS, 6, 3];
+const COHORT: [u32; 3] = [0, 1, 2];
 const BATCH: usize = 5;
 const SEED: u64 = 11;
 
@@ -53,6 +55,10 @@ pub(super) fn check(gpu: &Gpu) -> Checked {
     let kernel = "resident";
     let every_layer = every_layer()?;
     Case { kernel, net: &every_layer, training: classify(adamw).steps(1), rule: feddyn }.check(gpu)?;
+    // Three of its rows nearly fill shared memory, so a batch takes two passes.
+    let wide = Layer::input(Shape::new([1, gpu.choices.shared_bytes / size_of::<f32>() * 3 / 10]));
+    let wide = Net::new(&[wide, Layer::global_avg_pool(), Layer::linear(2)])?;
+    Case { kernel, net: &wide, training: classify(sgd).steps(1), rule: feddyn }.check(gpu)?;
     let conv = Layer::conv1d(5, 3).stride(2);
     let layers =
         [Layer::input(Shape::new([2, 11])), conv, Layer::relu(), conv, Layer::flatten(), Layer::linear(4)];
@@ -104,7 +110,7 @@ fn check_losses(gpu: &Gpu, kernel: &'static str, net: &Net, loss: Loss) -> Check
     Ok(())
 }
 
-/// Two rounds of one client, from the same model. The second starts from the state that the first has left.
+/// Two rounds from the same model. The second starts from the state that the first has left.
 struct Case<'a> {
     kernel: &'static str,
     net: &'a Net,
@@ -119,7 +125,6 @@ struct Expected {
     weights: Vec<f32>,
     losses: LossSum,
     is_accepted: bool,
-    sums: Sums,
 }
 
 impl Case<'_> {
@@ -127,38 +132,50 @@ impl Case<'_> {
         let model = self.net.model();
         let loss = self.training.loss();
         let [features, targets] = rows_for(self.net, loss);
-        let mut table = Table::new(ROWS, &features, &targets)?;
-        let data = Data::upload(gpu, &model, loss, &mut table)?;
-        let mut clients =
-            Clients::new(&model, self.training, self.rule, data, vec![(0..ROWS as u32).collect()], 1)?;
+        let data = Data::upload(gpu, &model, loss, &mut Table::new(ROWS, &features, &targets)?)?;
+        let rows = CLIENT_ROWS.map(|rows| Vec::from_iter(0..rows as u32)).to_vec();
+        let mut clients = Clients::new(&model, self.training, self.rule, data, rows, COHORT.len())?;
         let theta = &self.net.weights;
         let control = noise(14, theta.len(), [-0.1, 0.1]);
-        let mut state = clients.state(0)?;
+        let mut states = vec![clients.state(0)?; COHORT.len()];
+        let is_resident = self.kernel == "resident";
 
         for number in [1, 2] {
-            let turn = Turn { seed: SEED, round: number, client: 0 };
-            let mut expected = self.on_cpu(turn, &mut table, &control, &mut state)?;
             let mut sums = self.sums()?;
+            let mut expected_sums = self.sums()?;
             let outcomes =
-                clients.train(&Round::new(SEED, number, theta).with_control(&control), &[0], &mut sums)?;
-            let (weights, last_pick) = clients.peek()?;
-
+                clients.train(&Round::new(SEED, number, theta).with_control(&control), &COHORT, &mut sums)?;
             // In the order of a round, so that a kernel is not blamed for what it was given.
-            let is_resident = last_pick.is_none();
-            compare("pick_rows", last_pick, expected.last_pick.filter(|_| !is_resident))?;
-            compare(self.kernel, weights, expected.weights)?;
-            compare(
-                if is_resident { self.kernel } else { "add_losses" },
-                outcomes[0].losses,
-                expected.losses,
-            )?;
-            compare("judge", outcomes[0].verdict == Verdict::Accepted, expected.is_accepted)?;
-            for ((kernel, sum), expected) in
-                ["aggregate", "control_changes"].into_iter().zip(&mut sums).zip(&mut expected.sums)
-            {
-                compare(kernel, sum.reduce(|words| words.to_vec()), expected.reduce(|words| words.to_vec()))?;
+            for (slot, outcome) in outcomes.iter().enumerate() {
+                let turn = Turn { seed: SEED, round: number, client: outcome.client };
+                let rows = CLIENT_ROWS[slot];
+                let mut table = Table::new(
+                    rows,
+                    &features[..features.len() / ROWS * rows],
+                    &targets[..targets.len() / ROWS * rows],
+                )?;
+                let expected =
+                    self.on_cpu(turn, &mut table, &control, &mut states[slot], &mut expected_sums)?;
+                let (weights, last_pick) = clients.peek(slot)?;
+                debug_assert_eq!(last_pick.is_none(), is_resident, "the path of a case");
+                if last_pick.is_some() {
+                    compare("pick_rows", last_pick, expected.last_pick)?;
+                }
+                compare(self.kernel, weights, expected.weights)?;
+                compare(
+                    if is_resident { self.kernel } else { "add_losses" },
+                    outcome.losses,
+                    expected.losses,
+                )?;
+                compare("judge", outcome.verdict == Verdict::Accepted, expected.is_accepted)?;
             }
-            compare("commit", &clients.state(0)?, &state)?;
+            let words = |sum: &mut ExactSum<Vec<i64>>| sum.reduce(|words| words.to_vec());
+            for (index, kernel) in ["aggregate", "control_changes"].into_iter().enumerate().take(sums.len()) {
+                compare(kernel, words(&mut sums[index]), words(&mut expected_sums[index]))?;
+            }
+            for (client, state) in COHORT.into_iter().zip(&states) {
+                compare("commit", &clients.state(client)?, state)?;
+            }
         }
         Ok(())
     }
@@ -168,16 +185,18 @@ impl Case<'_> {
         Ok(vec![ExactSum::new(Simd::best(), words)?; self.rule.sums()])
     }
 
-    /// Runs the turn, and moves the client's state on if its update is accepted.
+    /// Runs the turn. If its update is accepted, it adds that to the sums and moves the client's state on.
     fn on_cpu(
         &self,
         turn: Turn,
         table: &mut Table<f32, f32>,
         control: &[f32],
         state: &mut [f32],
+        sums: &mut Sums,
     ) -> Result<Expected> {
         let model = self.net.model();
         let theta = &self.net.weights;
+        let rows = table.len();
         let rule = ClientRule::from(self.rule);
         let training = self.training.corrected(rule.correction_scale().is_some());
         let mut arena = vec![0.0; training.arena_len(&model)];
@@ -187,17 +206,16 @@ impl Case<'_> {
         trainer.write(Vector::Correction, 0, own)?;
         trainer.write(Vector::State, 0, kept)?;
         let start = &mut StartSlices::new(theta).with_controls(control, own);
-        rule.begin(&mut trainer, turn, ROWS, start)?;
+        rule.begin(&mut trainer, turn, rows, start)?;
         while trainer.step(table)? {}
         let losses = trainer.losses();
         rule.finish(&mut trainer, start)?;
 
         let mut weights = vec![0.0; theta.len()];
         trainer.read(Vector::Weights, 0, &mut weights)?;
-        let batches = training.batches(turn, ROWS)?;
-        let mut sums = self.sums()?;
+        let batches = training.batches(turn, rows)?;
         let added = match &mut sums[..] {
-            [sum] => sum.add_update(theta, &weights, if self.rule == Rule::FedAvg { ROWS as u32 } else { 1 }),
+            [sum] => sum.add_update(theta, &weights, if self.rule == Rule::FedAvg { rows as u32 } else { 1 }),
             both => {
                 let scaffold =
                     Scaffold::new(batches.remaining(), training.optimizer_in(turn.round).learning_rate())?;
@@ -209,6 +227,6 @@ impl Case<'_> {
             trainer.read(Vector::State, 0, kept)?;
         }
         let last_pick = batches.last().and_then(|batch| batch.rows().next()).map(|row| row as u32);
-        Ok(Expected { last_pick, weights, losses, is_accepted: added.is_ok(), sums })
+        Ok(Expected { last_pick, weights, losses, is_accepted: added.is_ok() })
     }
 }

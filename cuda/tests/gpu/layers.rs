@@ -79,6 +79,8 @@ fn every_way_to_treat_the_edges_of_an_inputs_gradient() {
             compare(&Net::new(&[flowing(&dims), layer]), rows);
         }
     }
+    // A long window is always padded.
+    compare(&Net::new(&[flowing(&[2, 300]), Layer::conv1d(3, 200).stride(3).padding_same()]), 2);
 }
 
 proptest! {
@@ -254,6 +256,9 @@ fn dropout_draws_the_same_masks() {
 fn inputs_are_scaled_as_a_whole_by_channel_or_by_element() {
     for pairs in [1, 3, 15] {
         compare(&Net::new(&[flowing(&[3, 5]), Layer::flatten()]).scaled(pairs), 4);
+    }
+    for pairs in [1, 5, 15] {
+        compare(&Net::new(&[flowing(&[3, 5]), Layer::channels_first()]).scaled(pairs), 4);
     }
 }
 

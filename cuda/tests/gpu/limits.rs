@@ -60,6 +60,10 @@ fn running_out_of_memory_gives_the_sizes_and_leaves_the_gpu_usable() {
 fn a_wave_ends_where_a_grid_does() {
     let setup = Setup::new(Net::new(&[input(&[1]), Layer::linear(2)]), SGD, Rule::FedAvg, &vec![1; 70_000]);
     assert_eq!(setup.upload(&gpu()).unwrap().wave_len(), 65_535);
+    Setup { wave: usize::MAX, ..Setup::new(dense(), SGD, Rule::FedAvg, &[2]) }.on_both_paths(|mut twins| {
+        assert!(twins.clients.wave_len() <= 65_535);
+        twins.round(&[0]);
+    });
 }
 
 #[test]

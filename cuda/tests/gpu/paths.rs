@@ -70,7 +70,7 @@ fn a_batch_that_shared_memory_cannot_hold_takes_several_passes() {
 fn under_a_watchdog_a_long_turn_goes_on_in_the_next_launch() {
     let training = Training::new(Loss::Mse, Optimizer::sgd(0.1).momentum(0.5)).batch(2).steps(7);
     let of = |steps| {
-        launches(Setup::new(tiny(), training, feddyn(), &SIZES), |choices| choices.steps_at_once = steps)
+        launches(Setup::new(tiny(), training, feddyn(), &SIZES), |choices| choices.passes_at_once = steps)
     };
     assert_eq!(of(3), of(7) + 2);
 }
