@@ -4,7 +4,7 @@
 //! with `#` is a statement, and `${…}` is a value.
 
 #[path = "src/layout.rs"]
-#[expect(dead_code, reason = "only the launch code reads a tile's costs")]
+#[expect(dead_code, reason = "some of it is only for the launch code")]
 mod layout;
 
 use std::error::Error;

@@ -140,10 +140,6 @@ pub struct Tile {
     pub lanes: usize,
     /// The blocks that must fit a multiprocessor, which bounds the registers.
     pub blocks: usize,
-    /// The cycles that a term of a block takes on a full multiprocessor, as measured on an H100.
-    pub busy_cycles: f32,
-    /// The same for a block that runs alone.
-    pub lone_cycles: f32,
 }
 
 impl Tile {
@@ -152,13 +148,12 @@ impl Tile {
     }
 }
 
-#[rustfmt::skip]
 pub const TILES: &[Tile] = &[
-    Tile { name: "product_64x128", block: [64, 128], thread: [8, 8], depth: 8, lanes: 8, blocks: 3, busy_cycles: 95.0, lone_cycles: 130.0 },
-    Tile { name: "product_32x128", block: [32, 128], thread: [8, 4], depth: 16, lanes: 8, blocks: 4, busy_cycles: 56.0, lone_cycles: 75.0 },
-    Tile { name: "product_64x64", block: [64, 64], thread: [8, 4], depth: 16, lanes: 8, blocks: 4, busy_cycles: 54.0, lone_cycles: 70.0 },
-    Tile { name: "product_32x32", block: [32, 32], thread: [4, 4], depth: 32, lanes: 8, blocks: 8, busy_cycles: 19.0, lone_cycles: 35.0 },
-    Tile { name: "product_16x64", block: [16, 64], thread: [4, 4], depth: 32, lanes: 8, blocks: 8, busy_cycles: 20.0, lone_cycles: 36.0 },
+    Tile { name: "product_64x128", block: [64, 128], thread: [8, 8], depth: 8, lanes: 8, blocks: 3 },
+    Tile { name: "product_32x128", block: [32, 128], thread: [8, 4], depth: 16, lanes: 8, blocks: 4 },
+    Tile { name: "product_64x64", block: [64, 64], thread: [8, 4], depth: 16, lanes: 8, blocks: 4 },
+    Tile { name: "product_32x32", block: [32, 32], thread: [4, 4], depth: 32, lanes: 8, blocks: 8 },
+    Tile { name: "product_16x64", block: [16, 64], thread: [4, 4], depth: 32, lanes: 8, blocks: 8 },
 ];
 
 /// The products of a resident turn, each with the side of the square of outputs that a thread keeps.

@@ -304,7 +304,7 @@ unsafe extern "C" fn cuLaunchKernel(
     let shape = [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]];
     // SAFETY: the caller's promise.
     let launch = unsafe { read_launch(kernel, shape, shared_bytes, arguments) };
-    in_context(stream, LAUNCH_FAILED, |state| state.device.launch(&launch))
+    in_context(stream, LAUNCH_FAILED, |state| state.device.run([&launch])?.log())
 }
 
 /// # Safety

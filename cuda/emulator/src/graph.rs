@@ -87,7 +87,7 @@ extern "C" fn cuGraphInstantiateWithFlags(executable: Out<Box<Graph>>, graph: &G
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphLaunch(executable: &Graph, stream: Handle) -> Status {
     in_context(stream, LAUNCH_FAILED, |state| {
-        executable.iter().try_for_each(|node| state.device.launch(&node.launch))
+        state.device.run(executable.iter().map(|node| &*node.launch))?.log()
     })
 }
 

@@ -1,6 +1,7 @@
 //! Runs a grid: block after block, and within a block each thread in turn up to the next barrier.
 
 use crate::Fault;
+use crate::counts::Counts;
 use crate::memory::{Clock, Memory, Word};
 use crate::program::{Action, Address, Kernel, Register, SPECIAL, UNWRITTEN};
 
@@ -29,6 +30,8 @@ pub struct Device {
 struct Thread {
     registers: Vec<u64>,
     next: usize,
+    /// Its part of the launch's [words](Counts::words).
+    words: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +48,17 @@ impl Device {
         Self { global: Memory::global(), stamp: 1 }
     }
 
-    pub fn launch(&mut self, launch: &Launch) -> Result<(), Fault> {
+    /// Runs the launches of one call of the driver, one after another.
+    pub fn run<'a>(&mut self, launches: impl IntoIterator<Item = &'a Launch<'a>>) -> Result<Counts, Fault> {
+        let mut counts = Counts::default();
+        for launch in launches {
+            counts.kernels += 1;
+            counts.words += self.launch(launch)?;
+        }
+        Ok(counts)
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<u64, Fault> {
         let Launch { kernel, grid, block, shared_bytes, ref arguments } = *launch;
         check_shape(launch).map_err(|fault| format!("{}: {fault}", kernel.name))?;
         let variables = [&[shared_bytes / 4], &kernel.shared[1..]].concat();
@@ -53,7 +66,8 @@ impl Device {
         for (&(register, _), &argument) in kernel.parameters.iter().zip(arguments) {
             start[register] = argument;
         }
-        let mut threads = Vec::from_iter((0..block[0]).map(|_| Thread { registers: start.clone(), next: 0 }));
+        let mut threads =
+            Vec::from_iter((0..block[0]).map(|_| Thread { registers: start.clone(), next: 0, words: 0 }));
         self.stamp += 1;
         let launch = self.stamp;
         for (y, x) in (0..grid[1]).flat_map(|y| (0..grid[0]).map(move |x| (y, x))) {
@@ -65,7 +79,7 @@ impl Device {
             self.run_block(kernel, &mut threads, Memory::shared(&variables), launch)
                 .map_err(|fault| format!("{}, block ({x}, {y}), {fault}", kernel.name))?;
         }
-        Ok(())
+        Ok(threads.iter().map(|thread| thread.words).sum())
     }
 
     fn run_block(
@@ -194,14 +208,17 @@ impl Thread {
                     self.registers[to] = result.ok_or("the result is unspecified")?;
                 }
                 Action::Load { to, at, read_only } => {
-                    self.registers[to] = self.words(memories, at, 1)?[0].load(clock, read_only)?.into();
+                    let word = &mut self.words(memories, at, 1)?[0];
+                    self.registers[to] = word.load(clock, read_only)?.into();
+                    self.words += u64::from(!at.shared && word.fetch(clock));
                 }
                 Action::Store { from, at, is_float } => {
                     let mut value = self.read(from)? as u32;
                     if is_spoiled() {
                         value = if is_float { (f32::from_bits(value) + 1.0).to_bits() } else { value ^ 1 };
                     }
-                    self.words(memories, at, 1)?[0].store(clock, value)?
+                    self.words(memories, at, 1)?[0].store(clock, value)?;
+                    self.words += u64::from(!at.shared);
                 }
                 Action::Add { from, at } => {
                     let mut carry = if is_spoiled() { 0 } else { u128::from(self.read(from)?) };
@@ -209,6 +226,7 @@ impl Thread {
                         carry += u128::from(word.value()?);
                         word.store_atomic(clock, carry as u32)?;
                         carry >>= 32;
+                        self.words += 1;
                     }
                 }
                 Action::Jump(place) => self.next = place,

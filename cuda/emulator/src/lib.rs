@@ -4,6 +4,7 @@
 //! It shares no code with the kernel. Start it with `cuda/emulator/run`; `docs/cuda.md` has its settings.
 
 mod arithmetic;
+mod counts;
 mod driver;
 mod graph;
 mod launch;

@@ -26,6 +26,8 @@ impl Clock {
 #[derive(Clone, Copy, Default)]
 pub struct Word {
     value: u32,
+    /// The last block that has loaded it, by its stamp's low bits.
+    fetcher: u32,
     writer: u64,
     reader: u64,
 }
@@ -34,7 +36,7 @@ impl Word {
     const HOST: u64 = 1;
 
     pub fn from_host(value: u32) -> Self {
-        Self { value, writer: Self::HOST, reader: 0 }
+        Self { value, writer: Self::HOST, ..Self::default() }
     }
 
     pub fn value(&self) -> Result<u32, Fault> {
@@ -50,6 +52,11 @@ impl Word {
             self.reader = if read_only { clock.launch } else { clock.now };
         }
         self.value()
+    }
+
+    /// Whether this is the running block's first load of it, which no cache of a multiprocessor could spare.
+    pub fn fetch(&mut self, clock: &Clock) -> bool {
+        std::mem::replace(&mut self.fetcher, clock.block as u32) != clock.block as u32
     }
 
     pub fn store(&mut self, clock: &Clock, value: u32) -> Result<(), Fault> {

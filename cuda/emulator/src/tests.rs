@@ -1,5 +1,6 @@
 //! Each check fires on a small kernel that deserves it.
 
+use crate::counts::Counts;
 use crate::launch::{Device, Launch};
 use crate::memory::Word;
 use crate::parse::parse;
@@ -8,6 +9,10 @@ use crate::{Fault, arithmetic};
 /// Runs two blocks of four threads on eight words that hold 0 to 7, and one more that is unwritten. `%at` points
 /// to the thread's own word, and `%cell` to its own of four shared ones.
 fn run(body: &str) -> Result<Vec<u32>, Fault> {
+    Ok(run_and_count(body)?.0)
+}
+
+fn run_and_count(body: &str) -> Result<(Vec<u32>, Counts), Fault> {
     let kernels = parse(&format!(
         ".visible .entry test(.param .u64 words) {{
             .shared .align 16 .f32 cells[4];
@@ -20,14 +25,16 @@ fn run(body: &str) -> Result<Vec<u32>, Fault> {
     let mut device = Device::new();
     let address = device.global.allocate(9);
     (0..).zip(device.global.words(address, 8, 4)?).for_each(|(value, word)| *word = Word::from_host(value));
-    device.launch(&Launch {
+    let launch = Launch {
         kernel: &kernels[0],
         grid: [2, 1, 1],
         block: [4, 1, 1],
         shared_bytes: 0,
         arguments: vec![address],
-    })?;
-    device.global.words(address, 8, 4)?.iter().map(Word::value).collect()
+    };
+    let counts = device.run([&launch])?;
+    let words = device.global.words(address, 8, 4)?.iter().map(Word::value);
+    Ok((words.collect::<Result<_, _>>()?, counts))
 }
 
 #[test]
@@ -50,6 +57,16 @@ fn names_and_labels_belong_to_their_braces() {
         EVEN: { .reg .u32 %r0; mov.u32 %r0, 9; bra END; END: add.u32 %i, %i, %r0; } add.u32 %i, %i, %r0;
         END: st.global.u32 [%at], %i;");
     assert_eq!(chosen.unwrap(), [14, 1, 16, 3, 18, 5, 20, 7]);
+}
+
+#[test]
+fn a_word_that_a_block_loads_counts_once_and_shared_memory_never() {
+    let words = |body| run_and_count(body).unwrap().1.words;
+    assert_eq!(
+        words("ld.global.u32 %r0, [%base]; ld.global.u32 %r0, [%base]; st.shared.f32 [%cell], %r0;"),
+        2
+    );
+    assert_eq!(words("ld.global.u32 %r0, [%at]; st.global.u32 [%at], %r0;"), 16);
 }
 
 #[test]
@@ -100,7 +117,7 @@ fn a_launch_keeps_to_a_cards_limits() {
     let launch = |grid, threads, shared_bytes| {
         let launch =
             Launch { kernel: &kernels[0], grid, block: [threads, 1, 1], shared_bytes, arguments: Vec::new() };
-        Device::new().launch(&launch).is_ok()
+        Device::new().run([&launch]).is_ok()
     };
     assert!(launch([1, 2, 1], 64, 48 << 10));
     assert!(!launch([0, 1, 1], 64, 0) && !launch([1, 65_536, 1], 64, 0) && !launch([1, 1, 1], 32, 0));

@@ -43,11 +43,11 @@ pub(super) fn plan_branch(planner: &mut Planner, layer: &LayerInfo, column: usiz
     let mut value = whole.value;
     if width < whole.value.width {
         value = planner.builder.rows(width)?;
-        planner.forward.push(copy(value, whole.value.from_column(column), width, false));
+        planner.forward.push(copy(value, whole.value.at_column(column), width, false));
     }
     planner.current = Tensor { value, gradient: planner.gradient(width, layer.output_flows)? };
     if let Some((whole, part)) = whole.gradient.zip(planner.current.gradient) {
-        planner.backward.push(vec![copy(whole.from_column(column), part, width, true)]);
+        planner.backward.push(vec![copy(whole.at_column(column), part, width, true)]);
     }
     Ok(())
 }
@@ -60,13 +60,13 @@ pub(super) fn plan_join(planner: &mut Planner, layer: &LayerInfo) -> Result<()> 
     for (number, end) in ends.into_iter().enumerate() {
         let width = end.value.width;
         planner.forward.push(copy(
-            joined.value.from_column(column),
+            joined.value.at_column(column),
             end.value,
             width,
             is_residual && number > 0,
         ));
         if let Some((part, joined)) = end.gradient.zip(joined.gradient) {
-            backward.push(copy(part, joined.from_column(column), width, false));
+            backward.push(copy(part, joined.at_column(column), width, false));
         }
         if !is_residual {
             column += width;

@@ -4,27 +4,22 @@ use fedkern::backend::{LayerInfo, Window};
 
 use super::depthwise::Depthwise;
 use super::geometry::{Geometry, Span};
-use super::moves::rearrange;
-use super::padding::{Band, Padding, Reach};
-use super::product::{Matrix, Part, Product, nest, offsets};
-use super::tiling::Tiling;
+use super::input_gradient;
+use super::padding::Padding;
+use super::product::{Matrix, Part, Product, offsets};
 use super::{Fused, Planner, Tensor};
 use crate::Result;
-use crate::layout::{Ending, Header};
-use crate::program::{Builder, Operation, Region};
-
-/// The cycles of a multiprocessor that it takes to copy a float with padding, as measured on an H100.
-const COPY_CYCLES: f32 = 0.8;
+use crate::program::Region;
 
 /// The sizes are those of one group.
 #[derive(Clone, Copy)]
-struct Conv {
-    geometry: Geometry,
-    groups: usize,
-    channels: usize,
-    filters: usize,
+pub(super) struct Conv {
+    pub geometry: Geometry,
+    pub groups: usize,
+    pub channels: usize,
+    pub filters: usize,
     /// Each filter's terms, and then any biases.
-    parameters: Region,
+    pub parameters: Region,
 }
 
 pub(super) fn plan(
@@ -61,14 +56,13 @@ pub(super) fn plan(
     let Some(dy) = y.gradient else { return Ok(()) };
     let mut backward = Vec::new();
     if let Some(dx) = x.gradient {
-        conv.plan_input_gradient(builder, dx, dy, relus.backward_ending(x.value), &mut backward)?;
+        backward = input_gradient::plan(builder, &conv, dx, dy, relus.backward_ending(x.value))?;
     }
     // This comes last, because it may move the weights.
     if let Some(gradient) = gradient {
         let part = Part { out: conv.weights(), a: outputs.transposed(), b: patches.transposed() };
-        backward.push(
-            Product::over_samples(groups, part, [dy, padded], conv.first_bias(), gradient).plan(builder)?,
-        );
+        let product = Product::over_samples(groups, part, [dy, padded], conv.first_bias(), gradient);
+        backward.push(product.plan(builder)?);
     }
     planner.backward.push(backward);
     Ok(())
@@ -99,11 +93,11 @@ fn plan_depthwise(
 
 impl Conv {
     /// Those of an output's sum: an input channel and a tap.
-    fn terms(&self) -> usize {
+    pub fn terms(&self) -> usize {
         self.channels * self.geometry.taps()
     }
 
-    fn weights_len(&self) -> usize {
+    pub fn weights_len(&self) -> usize {
         self.groups * self.filters * self.terms()
     }
 
@@ -143,103 +137,5 @@ impl Conv {
             ]),
             group_stride: self.channels * plane,
         }
-    }
-
-    /// Each input gathers one chain, over the taps that reach it and within a tap over the filters. Inputs that the same
-    /// taps reach make one part of a product.
-    fn plan_input_gradient(
-        &self,
-        builder: &mut Builder,
-        dx: Region,
-        dy: Region,
-        ending: (Ending, Option<Region>),
-        operations: &mut Vec<Operation>,
-    ) -> Result<()> {
-        let target = builder.target;
-        // In global memory, threads that take neighbouring channels should find their weights side by side.
-        let turns_weights = !target.is_resident && self.geometry.taps() > 1 && self.channels > 1;
-        let weights = if turns_weights { self.turn_weights(builder, operations)? } else { self.parameters };
-        let product = |reach: &[Reach; 2], padded: Region| {
-            let parts = self.input_parts(target.rows, reach, turns_weights);
-            Product::for_samples(self.groups, parts, [dx, padded, weights], None, ending)
-        };
-
-        // Exact parts waste no term, but those at the edges may leave their tiles nearly empty.
-        let Geometry { down, across } = self.geometry;
-        let ways = [[true, true], [true, false], [false, false]];
-        let ways = &ways[..if target.is_resident || self.geometry.taps() == 1 { 1 } else { ways.len() }];
-        let mut best = None;
-        for &[exact_down, exact_across] in ways {
-            let reach = [Reach::new(down, exact_down), Reach::new(across, exact_across)];
-            let padding = Padding::of_outputs(&reach);
-            let copied =
-                if padding.is_empty() { 0 } else { padding.width(dy) * target.rows * target.clients };
-            let cycles = Tiling::choose(target, &product(&reach, dy)).cycles
-                + COPY_CYCLES * copied as f32 / target.gpu.multiprocessors() as f32;
-            if best.as_ref().is_none_or(|&(least, _)| cycles < least) {
-                best = Some((cycles, reach));
-            }
-        }
-        let (_, reach) = best.expect("there is a way");
-        let padded = Padding::of_outputs(&reach).apply(builder, dy, operations)?;
-        operations.push(product(&reach, padded).plan(builder)?);
-        Ok(())
-    }
-
-    /// A copy of the weights as `[group, filter, tap, channel]`.
-    fn turn_weights(&self, builder: &mut Builder, operations: &mut Vec<Operation>) -> Result<Region> {
-        let turned = builder.vector(self.weights_len())?;
-        let pick = |at: usize| {
-            let term = at % self.terms();
-            Some(at - term + term % self.channels * self.geometry.taps() + term / self.channels)
-        };
-        operations.push(Operation {
-            counter: Header::Active,
-            ..rearrange(builder, turned, self.parameters, pick)?
-        });
-        Ok(turned)
-    }
-
-    /// A part for each pair of a band down and a band across.
-    fn input_parts(&self, rows: usize, [down, across]: &[Reach; 2], turned_weights: bool) -> Vec<Part> {
-        let Self { geometry, groups, channels, filters, .. } = *self;
-        let (channel_stride, tap_stride) = if turned_weights { (1, channels) } else { (geometry.taps(), 1) };
-        let pitch = across.padded;
-        let plane = down.padded * pitch;
-        let each_filter = |stride: usize| (0..filters).map(move |filter| filter * stride);
-        let mut parts = Vec::new();
-        for (high, wide) in
-            down.bands.iter().flat_map(|high| across.bands.iter().map(move |wide| (high, wide)))
-        {
-            // Each element of one list down, a pitch apart, with each of one across.
-            let grid = |outer: &[u32], list: fn(&Band) -> &Vec<usize>, pitch: usize, step: usize| {
-                let lines = nest(outer, list(high).iter().map(|row| row * pitch));
-                nest(&lines, list(wide).iter().map(|col| col * step))
-            };
-            let samples = |width: usize| offsets(&[(rows, width)]);
-            let out = Matrix {
-                first: grid(
-                    &samples(groups * channels * geometry.inputs()),
-                    |band| &band.inputs,
-                    geometry.across.inputs,
-                    1,
-                ),
-                second: offsets(&[(channels, geometry.inputs())]),
-                group_stride: channels * geometry.inputs(),
-            };
-            let a = Matrix {
-                first: grid(&samples(groups * filters * plane), |band| &band.first_outputs, pitch, 1),
-                second: nest(&grid(&[0], |band| &band.distances, pitch, 1), each_filter(plane)),
-                group_stride: filters * plane,
-            };
-            let taps = grid(&[0], |band| &band.taps, geometry.across.taps * tap_stride, tap_stride);
-            let b = Matrix {
-                first: offsets(&[(channels, channel_stride)]),
-                second: nest(&taps, each_filter(self.terms())),
-                group_stride: filters * self.terms(),
-            };
-            parts.push(Part { out, a, b });
-        }
-        parts
     }
 }

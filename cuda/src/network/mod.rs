@@ -8,6 +8,7 @@ mod branches;
 mod conv;
 mod depthwise;
 mod geometry;
+mod input_gradient;
 mod loss;
 mod moves;
 mod norm;

@@ -1,4 +1,5 @@
-//! Chooses how a product is cut into tiles. Every choice gives the same bits, so this only estimates time.
+//! Chooses how a product is cut into tiles. Every choice gives the same bits, so this only estimates time, from
+//! the instructions and the accesses to shared memory that each takes.
 
 use super::product::Product;
 use crate::layout::{DIRECT_TILES, RESIDENT_THREADS, TILES, Tile, WARP};
@@ -6,6 +7,11 @@ use crate::program::Target;
 
 /// What a tiled product's start and end cost, as so many terms.
 const TILE_OVERHEAD: usize = 24;
+/// The instructions that bring a float into shared memory: its address, its load, and its share of a store.
+const LOAD_INSTRUCTIONS: f32 = 3.0;
+/// Shared memory and the first-level cache take one access a cycle. These are a warp's for a quad and for a load.
+const QUAD_ACCESSES: f32 = 2.0;
+const LOAD_ACCESSES: f32 = 4.0;
 /// The warps of a multiprocessor that issue an instruction in one cycle.
 const SCHEDULERS: f32 = 4.0;
 
@@ -43,8 +49,15 @@ impl Tiling {
     fn tiled(target: Target, product: &Product, tile: &Tile) -> Self {
         let load = Load::new(product, tile.block, |terms| terms.next_multiple_of(8) + TILE_OVERHEAD);
         let blocks = (load.tiles * target.clients).div_ceil(target.gpu.multiprocessors());
-        let busy = blocks as f32 * load.terms as f32 / load.tiles as f32 * tile.busy_cycles;
-        let alone = load.longest as f32 * tile.lone_cycles;
+        // For each term, a warp reads and multiplies its quads, and takes its share of the block's loads.
+        let warps = (tile.threads() / WARP) as f32;
+        let quads = (tile.thread[0] + tile.thread[1]) as f32 / 4.0;
+        let loads = (tile.block[0] + tile.block[1]) as f32 / tile.threads() as f32;
+        let instructions = (tile.thread[0] * tile.thread[1]) as f32 + quads + LOAD_INSTRUCTIONS * loads;
+        let accesses = QUAD_ACCESSES * quads + LOAD_ACCESSES * loads;
+        let term_cycles = warps * (instructions / SCHEDULERS).max(accesses);
+        let busy = blocks as f32 * load.terms as f32 / load.tiles as f32 * term_cycles;
+        let alone = load.longest as f32 * instructions;
         let largest = &product.parts[load.largest];
         Self {
             kernel: tile.name,

@@ -17,7 +17,7 @@ pub(crate) struct Region {
 
 impl Region {
     /// The same rows, from that column on.
-    pub fn from_column(self, column: usize) -> Self {
+    pub fn at_column(self, column: usize) -> Self {
         Self { start: self.start + column, len: self.len - column, ..self }
     }
 

@@ -63,6 +63,6 @@ fn check_pass(gpu: &Gpu, [forward, backward]: [&'static str; 2], net: &Net, rows
     let dx = tape.backward(&net.weights, &dy, &mut gradient)?;
     cpu.backward(&model, &net.weights, &dy, &mut expected)?;
     compare(backward, gradient, expected)?;
-    let expected = cpu.input_gradients(&model)?.into_iter().map(|dx| dx.map(|dx| dx.iter().collect()));
+    let expected = cpu.input_gradients(&model)?.map(|dx| dx.map(|dx| dx.iter().collect()));
     compare(backward, dx, expected.collect())
 }
