@@ -15,6 +15,7 @@ from timing import run, train_seconds
 from workloads import WORKLOADS
 
 COHORT = 100
+REHEARSAL_COHORT = 2
 CHECKED_ROUNDS = 2
 
 
@@ -75,7 +76,7 @@ def main():
 
     print("| Workload | Cohort | fedkern | jax | fedkern / jax |\n| --- | ---: | ---: | ---: | ---: |")
     for work in map(WORKLOADS.get, args.workloads):
-        cohort = args.cohort or max(COHORT, work.per_round)
+        cohort = args.cohort or (REHEARSAL_COHORT if args.rehearse else max(COHORT, work.per_round))
         work = replace(work, per_round=cohort, clients=max(cohort, work.clients))
         with tempfile.TemporaryDirectory() as scratch:
             data = work.rows(args.data)
