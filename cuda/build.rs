@@ -16,6 +16,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context, path_loader};
 
 const MODULES: [&str; 3] = ["operations.ptx", "product.ptx", "resident.ptx"];
+/// The fewest threads of a tile that load neighbouring terms, which then fill a sector of 32 bytes.
+const FEWEST_LANES: usize = 8;
 
 /// Each name of an enum, with its number times `scale`.
 fn numbered(names: &[&str], scale: usize) -> Value {
@@ -26,7 +28,7 @@ fn numbered(names: &[&str], scale: usize) -> Value {
 fn describe(tile: &Tile) -> Value {
     let Tile { name, block, thread, depth, blocks, .. } = *tile;
     let sides = block.map(|len| {
-        let lanes = tile.lanes.max(4 * tile.threads() / len);
+        let lanes = FEWEST_LANES.max(4 * tile.threads() / len);
         let span = tile.threads() / lanes;
         // A term's bytes in shared memory. With one more vector, neighbouring terms fall into different banks.
         let pitch = 4 * (len + 4);

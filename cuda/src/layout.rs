@@ -136,8 +136,6 @@ pub struct Tile {
     pub thread: [usize; 2],
     /// The terms that pass through shared memory at a time.
     pub depth: usize,
-    /// The fewest threads that load neighbouring terms.
-    pub lanes: usize,
     /// The blocks that must fit a multiprocessor, which bounds the registers.
     pub blocks: usize,
 }
@@ -149,11 +147,11 @@ impl Tile {
 }
 
 pub const TILES: &[Tile] = &[
-    Tile { name: "product_64x128", block: [64, 128], thread: [8, 8], depth: 8, lanes: 8, blocks: 3 },
-    Tile { name: "product_32x128", block: [32, 128], thread: [8, 4], depth: 16, lanes: 8, blocks: 4 },
-    Tile { name: "product_64x64", block: [64, 64], thread: [8, 4], depth: 16, lanes: 8, blocks: 4 },
-    Tile { name: "product_32x32", block: [32, 32], thread: [4, 4], depth: 32, lanes: 8, blocks: 8 },
-    Tile { name: "product_16x64", block: [16, 64], thread: [4, 4], depth: 32, lanes: 8, blocks: 8 },
+    Tile { name: "product_64x128", block: [64, 128], thread: [8, 8], depth: 8, blocks: 3 },
+    Tile { name: "product_32x128", block: [32, 128], thread: [8, 4], depth: 16, blocks: 4 },
+    Tile { name: "product_64x64", block: [64, 64], thread: [8, 4], depth: 16, blocks: 4 },
+    Tile { name: "product_32x32", block: [32, 32], thread: [4, 4], depth: 32, blocks: 8 },
+    Tile { name: "product_16x64", block: [16, 64], thread: [4, 4], depth: 32, blocks: 8 },
 ];
 
 /// The products of a resident turn, each with the side of the square of outputs that a thread keeps.

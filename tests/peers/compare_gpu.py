@@ -12,7 +12,7 @@ from statistics import median
 import numpy as np
 import peer_jax_gpu
 from timing import run, train_seconds
-from workloads import WORKLOADS
+from workloads import WORKLOADS, parse_with_workloads
 
 COHORT = 100
 REHEARSAL_COHORT = 2
@@ -46,16 +46,10 @@ def measure(work, data, folder, args):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a release build of fedkern")
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="W1 to W6 (default: all)")
     parser.add_argument("--cohort", type=int, help=f"clients a round (default: {COHORT}, and W3's own 1,000)")
     parser.add_argument("--rounds", type=int, default=10, help="how many are timed (default: 10)")
-    parser.add_argument(
-        "--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST's .gz files"
-    )
     parser.add_argument("--rehearse", action="store_true", help="run JAX on the CPU, and print no figures")
-    args = parser.parse_intermixed_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(WORKLOADS)}")
+    args = parse_with_workloads(parser)
     if args.rounds < 1:
         parser.error("--rounds must be above 0")
     if args.cohort is not None and not 1 <= args.cohort <= COHORT:

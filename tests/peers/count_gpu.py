@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from timing import run
-from workloads import WORKLOADS
+from workloads import WORKLOADS, parse_with_workloads
 
 # The emulator is slow, so a round is this small.
 COHORT = 10
@@ -30,15 +30,9 @@ def counts(command, rounds, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a build of fedkern")
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="W1 to W6 (default: all)")
-    parser.add_argument(
-        "--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST's .gz files"
-    )
-    args = parser.parse_args()
+    args = parse_with_workloads(parser)
     if "FEDKERN_EMULATOR" not in os.environ:
         parser.error("start this with cuda/emulator/run")
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(WORKLOADS)}")
 
     print("| Workload | Calls | Kernels | MB |\n| --- | ---: | ---: | ---: |")
     for work in map(WORKLOADS.get, args.workloads):

@@ -4,6 +4,7 @@ import gzip
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
@@ -244,3 +245,15 @@ WORKLOADS = {
         ),
     ]
 }
+
+
+def parse_with_workloads(parser):
+    """Adds the arguments that choose workloads and find their data, and parses the command line."""
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="W1 to W6 (default: all)")
+    parser.add_argument(
+        "--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST's .gz files"
+    )
+    args = parser.parse_intermixed_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(WORKLOADS)}")
+    return args

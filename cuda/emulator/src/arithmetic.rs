@@ -68,7 +68,7 @@ pub fn instruction(name: &str) -> Option<(usize, Compute)> {
             (1, |a, _, _| (!float(a).is_nan()).then(|| float(a).round_ties_even() as i64 as u64))
         }
 
-        "setp.eq.u32" | "setp.eq.u64" => (2, |a, b, _| truth(a == b)),
+        "setp.eq.u32" => (2, |a, b, _| truth(a == b)),
         "setp.ne.u32" | "setp.ne.u64" => (2, |a, b, _| truth(a != b)),
         "setp.lt.u32" => (2, |a, b, _| truth(a < b)),
         "setp.lt.s32" => (2, |a, b, _| truth((a as i32) < b as i32)),

@@ -150,7 +150,8 @@ impl Clients {
 
         let sums = (0..rule.sums()).map(|_| gpu.allocate("a sum of updates", 2 * parameters));
         let sums = sums.collect::<Result<_>>()?;
-        let server = gpu.allocate("the model", rule.sums() * parameters)?;
+        let control_len = if rule == Rule::Scaffold { parameters } else { 0 };
+        let server = gpu.allocate("the model", parameters + control_len)?;
         let rule = ClientRule::from(rule);
         let record_len =
             if rule.keeps_state() { parameters } else { 0 } + training.kept_state_len(parameters);
@@ -242,13 +243,14 @@ impl Clients {
             return Err(out_of_order("a cohort names each client once, in ascending order"));
         }
         cohort.iter().try_for_each(|&client| self.record(client).map(drop))?;
+        let optimizer = self.training.optimizer_in(round.number);
+        optimizer.check()?;
         self.broadcast(round)?;
         self.wave.restore(&self.plan)?;
 
-        let rate = self.training.optimizer_in(round.number).learning_rate();
         let mut headers = Vec::with_capacity(cohort.len());
         for &client in cohort {
-            headers.push(self.header(round, rate, client)?);
+            headers.push(self.header(round, optimizer.learning_rate(), client)?);
         }
         // The longest turns come first, so that a wave's clients drop out from its end.
         headers.sort_by_key(|header| Reverse(header[Header::Steps as usize]));
@@ -287,7 +289,6 @@ impl Clients {
 
     fn broadcast(&self, round: &Round) -> Result<()> {
         let parameters = self.plan.vectors.weights.len;
-        self.training.optimizer_in(round.number).check()?;
         check_length("parameters of the model", parameters, round.model.len())?;
         self.server.write(0, round.model)?;
         if self.is_scaffold() {
