@@ -3,7 +3,10 @@
 //! This module, and every other item that is `#[doc(hidden)]`, may change in any release. The crates that use them
 //! depend on one exact version of the kernel.
 
-pub use crate::federation::{Distance, RuleKind, SortKeys, check_kept_state, check_model, upload_len};
+pub use crate::federation::{
+    Distance, MIN_CLIP, Packing, RandomWords, RuleKind, SortKeys, Sparsifier, add_noise, check_kept_state,
+    check_model, clip_update, hide_update,
+};
 pub use crate::int8::parts as int8;
 pub use crate::layer::{GROUP_NORM_EPSILON, Window};
 pub use crate::math::prefetch::prefetch;

@@ -41,7 +41,8 @@
 //! | take a client's turn, under any algorithm | [`ClientRule`] |
 //! | fine-tune the result on a device's own rows | [`FineTuning`] |
 //! | be the server | [`FedDyn`], [`fedavg`], [`Scaffold`], [`ExactSum`] |
-//! | send smaller updates | [`Quantizer`] |
+//! | send smaller updates | [`Quantizer`], [`ClientRule::sparse`] |
+//! | clip an update, and add noise to it | [`ClientRule::private`] |
 //! | take part in a fleet | [`link::Client`] |
 //! | keep a state through power loss | [`link::Store`] |
 //! | bring your own loss, or split the backward pass | [`Tape`], [`WeightGradStore`] |
@@ -77,6 +78,8 @@
 //! | `personal` | [`Layer::personal`] |
 //! | `class-weights` | `Training::class_weights` and `Training::balanced`, which do not exist without it |
 //! | `cosine` | `Training::cosine`, likewise |
+//! | `sparse` | [`ClientRule::sparse`] |
+//! | `privacy` | [`ClientRule::private`] |
 //!
 //! These are off by default:
 //!

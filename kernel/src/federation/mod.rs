@@ -2,16 +2,20 @@
 //!
 //! θ is the server's model, w a client's after its local update, and Δ = w − θ.
 
+mod bits;
 mod columns;
 mod exact_sum;
 mod fedavg;
 mod feddyn;
 mod fedprox;
 mod members;
+mod pieces;
+mod privacy;
 mod quantizer;
 mod rule;
 mod scaffold;
 mod server;
+mod sparse;
 mod upload;
 
 pub use columns::SortKeys;
@@ -20,11 +24,14 @@ pub use fedavg::fedavg;
 pub use feddyn::FedDyn;
 pub use fedprox::FedProx;
 pub use members::change_members;
-pub use quantizer::{Packer, Quantizer, ReadUpdate};
+pub use pieces::ReadUpdate;
+pub use privacy::{MIN_CLIP, RandomWords, add_noise, clip_update, hide_update};
+pub use quantizer::{Packer, Quantizer};
 pub use rule::{ClientRule, Distance, RuleKind};
 pub use scaffold::Scaffold;
 pub use server::TrimmedMean;
-pub use upload::{RoundStart, StartSlices, StartVector, Upload, float_bytes, upload_len};
+pub use sparse::Sparsifier;
+pub use upload::{Packing, RoundStart, StartSlices, StartVector, Upload, float_bytes};
 
 use crate::math::fpu::Arithmetic;
 use crate::math::in_standard_mode;

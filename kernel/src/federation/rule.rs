@@ -1,11 +1,14 @@
 //! A client's turn, under any algorithm: what it does before its local update, and after it.
 
-use super::{ExactSum, FedDyn, FedProx, Quantizer, RoundStart, Scaffold, StartVector, Upload, add_multiple};
+use super::privacy::{check_clip, hide_in_pieces};
+use super::sparse::feed_back;
+use super::upload::{PIECE, change_weights};
+use super::{
+    ExactSum, FedDyn, FedProx, Packing, Quantizer, RoundStart, Scaffold, Sparsifier, StartVector, Upload,
+    add_multiple,
+};
 use crate::math::blocks;
 use crate::{Error, Result, Simd, Trainer, Turn, Vector};
-
-/// The elements that are worked on at once, where a vector comes from outside the trainer. They lie on the stack.
-const PIECE: usize = 16;
 
 /// What a client does in a round: how it corrects its gradients, what state it keeps, and how it packs its upload.
 ///
@@ -44,6 +47,12 @@ pub struct ClientRule {
     kind: RuleKind,
     levels: u32,
     bucket: usize,
+    /// The changes that it sends, or 0 for all.
+    top: usize,
+    /// The bound on an update's norm, or 0 for none.
+    clip: f32,
+    /// The noise's deviation, in units of that bound.
+    noise: f32,
 }
 
 /// Which correction `a·w − c` a client adds to each gradient, and which state it keeps.
@@ -65,7 +74,7 @@ impl ClientRule {
     /// Plain training, as in FedAvg and FedPAQ, or on a device that learns alone.
     pub const FEDAVG: Self = Self::of(RuleKind::Plain);
 
-    /// [`Scaffold`]. Its turn reads all three vectors of the [round's start](RoundStart).
+    /// [`Scaffold`]. Its turn reads θ and both controls from the [round's start](RoundStart).
     pub const SCAFFOLD: Self = Self::of(RuleKind::Scaffold);
 
     /// [`FedProx`], with that weight on the distance from θ.
@@ -84,10 +93,28 @@ impl ClientRule {
         Self { levels, bucket, ..self }
     }
 
+    /// Sends only the `count` largest changes, or with 0 all. The turn first adds the [residual](StartVector::Residual)
+    /// to its weights, and [`Upload::residual`] gives the next. It reads that and θ from the [round's start](RoundStart).
+    ///
+    /// If the rule is also [`quantized`](Self::quantized), the changes are rounded to its levels, and have no buckets.
+    pub const fn sparse(self, count: usize) -> Self {
+        Self { top: count, ..self }
+    }
+
+    /// Shortens the update to a norm of at most `clip`, and adds Gaussian noise of deviation `noise·clip`, before it is
+    /// packed. It reads θ and any [randomness](RoundStart::random) from the round's start. `noise` is 0 where the server
+    /// adds it.
+    ///
+    /// With noise, an update that is not finite counts as none, so that no rejection tells of the rows. For the same
+    /// reason it is refused with state, kept optimiser state or personal layers.
+    pub const fn private(self, clip: f32, noise: f32) -> Self {
+        Self { clip, noise, ..self }
+    }
+
     /// Starts a turn over that many rows. The trainer's weights are θ and then any personal ones. Its correction vector
     /// is the client's state, which is zero until an update has been accepted.
     ///
-    /// Under a rule with no quantiser, and not SCAFFOLD, `start` may be `&mut ()`.
+    /// Under a rule that sends plain weights as they are, and is not SCAFFOLD, `start` may be `&mut ()`.
     #[inline]
     pub fn begin(
         &self,
@@ -136,13 +163,21 @@ impl ClientRule {
     ) -> Result<Upload> {
         self.check(trainer, start)?;
         let (turn, rows) = trainer.end_round()?;
-        let mut upload = Upload::new(trainer, turn, self.quantizer()?);
-        if rows == 0 {
-            return Ok(upload);
+        if rows > 0 {
+            check_state(trainer)?;
+            check_personal_weights(trainer)?;
         }
-        check_state(trainer)?;
-        check_personal_weights(trainer)?;
-        if !self.keeps_state() {
+        if let Some(clip) = self.clip() {
+            hide_in_pieces(clip, self.noise, trainer, start)?;
+        }
+        if self.top().is_some() {
+            change_weights(trainer, start, StartVector::Residual, &mut |_, residual, weights| {
+                feed_back(residual, weights);
+                Ok(())
+            })?;
+        }
+        let mut upload = Upload::new(trainer, turn, self.packing()?, start)?;
+        if rows == 0 || !self.keeps_state() {
             return Ok(upload);
         }
         let distance = Distance { steps: trainer.training().steps_over(rows), rate: trainer.learning_rate() };
@@ -165,6 +200,11 @@ impl ClientRule {
         if self.kind == RuleKind::Scaffold && !start.has_controls() {
             return Err(Error::Order { rule: "SCAFFOLD needs the controls" });
         }
+        if self.noise().is_some() && self.has_lasting_state(trainer) {
+            return Err(Error::Order {
+                rule: "noise cannot hide a client's state, kept optimiser state or personal layers",
+            });
+        }
         // A vector that is missing or short is found before the training, and not after it.
         let Some(last) = trainer.shared_len().checked_sub(1) else { return Ok(()) };
         for vector in StartVector::ALL {
@@ -177,7 +217,16 @@ impl ClientRule {
 
     #[inline(always)]
     fn needs(&self, vector: StartVector) -> bool {
-        self.kind == RuleKind::Scaffold || vector == StartVector::Model && self.levels > 0
+        match vector {
+            StartVector::Model => self.kind == RuleKind::Scaffold || self.needs_model(),
+            StartVector::Control | StartVector::State => self.kind == RuleKind::Scaffold,
+            StartVector::Residual => self.top().is_some(),
+        }
+    }
+
+    fn has_lasting_state(&self, trainer: &Trainer) -> bool {
+        let keeps_optimizer = trainer.training().keeps_state() && trainer.vector_len(Vector::State) > 0;
+        self.keeps_state() || keeps_optimizer || trainer.shared_len() < trainer.vector_len(Vector::Weights)
     }
 
     #[inline(never)]
@@ -235,7 +284,7 @@ impl ClientRule {
         offset: &mut [f32],
     ) -> Result<()> {
         let mut pieces = [[0.0; PIECE]; 3];
-        for (vector, piece) in StartVector::ALL.into_iter().zip(&mut pieces) {
+        for (vector, piece) in StartVector::OF_SCAFFOLD.into_iter().zip(&mut pieces) {
             start.read(vector, first, &mut piece[..weights.len()])?;
         }
         let pieces = pieces.each_ref().map(|piece| &piece[..weights.len()]);
@@ -256,14 +305,14 @@ pub struct Distance {
 #[doc(hidden)]
 impl ClientRule {
     pub const fn of(kind: RuleKind) -> Self {
-        Self { kind, levels: 0, bucket: 0 }
+        Self { kind, levels: 0, bucket: 0, top: 0, clip: 0.0, noise: 0.0 }
     }
 
     pub const fn kind(&self) -> RuleKind {
         self.kind
     }
 
-    /// Refuses a strength or a number of levels that is out of range.
+    /// Refuses a setting that is out of range, or whose code this build has left out.
     #[inline(always)]
     pub fn check_settings(&self) -> Result<()> {
         match self.kind {
@@ -271,7 +320,47 @@ impl ClientRule {
             RuleKind::FedDyn(alpha) => FedDyn::new(alpha).map(drop)?,
             RuleKind::Plain | RuleKind::Scaffold | RuleKind::Sent(_) => {}
         }
+        Error::check_feature("sparse", cfg!(feature = "sparse"), self.top > 0)?;
+        let is_private = (self.clip.to_bits() | self.noise.to_bits()) != 0;
+        Error::check_feature("privacy", cfg!(feature = "privacy"), is_private)?;
+        if cfg!(feature = "privacy") && is_private {
+            check_clip(self.clip)?;
+            Error::check_not_negative("the noise", self.noise)?;
+        }
         self.quantizer().map(drop)
+    }
+
+    /// The changes that it sends, unless it sends all.
+    #[inline(always)]
+    pub const fn top(&self) -> Option<usize> {
+        if cfg!(feature = "sparse") && self.top > 0 { Some(self.top) } else { None }
+    }
+
+    /// The bound on an update's norm, if there is one.
+    #[inline(always)]
+    pub const fn clip(&self) -> Option<f32> {
+        if cfg!(feature = "privacy") && self.clip > 0.0 { Some(self.clip) } else { None }
+    }
+
+    /// The multiplier of the noise that the client adds, if it adds any.
+    #[inline(always)]
+    pub const fn noise(&self) -> Option<f32> {
+        if cfg!(feature = "privacy") && self.noise > 0.0 { Some(self.noise) } else { None }
+    }
+
+    /// Whether its upload is worked out from θ, which must then outlast the training.
+    #[inline(always)]
+    pub const fn needs_model(&self) -> bool {
+        self.levels > 0 || self.top().is_some() || self.clip().is_some()
+    }
+
+    #[inline(always)]
+    pub fn packing(&self) -> Result<Packing> {
+        let quantizer = self.quantizer()?;
+        Ok(match self.top() {
+            Some(count) => Packing::Sparse(Sparsifier::new(count, quantizer)?),
+            None => quantizer.map_or(Packing::Plain, Packing::Quantized),
+        })
     }
 
     #[inline(always)]

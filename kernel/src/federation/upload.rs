@@ -1,8 +1,14 @@
 //! What a turn reads from outside its trainer, and the bytes that it sends.
 
-use super::{Packer, Quantizer};
-use crate::math::{blocks, positive_zero};
+use super::sparse::{SparsePacker, kept_back};
+use super::{Packer, Quantizer, Sparsifier};
+use crate::math::{blocks, in_standard_mode, positive_zero};
 use crate::{Error, Result, Trainer, Turn, Vector};
+
+/// The elements that are worked on at once, where a vector comes from outside the trainer. They lie on the stack.
+///
+/// It is even, since noise is drawn in pairs.
+pub(super) const PIECE: usize = 16;
 
 /// A vector as it was when the round started. It has an element for each shared parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,19 +20,29 @@ pub enum StartVector {
     Control,
     /// The client's own control in SCAFFOLD.
     State,
+    /// What the client's sparse uploads have kept back. It is zero until one has been accepted.
+    Residual,
 }
 
 impl StartVector {
-    pub(super) const ALL: [Self; 3] = [Self::Model, Self::Control, Self::State];
+    pub(super) const OF_SCAFFOLD: [Self; 3] = [Self::Model, Self::Control, Self::State];
+    pub(super) const ALL: [Self; 4] = [Self::Model, Self::Control, Self::State, Self::Residual];
 }
 
-/// Where a [`ClientRule`](crate::ClientRule) reads what the trainer no longer holds: θ for a quantiser, and all three
-/// vectors for SCAFFOLD. They must not change until the upload is sent.
+/// Where a [`ClientRule`](crate::ClientRule) reads what the trainer no longer holds: θ for an upload that is quantised,
+/// sparse or private, the residual for a sparse one, and the controls for SCAFFOLD. They must not change until the upload
+/// is sent.
 ///
 /// [`StartSlices`] reads them from memory, and `()` has none. Implement it for a flash chip behind a bus.
 pub trait RoundStart {
     /// Fills `out` with a vector's elements from `offset` on, in canonical order.
     fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> Result<()>;
+
+    /// Fills `words` from a cryptographic generator, for a rule that [adds noise](crate::ClientRule::private). It is asked
+    /// for three words for every two shared parameters.
+    fn random(&mut self, _words: &mut [u32]) -> Result<()> {
+        Err(Error::Order { rule: "a rule that adds noise needs a source of randomness" })
+    }
 
     /// Whether it may have SCAFFOLD's controls. If it is known not to, an image leaves that rule out.
     #[doc(hidden)] // For a fleet's client, whose server works out the correction.
@@ -46,7 +62,7 @@ pub trait RoundStart {
 impl RoundStart for () {
     #[inline(always)]
     fn read(&mut self, _: StartVector, _: usize, _: &mut [f32]) -> Result<()> {
-        Err(Error::Order { rule: "a quantiser and SCAFFOLD need the vectors of the round's start" })
+        Err(Error::Order { rule: "this rule needs the vectors of the round's start" })
     }
 
     /// With this known, an image leaves out the code that reads pieces.
@@ -61,13 +77,14 @@ impl RoundStart for () {
 pub struct StartSlices<'a> {
     /// Indexed by [`StartVector`].
     vectors: [&'a [f32]; 3],
+    residual: &'a [f32],
     is_in_working_order: bool,
 }
 
 impl<'a> StartSlices<'a> {
     /// It has only the server's model.
     pub const fn new(model: &'a [f32]) -> Self {
-        Self { vectors: [model, &[], &[]], is_in_working_order: false }
+        Self { vectors: [model, &[], &[]], residual: &[], is_in_working_order: false }
     }
 
     /// Adds the server's control and the client's `own`, for SCAFFOLD.
@@ -75,17 +92,23 @@ impl<'a> StartSlices<'a> {
         Self { vectors: [self.vectors[0], server, own], ..self }
     }
 
+    /// Adds the [residual](StartVector::Residual), for a sparse upload.
+    pub const fn with_residual(self, residual: &'a [f32]) -> Self {
+        Self { residual, ..self }
+    }
+
     /// The model, the control and the state as a trainer lays them out, for a rule with no quantiser.
     #[doc(hidden)] // For the simulator.
     pub const fn working(vectors: [&'a [f32]; 3]) -> Self {
-        Self { vectors, is_in_working_order: true }
+        Self { vectors, residual: &[], is_in_working_order: true }
     }
 }
 
 impl RoundStart for StartSlices<'_> {
     fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
-        const NAMES: [&str; 3] = ["the round's model", "the server's control", "the client's control"];
-        let values = self.vectors[vector as usize];
+        const NAMES: [&str; 4] =
+            ["the round's model", "the server's control", "the client's control", "the residual"];
+        let values = self.vectors.get(vector as usize).unwrap_or(&self.residual);
         let end = offset.saturating_add(out.len());
         Error::check_room(NAMES[vector as usize], end, values.len())?;
         out.copy_from_slice(&values[offset..end]);
@@ -97,24 +120,80 @@ impl RoundStart for StartSlices<'_> {
     }
 }
 
-/// A finished turn's update, as bytes: the shared weights as little-endian floats, or what the rule's [`Quantizer`]
-/// packs of them.
+/// How an upload carries its weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Packing {
+    /// As little-endian floats.
+    #[default]
+    Plain,
+    /// Each change as a level.
+    Quantized(Quantizer),
+    /// Only the largest changes.
+    Sparse(Sparsifier),
+}
+
+impl Packing {
+    /// The bytes of an upload of that many parameters.
+    #[inline(always)]
+    pub const fn bytes_len(&self, parameters: usize) -> usize {
+        match self {
+            Self::Plain => size_of::<f32>() * parameters,
+            Self::Quantized(quantizer) => quantizer.packed_len(parameters),
+            Self::Sparse(sparsifier) => sparsifier.packed_len(parameters),
+        }
+    }
+
+    /// Writes the weights that an upload stands for. If it is refused, `weights` holds nothing of use.
+    pub fn unpack(&self, upload: &[u8], model: &[f32], weights: &mut [f32]) -> Result<()> {
+        match self {
+            Self::Plain => {
+                Error::check_length("bytes of an upload", self.bytes_len(weights.len()), upload.len())?;
+                let floats = upload.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+                weights.iter_mut().zip(floats).for_each(|(weight, float)| *weight = float);
+                Ok(())
+            }
+            Self::Quantized(quantizer) => quantizer.unpack(upload, model, weights),
+            Self::Sparse(sparsifier) => sparsifier.unpack(upload, model, weights),
+        }
+    }
+}
+
+/// A finished turn's update, as bytes: the shared weights as little-endian floats, or what the rule packs of them.
 ///
 /// It holds none of them. It works any part out from the trainer, whose weights must stay as the turn left them.
 #[derive(Clone, Debug)]
 pub struct Upload {
     bytes_len: usize,
-    packer: Option<Packer>,
+    form: Form,
+}
+
+#[derive(Clone, Debug)]
+enum Form {
+    Plain,
+    Quantized(Packer),
+    #[cfg_attr(not(feature = "sparse"), expect(dead_code))]
+    Sparse(SparsePacker),
 }
 
 impl Upload {
     #[inline(always)]
-    pub(super) fn new(trainer: &Trainer, turn: Turn, quantizer: Option<Quantizer>) -> Self {
+    #[cfg_attr(not(feature = "sparse"), expect(unused_variables))]
+    pub(super) fn new(
+        trainer: &Trainer,
+        turn: Turn,
+        packing: Packing,
+        start: &mut dyn RoundStart,
+    ) -> Result<Self> {
         let parameters = trainer.shared_len();
-        Self {
-            bytes_len: upload_len(quantizer, parameters),
-            packer: quantizer.map(|quantizer| quantizer.packer(turn, parameters)),
-        }
+        let form = match packing {
+            Packing::Quantized(quantizer) => Form::Quantized(quantizer.packer(turn, parameters)),
+            #[cfg(feature = "sparse")]
+            Packing::Sparse(sparsifier) => {
+                Form::Sparse(SparsePacker::new(sparsifier, parameters, &mut update(trainer, start))?)
+            }
+            _ => Form::Plain,
+        };
+        Ok(Self { bytes_len: packing.bytes_len(parameters), form })
     }
 
     /// How many bytes there are.
@@ -131,10 +210,37 @@ impl Upload {
         out: &mut [u8],
     ) -> Result<()> {
         Error::check_room("the upload", offset.saturating_add(out.len()), self.bytes_len)?;
-        match &mut self.packer {
-            Some(packer) => packer.bytes(offset, out, &mut update(trainer, start)),
-            None => float_bytes(offset, out, |first, weights| trainer.read(Vector::Weights, first, weights)),
+        match &mut self.form {
+            Form::Quantized(packer) => packer.bytes(offset, out, &mut update(trainer, start)),
+            Form::Sparse(packer) if cfg!(feature = "sparse") => {
+                packer.bytes(offset, out, &mut update(trainer, start))
+            }
+            _ => float_bytes(offset, out, |first, weights| trainer.read(Vector::Weights, first, weights)),
         }
+    }
+
+    /// Fills `out` with what a [sparse](crate::ClientRule::sparse) upload keeps back, from `offset` on. That is the next
+    /// turn's [residual](StartVector::Residual), once the server has accepted this upload.
+    pub fn residual(
+        &self,
+        trainer: &Trainer,
+        start: &mut dyn RoundStart,
+        offset: usize,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let Form::Sparse(packer) = &self.form else {
+            return Err(Error::Order { rule: "only a sparse upload has a residual" });
+        };
+        packer.weights(offset, out, &mut update(trainer, start))?;
+        let mut weights = [0.0; PIECE];
+        for piece in blocks(out.len(), PIECE) {
+            let weights = &mut weights[..piece.len()];
+            trainer.read(Vector::Weights, offset + piece.start, weights)?;
+            in_standard_mode(|| {
+                out[piece].iter_mut().zip(weights).for_each(|(place, w)| *place = kept_back(*w, *place));
+            });
+        }
+        Ok(())
     }
 
     /// Fills `out` with the weights that the server decodes, from `offset` on.
@@ -146,20 +252,42 @@ impl Upload {
         offset: usize,
         out: &mut [f32],
     ) -> Result<()> {
-        match &mut self.packer {
-            Some(packer) => packer.weights(offset, out, &mut update(trainer, start)),
-            None => trainer.read(Vector::Weights, offset, out),
+        match &mut self.form {
+            Form::Quantized(packer) => packer.weights(offset, out, &mut update(trainer, start)),
+            Form::Sparse(packer) if cfg!(feature = "sparse") => {
+                packer.weights(offset, out, &mut update(trainer, start))
+            }
+            _ => trainer.read(Vector::Weights, offset, out),
         }
     }
 }
 
-/// The bytes of an upload of that many parameters.
-pub fn upload_len(quantizer: Option<Quantizer>, parameters: usize) -> usize {
-    quantizer.map_or(size_of::<f32>() * parameters, |quantizer| quantizer.packed_len(parameters))
+/// Changes a piece of the weights, given the same piece of another vector.
+type ChangeWeights<'a> = dyn FnMut(&mut dyn RoundStart, &[f32], &mut [f32]) -> Result<()> + 'a;
+
+/// Runs `change` on each piece of the trainer's shared weights, beside that of a `vector`, in the standard mode.
+#[inline(never)]
+pub(super) fn change_weights(
+    trainer: &mut Trainer,
+    start: &mut dyn RoundStart,
+    vector: StartVector,
+    change: &mut ChangeWeights,
+) -> Result<()> {
+    let mut other = [0.0; PIECE];
+    let mut weights = [0.0; PIECE];
+    for piece in blocks(trainer.shared_len(), PIECE) {
+        let other = &mut other[..piece.len()];
+        let weights = &mut weights[..piece.len()];
+        start.read(vector, piece.start, other)?;
+        trainer.read(Vector::Weights, piece.start, weights)?;
+        in_standard_mode(|| change(start, other, weights))?;
+        trainer.write(Vector::Weights, piece.start, weights)?;
+    }
+    Ok(())
 }
 
 /// A [`ReadUpdate`](super::ReadUpdate) from θ to the trainer's weights.
-fn update(
+pub(super) fn update(
     trainer: &Trainer,
     start: &mut dyn RoundStart,
 ) -> impl FnMut(usize, &mut [f32], &mut [f32]) -> Result<()> {

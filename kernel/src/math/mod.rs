@@ -5,6 +5,7 @@ pub(crate) mod fpu;
 #[cfg(any(cortex_m_fpu, neon, all(target_arch = "x86_64", target_feature = "sse")))]
 mod fpu_mode;
 pub(crate) mod matrix;
+pub(crate) mod normal;
 pub(crate) mod philox;
 #[cfg(vectors)]
 pub(crate) mod pieces;

@@ -27,6 +27,10 @@ pub enum Purpose {
     Lost = 8,
     /// Which nodes meet in a round of gossip.
     Gossip = 9,
+    /// The noise of a simulated private run. It hides nothing from whoever knows the seed.
+    Noise = 10,
+    /// Which simulated clients attack, and the noise that they send.
+    Attack = 11,
     /// Left to users; fedkern never draws from it.
     User = 255,
 }

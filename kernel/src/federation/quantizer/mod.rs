@@ -8,12 +8,12 @@ mod round_trip;
 #[cfg(test)]
 mod tests;
 
-pub use packer::{Packer, ReadUpdate};
+pub use packer::Packer;
 
+use super::bits::{BitReader, NORM_BITS};
+use super::pieces::of_slices;
 use crate::math::{blocks, in_standard_mode, positive_zero};
 use crate::{Error, Result, Turn};
-
-const NORM_BITS: u32 = 32;
 
 /// Rounds each element of an update, at random and without bias, to a multiple of its bucket's norm over `levels`.
 ///
@@ -81,11 +81,7 @@ impl Quantizer {
     pub fn pack(&self, turn: Turn, model: &[f32], weights: &[f32], upload: &mut [u8]) -> Result<()> {
         Error::check_length("parameters of an update", model.len(), weights.len())?;
         Error::check_length("bytes of a packed upload", self.packed_len(model.len()), upload.len())?;
-        self.packer(turn, model.len()).bytes(0, upload, &mut |at, start, end| {
-            start.copy_from_slice(&model[at..at + start.len()]);
-            end.copy_from_slice(&weights[at..at + end.len()]);
-            Ok(())
-        })
+        self.packer(turn, model.len()).bytes(0, upload, &mut of_slices(model, weights))
     }
 
     /// Writes `θ + Q(Δ)` for an upload. If that is refused, `weights` holds nothing of use.
@@ -94,7 +90,7 @@ impl Quantizer {
     pub fn unpack(&self, upload: &[u8], model: &[f32], weights: &mut [f32]) -> Result<()> {
         Error::check_length("parameters of an update", model.len(), weights.len())?;
         Error::check_length("bytes of a packed upload", self.packed_len(model.len()), upload.len())?;
-        let mut bits = BitReader { bytes: upload, at: 0, held: 0, count: 0 };
+        let mut bits = BitReader::new(upload);
         in_standard_mode(|| {
             for bucket in blocks(model.len(), self.bucket_len(model.len())) {
                 let norm = f32::from_bits(bits.take(NORM_BITS));
@@ -109,12 +105,12 @@ impl Quantizer {
                     *w = self.decoded(theta, step, code);
                 }
             }
-            bits.require(bits.held == 0, "the last byte is not filled with zeros")
+            bits.finish()
         })
     }
 
     /// The bits of one code, which tells 2s + 1 levels apart.
-    const fn code_bits(&self) -> u32 {
+    pub(super) const fn code_bits(&self) -> u32 {
         u32::BITS - (2 * self.levels).leading_zeros()
     }
 
@@ -134,30 +130,5 @@ impl Quantizer {
     #[inline(always)]
     fn decoded(&self, theta: f32, step: f32, code: u32) -> f32 {
         positive_zero(theta + step * (code as i32 - self.levels as i32) as f32)
-    }
-}
-
-struct BitReader<'a> {
-    bytes: &'a [u8],
-    at: usize,
-    held: u64,
-    count: u32,
-}
-
-impl BitReader<'_> {
-    #[inline(always)]
-    fn take(&mut self, bits: u32) -> u32 {
-        while self.count < bits {
-            self.held |= u64::from(self.bytes.get(self.at).copied().unwrap_or(0)) << self.count;
-            (self.at, self.count) = (self.at + 1, self.count + 8);
-        }
-        let value = self.held & ((1 << bits) - 1);
-        (self.held, self.count) = (self.held >> bits, self.count - bits);
-        value as u32
-    }
-
-    #[inline(always)]
-    fn require(&self, holds: bool, fault: &'static str) -> Result<()> {
-        if holds { Ok(()) } else { Err(Error::Malformed { what: "a packed upload", at: self.at - 1, fault }) }
     }
 }

@@ -2,20 +2,13 @@
 
 use core::ops::Range;
 
-use super::{NORM_BITS, Quantizer};
+use super::Quantizer;
+use crate::federation::bits::{BAD_NORM, NORM_BITS, put};
+use crate::federation::pieces::{PIECE, ReadUpdate, check_part, each_piece, piece_sum};
 use crate::math::fpu::Fpu;
+use crate::math::in_standard_mode;
 use crate::math::random::unit;
-use crate::math::sum::sum_pairs;
-use crate::math::{blocks, in_standard_mode};
 use crate::{Error, Purpose, Result, Stream, Turn};
-
-/// The elements that are read at once. A norm adds up its pieces' sums in order, so this is part of the rule.
-pub(super) const PIECE: usize = 32;
-/// The norm of an update that is not finite, since a NaN's own bits differ between processors.
-pub(super) const BAD_NORM: u32 = 0x7fc0_0000;
-
-/// Given an offset, fills its first slice with θ and its second with the trained weights, from that offset on.
-pub type ReadUpdate<'a> = dyn FnMut(usize, &mut [f32], &mut [f32]) -> Result<()> + 'a;
 
 /// Takes a piece's offset, its θ and its codes.
 type TakeCodes<'a> = dyn FnMut(usize, &[f32], &[u32]) + 'a;
@@ -165,12 +158,6 @@ impl Packer {
     }
 }
 
-/// `Σ Δ·Δ` over one piece.
-#[inline]
-pub(super) fn piece_sum(model: &[f32], weights: &[f32]) -> f32 {
-    sum_pairs(model, weights, |theta, w| (w - theta) * (w - theta))
-}
-
 /// `bits / field_bits`, with no 64-bit division, which would take 900 bytes of a chip's flash.
 fn whole_fields(bits: u64, field_bits: u64) -> u64 {
     // Eight fields take `field_bits` bytes, and a `usize` counts an upload's bytes.
@@ -180,47 +167,4 @@ fn whole_fields(bits: u64, field_bits: u64) -> u64 {
         count += 1;
     }
     count
-}
-
-/// Sets values of `width` bits from bit `at` of an upload on, as far as they lie in `out`, its bytes from `offset` on.
-fn put(out: &mut [u8], offset: usize, at: u64, width: u32, values: &[u32]) {
-    let mut place = ((at / 8) as usize).wrapping_sub(offset);
-    let mut write = |bits: u64| {
-        if let Some(byte) = out.get_mut(place) {
-            *byte |= bits as u8;
-        }
-        place = place.wrapping_add(1);
-    };
-    let (mut held, mut count) = (0, (at % 8) as u32);
-    for &value in values {
-        (held, count) = (held | u64::from(value) << count, count + width);
-        while count >= 8 {
-            write(held);
-            (held, count) = (held >> 8, count - 8);
-        }
-    }
-    write(held);
-}
-
-/// Reads `elements` a piece at a time, and runs `work` on each in the standard mode.
-fn each_piece(
-    elements: Range<usize>,
-    update: &mut ReadUpdate,
-    mut work: impl FnMut(usize, &[f32], &[f32]),
-) -> Result<()> {
-    let (mut model, mut weights) = ([0.0; PIECE], [0.0; PIECE]);
-    for piece in blocks(elements.len(), PIECE) {
-        let (start, model, weights) =
-            (elements.start + piece.start, &mut model[..piece.len()], &mut weights[..piece.len()]);
-        update(start, model, weights)?;
-        in_standard_mode(|| work(start, model, weights));
-    }
-    Ok(())
-}
-
-fn check_part(from: usize, count: usize, len: usize) -> Result<()> {
-    match from.checked_add(count) {
-        Some(to) if to <= len => Ok(()),
-        to => Err(Error::Boundaries { from, to: to.unwrap_or(usize::MAX), len }),
-    }
 }

@@ -5,7 +5,8 @@
 use core::ops::Range;
 
 use super::Quantizer;
-use super::packer::{BAD_NORM, PIECE, piece_sum};
+use crate::federation::bits::BAD_NORM;
+use crate::federation::pieces::{PIECE, piece_sum};
 use crate::math::fpu::Fpu;
 use crate::math::philox::philox_words;
 use crate::math::random::unit;

@@ -80,10 +80,16 @@ pub enum Field {
     Refusal,
     /// The round whose model a device that follows the run may fetch.
     Current,
-    /// A number that changes whenever the device is reset. This tag and the next are optional ones.
+    /// How many changes a sparse upload has, or 0 for all.
+    Top,
+    /// The multiplier of the noise that the device adds, an `f32`.
+    Noise,
+    /// A number that changes whenever the device is reset. From here on the tags are optional ones.
     Boot = 144,
     /// 1 if the device asks for [`Current`](Self::Current).
     Follow,
+    /// The bound on the update's norm, an `f32`. Without [`Noise`](Self::Noise) the coordinator enforces it too.
+    Bound,
 }
 
 /// Where a device gets the `s` of its correction `a·w − c`, in which `c = fma(a, θ, s)` and `a` is [`Field::Pull`].
@@ -98,8 +104,8 @@ pub enum StateSource {
     Cached,
 }
 
-const REQUIRED_TAGS: Range<u8> = Field::Run as u8..Field::Current as u8 + 1;
-const OPTIONAL_TAGS: Range<u8> = Field::Boot as u8..Field::Follow as u8 + 1;
+const REQUIRED_TAGS: Range<u8> = Field::Run as u8..Field::Noise as u8 + 1;
+const OPTIONAL_TAGS: Range<u8> = Field::Boot as u8..Field::Bound as u8 + 1;
 const REQUIRED_COUNT: u8 = REQUIRED_TAGS.end - REQUIRED_TAGS.start;
 const COUNT: usize = (REQUIRED_COUNT + OPTIONAL_TAGS.end - OPTIONAL_TAGS.start) as usize;
 
@@ -237,7 +243,10 @@ impl Fields {
             .with(Field::Pull, rule.correction_scale().unwrap_or(0.0).to_bits())
             .with(Field::State, source as u8)
             .with(Field::Levels, quantizer.map_or(0, |quantizer| quantizer.levels()))
-            .with(Field::Bucket, quantizer.map_or(0, |quantizer| quantizer.bucket() as u64)))
+            .with(Field::Bucket, quantizer.map_or(0, |quantizer| quantizer.bucket() as u64))
+            .with(Field::Top, rule.top().unwrap_or(0) as u64)
+            .with(Field::Bound, rule.clip().map_or(0, f32::to_bits))
+            .with(Field::Noise, rule.noise().map_or(0, f32::to_bits)))
     }
 
     /// What an offer has a device do.
@@ -252,6 +261,9 @@ impl Fields {
         };
         let rule =
             ClientRule::of(kind).quantized(self.count(Field::Levels), self.count(Field::Bucket) as usize);
+        let rule = rule
+            .sparse(self.count(Field::Top) as usize)
+            .private(self.float(Field::Bound), self.float(Field::Noise));
         rule.check_settings()?;
         Ok(rule)
     }
