@@ -280,7 +280,7 @@ typedef struct FedkernTrainer {
 // Room for a fleet's client.
 typedef struct FedkernClient {
   uint64_t seal;
-  uint64_t opaque[178];
+  uint64_t opaque[190];
 } FedkernClient;
 
 // Who a device is, and what its link can do. A number that is 0 takes its default.

@@ -151,7 +151,7 @@ pub struct FedkernAction {
 #[repr(C)]
 pub struct FedkernClient {
     seal: u64,
-    opaque: [u64; 178],
+    opaque: [u64; 190],
 }
 
 pub(crate) struct Linked {

@@ -63,6 +63,8 @@ pub struct RoundReport {
     pub train_seconds: f64,
     /// The round's time under a cost model.
     pub simulated_seconds: Option<f64>,
+    /// In a private run, the ε that all rounds so far have spent.
+    pub epsilon: Option<f64>,
 }
 
 impl RoundReport {

@@ -38,4 +38,4 @@ pub(crate) use write::dotted;
 
 pub use crate::base::error::experiment::{ExperimentError, Location, Problem};
 pub use crate::model::{LayerKind, LayerSpec, LossName, Padding};
-pub use crate::round::Cost;
+pub use crate::round::{Attack, AttackKind, Cost, NoisePlace, Privacy};

@@ -7,6 +7,7 @@ use fedkern::{ClientRule, Optimizer, Quantizer, TrimmedMean};
 use super::{AggregateName, AlgorithmName, Experiment, ServerOptimizerName, TopologyName};
 use crate::base::{Error, Result};
 use crate::data;
+use crate::round::UplinkSettings;
 use crate::round::algorithm::{
     Algorithm, Central, FedAvg, FedDyn, FedPaq, FedProx, Gossip, Local, Scaffold, Server, Topology,
 };
@@ -16,6 +17,18 @@ impl Experiment {
     pub fn quantizer(&self) -> Result<Option<Quantizer>> {
         let levels = self.upload.levels.filter(|_| self.uses("upload.levels"));
         Ok(levels.map(|levels| Quantizer::new(levels, self.upload.bucket)).transpose()?)
+    }
+
+    /// What it asks for between a client's training and the algorithm, for data that names that many `classes`.
+    pub(crate) fn uplink(&self, classes: usize) -> Result<UplinkSettings> {
+        Ok(UplinkSettings {
+            quantizer: self.quantizer()?,
+            top: self.upload.top.filter(|_| self.uses("upload.top")),
+            clip: self.server.clip.filter(|_| self.uses("server.clip")),
+            privacy: self.privacy.map(|privacy| (privacy, self.rounds)),
+            attack: self.attack,
+            classes,
+        })
     }
 
     /// The algorithm that it names, among that many clients, whose `names` the data may give. This reads gossip's
@@ -33,7 +46,7 @@ impl Experiment {
         })
     }
 
-    /// What its clients do, but for a quantiser. Without a server they follow no rule, and train plainly.
+    /// What its clients do, but for their uploads. Without a server they follow no rule, and train plainly.
     pub(crate) fn client_rule(&self) -> Result<ClientRule> {
         // Only gossip needs to know its clients.
         if self.algorithm.name == AlgorithmName::Gossip {

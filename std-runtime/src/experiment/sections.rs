@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::program::Overrides;
-use super::{Cost, LayerSpec, overrides};
+use super::{Attack, Cost, LayerSpec, Privacy, overrides};
 use crate::base::is_default;
 use crate::data::partition::Partition;
 use crate::data::{Dealing, Normalize, Source, Target};
@@ -48,6 +48,10 @@ pub struct Experiment {
     pub upload: UploadSection,
     /// How an averaging server takes its step.
     pub server: ServerSection,
+    /// Hides each client's part in the model.
+    pub privacy: Option<Privacy>,
+    /// Has some simulated clients misbehave.
+    pub attack: Option<Attack>,
     /// Gives each round a simulated time.
     pub cost: Cost,
     /// Spreads central training over threads.
@@ -383,6 +387,8 @@ pub struct UploadSection {
     /// The elements that share a norm, or 0 for all.
     #[default(512)]
     pub bucket: usize,
+    /// The share of the changes to send, the largest. `None` sends all.
+    pub top: Option<f64>,
 }
 
 /// `[server]`: how FedAvg, FedProx and FedPAQ turn updates into a step. By default they add the mean.
@@ -402,6 +408,8 @@ pub struct ServerSection {
     pub lr: f32,
     /// SGD's momentum.
     pub momentum: f32,
+    /// The largest norm of an update, under any algorithm that has a server.
+    pub clip: Option<f32>,
 }
 
 /// A way to make one update of many.

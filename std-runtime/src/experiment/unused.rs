@@ -1,7 +1,7 @@
 //! Keys that the rest of an experiment leaves without effect.
 
 use super::{
-    AggregateName, AlgorithmName, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
+    AggregateName, AlgorithmName, AttackKind, Experiment, OptimizerName, PartitionName, ServerOptimizerName,
     ServerSection, overrides, program,
 };
 use crate::data::Target;
@@ -17,6 +17,8 @@ impl Experiment {
             "server.optimizer" if self.server.optimizer != default.optimizer => true,
             "server.lr" if self.server.lr != default.lr => true,
             "server.momentum" if self.server.momentum != default.momentum => true,
+            "server.clip" => self.server.clip.is_some(),
+            "upload.top" => self.upload.top.is_some(),
             _ => overrides::get(&self.given, key).is_some(),
         };
         let given = self.unused().filter(|(key, _)| is_set(key));
@@ -61,6 +63,8 @@ impl Experiment {
         let plain_mean = "this algorithm takes the plain mean in its place; use fedavg, fedprox or fedpaq";
         let own_mean = central.or(alone).or(only(&averaging, plain_mean));
         let unquantised = self.upload.levels.is_none().then_some("upload.levels is not set");
+        let sparse = self.upload.top.map(|_| "the levels of a sparse upload span all of its changes");
+        let flips_labels = self.attack.is_some_and(|attack| attack.kind == AttackKind::LabelFlip);
         let trimmed = self.server.aggregate == AggregateName::TrimmedMean;
         let server_sgd = self.server.optimizer == ServerOptimizerName::Sgd;
         let sgd = self.local.optimizer == OptimizerName::Sgd;
@@ -86,7 +90,10 @@ impl Experiment {
             ("algorithm.group", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("algorithm.topology", only(&[AlgorithmName::Gossip], "it belongs to gossip")),
             ("upload.levels", serverless),
-            ("upload.bucket", serverless.or(unquantised)),
+            ("upload.bucket", serverless.or(unquantised).or(sparse)),
+            ("upload.top", serverless),
+            ("server.clip", serverless),
+            ("attack.scale", flips_labels.then_some("label_flip has no scale")),
             ("server.aggregate", own_mean),
             ("server.trim", own_mean.or((!trimmed).then_some("it belongs to trimmed_mean"))),
             ("server.optimizer", own_rule),

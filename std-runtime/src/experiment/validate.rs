@@ -55,6 +55,7 @@ impl Experiment {
             not_negative("server.lr", server.lr),
             not_negative("server.momentum", server.momentum),
         ])?;
+        self.check_uplink()?;
         cost.seconds_per_sample.map_or(Ok(()), |seconds| not_negative("cost.seconds_per_sample", seconds))?;
         cost.upload_bytes_per_second
             .map_or(Ok(()), |speed| positive("cost.upload_bytes_per_second", speed))?;
@@ -75,6 +76,11 @@ impl Experiment {
         require("clients.per_round", per_round, per_round <= count || !self.uses("clients.count"), &rule)
     }
 
+    fn check_uplink(&self) -> Checked {
+        let settings = self.uplink(0).map_err(|error| invalid("upload", error))?;
+        settings.check().map_err(|(key, reason)| invalid(key, reason))
+    }
+
     fn check_target(&self) -> Checked {
         if self.data.target == Target::Input && self.gives("model.loss") && self.model.loss != LossName::Mse {
             return Err(invalid(
@@ -90,6 +96,12 @@ impl Experiment {
         at_least_one("patience", self.patience.unwrap_or(1))?;
         let choosers = [("keep", self.keep == Keep::Best), ("patience", self.patience.is_some())];
         let Some((key, _)) = choosers.into_iter().find(|&(_, is_set)| is_set) else { return Ok(()) };
+        if self.privacy.is_some() {
+            return Err(invalid(
+                key,
+                "chooses a round by rows that get no noise, which `privacy` does not cover",
+            ));
+        }
         if self.data.validation_fraction == 0.0 {
             let reason =
                 "needs a validation set, as it never chooses on the test set; set `data.validation_fraction`";

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use fedkern::backend::{RuleKind, upload_len};
+use fedkern::backend::RuleKind;
 use fedkern::link::wire::{Field, Fields};
 use fedkern::{ClientRule, Training};
 
@@ -12,7 +12,7 @@ use crate::base::{Error, Options, Outcome, Result, Verdict};
 use crate::model::learner::{Assessment, Learner, Rows};
 use crate::round::algorithm::{Algorithm, Update, Updates};
 use crate::round::checkpoint::{Manifest, Record};
-use crate::round::{Backend, ClientStore, Cpu, Federation, Members, RecordLayout, Round};
+use crate::round::{Backend, ClientState, ClientStore, Cpu, Federation, Members, RecordLayout, Round};
 
 pub(super) struct Devices {
     hub: Arc<Mutex<Hub>>,
@@ -46,10 +46,7 @@ impl Devices {
         federation: &Federation,
         options: &Options,
     ) -> Result<Self> {
-        let mut rule = device_rule(&*federation.algorithm, federation.shared_len())?;
-        if let Some(quantizer) = federation.quantizer {
-            rule = rule.quantized(quantizer.levels(), quantizer.bucket());
-        }
+        let rule = federation.uplink.complete(device_rule(&*federation.algorithm, federation.shared_len())?);
         Ok(Self { hub, rule, training, cpu: Cpu::new(options)? })
     }
 }
@@ -68,7 +65,7 @@ impl Backend for Devices {
             model: server.model,
             personal_start: &federation.personal_start,
             cohort,
-            payload_len: upload_len(federation.quantizer, server.model.len()),
+            payload_len: federation.uplink.packing.bytes_len(server.model.len()),
         };
         let weights = vec![0.0; server.model.len()];
         lock(&self.hub).run(call, &mut RoundMirror { round, rule: self.rule, updates, weights })
@@ -123,14 +120,11 @@ impl Mirror for RoundMirror<'_> {
 
     fn add(&mut self, client: u32, upload: &Upload) -> Result<Verdict> {
         let Round { federation, server, store, .. } = self.round;
-        if let Some(quantizer) = federation.quantizer {
-            if let Err(fault) = quantizer.unpack(&upload.payload, server.model, &mut self.weights) {
-                return Ok(Verdict::Rejected(fault.to_string()));
-            }
-        } else {
-            let floats = upload.payload.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-            self.weights.iter_mut().zip(floats).for_each(|(weight, float)| *weight = float);
+        if let Err(fault) = federation.uplink.packing.unpack(&upload.payload, server.model, &mut self.weights)
+        {
+            return Ok(Verdict::Rejected(fault.to_string()));
         }
+        federation.uplink.receive(server, &mut self.weights)?;
         let fields = upload.message.fields();
         let update = Update {
             client,
@@ -139,7 +133,7 @@ impl Mirror for RoundMirror<'_> {
             weights: &self.weights,
         };
         Verdict::of(store.update(client, |record| {
-            self.round.follow(&update, &[], record, self.updates)?;
+            self.round.follow(&update, ClientState::default(), record, self.updates)?;
             Ok(Verdict::Accepted)
         }))
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use fedkern::Quantizer;
 
-use super::{Backend, ClientStore, Federation, PersonalSum, Simulation, backend};
+use super::{
+    Attack, Backend, ClientStore, Federation, PersonalSum, Population, Privacy, Simulation, Uplink, backend,
+};
 use crate::base::{Error, Options, Result};
 use crate::data::Dataset;
 use crate::data::partition::Clients;
@@ -40,6 +42,8 @@ pub struct SimulationBuilder {
     pub(crate) federation: Federation,
     start: Vec<f32>,
     pub(crate) options: Options,
+    /// Whether a round goes to whoever comes, and not to a drawn cohort.
+    pub(crate) first_come: bool,
 }
 
 impl SimulationBuilder {
@@ -58,13 +62,13 @@ impl SimulationBuilder {
             per_round: holders.len(),
             holders,
             seed: 0,
-            quantizer: None,
+            uplink: Uplink::default(),
             dropout: 0.0,
             cost: Cost::default(),
             personal_start: Arc::default(),
             node_start: None,
         };
-        Self { federation, start: start.into(), options: Options::default() }
+        Self { federation, start: start.into(), options: Options::default(), first_come: false }
     }
 
     /// The algorithm: one of [`algorithm`](crate::algorithm)'s, or your own.
@@ -91,7 +95,32 @@ impl SimulationBuilder {
 
     /// Packs each upload. The algorithm then sees only the weights that the server decodes.
     pub fn quantizer(mut self, quantizer: impl Into<Option<Quantizer>>) -> Self {
-        self.federation.quantizer = quantizer.into();
+        self.federation.uplink.settings.quantizer = quantizer.into();
+        self
+    }
+
+    /// Sends only that share of each update's changes, the largest. A client adds the rest to its next update.
+    pub fn top(mut self, share: impl Into<Option<f64>>) -> Self {
+        self.federation.uplink.settings.top = share.into();
+        self
+    }
+
+    /// Has the server shorten each update to at most that norm. The algorithm sees only the result.
+    pub fn clip(mut self, norm: impl Into<Option<f32>>) -> Self {
+        self.federation.uplink.settings.clip = norm.into();
+        self
+    }
+
+    /// Makes the run differentially private. With [`Privacy::epsilon`], the noise is found for that many `rounds`, and
+    /// a further one is refused.
+    pub fn privacy(mut self, privacy: impl Into<Option<Privacy>>, rounds: u32) -> Self {
+        self.federation.uplink.settings.privacy = privacy.into().map(|privacy| (privacy, rounds));
+        self
+    }
+
+    /// Has some clients misbehave.
+    pub fn attack(mut self, attack: impl Into<Option<Attack>>) -> Self {
+        self.federation.uplink.settings.attack = attack.into();
         self
     }
 
@@ -131,27 +160,52 @@ impl SimulationBuilder {
         self,
         open: impl FnOnce(&Federation, &Options) -> Result<Box<dyn Backend>>,
     ) -> Result<Simulation> {
-        let Self { mut federation, start: model, options } = self;
+        let Self { mut federation, start: model, options, first_come } = self;
+        let mut settings = std::mem::take(&mut federation.uplink.settings);
         if let Some(rule) = federation.algorithm.client_rule() {
             rule.check_settings()?;
-            federation.quantizer = federation.quantizer.or(rule.quantizer()?);
+            if rule.top().is_some() || rule.clip().is_some() {
+                let reason =
+                    "its `client_rule` is sparse or private; ask the builder's `top` or `privacy` for that";
+                return Err(Error::setting("algorithm.name", reason));
+            }
+            settings.quantizer = settings.quantizer.or(rule.quantizer()?);
         }
         Error::check_shape("the starting weights", &[federation.learner.parameters()], &[model.len()])?;
         let parameters =
             federation.algorithm.shared_len(model.len(), federation.learner.personal_parameters());
         federation.personal_start = model[parameters..].into();
         let Federation { learner, algorithm, holders, per_round, dropout, .. } = &federation;
-        if !(1..=holders.len()).contains(per_round) {
-            let reason =
-                format!("must be from 1 to the {} clients that hold rows, not {per_round}", holders.len());
+        let clients = federation.clients.len();
+        // A private run's rate must not depend on who holds rows.
+        let (most, whose) = match settings.privacy {
+            Some(_) => (clients, ""),
+            None => (holders.len(), " that hold rows"),
+        };
+        if !(1..=most).contains(per_round) {
+            let reason = format!("must be from 1 to the {most} clients{whose}, not {per_round}");
             return Err(Error::setting("clients.per_round", reason));
         }
         if !(0.0..=1.0).contains(dropout) {
             return Err(Error::setting("clients.dropout", format!("must be from 0 to 1, not {dropout}")));
         }
         let training = *learner.training();
-        let clients = federation.clients.len();
-        algorithm.check(&Conditions { training, quantizer: federation.quantizer, parameters, clients })?;
+        let quantizer = settings.quantizer;
+        let population = Population {
+            algorithm: &**algorithm,
+            training,
+            shared_len: parameters,
+            personal_len: federation.personal_len(),
+            data: &federation.data,
+            clients: &federation.clients,
+            per_round: *per_round,
+            seed: federation.seed,
+            first_come,
+        };
+        let uplink = Uplink::new(settings, &population)?;
+        algorithm.check(&Conditions { training, quantizer, parameters, clients })?;
+        federation.uplink = uplink;
+        let Federation { algorithm, holders, .. } = &federation;
         let backend = open(&federation, &options)?;
         let layout = backend.record_layout(&federation);
         let mut simulation = Simulation {

@@ -5,6 +5,7 @@
 //! ```
 
 pub mod algorithm;
+mod attack;
 mod backend;
 mod builder;
 pub(crate) mod checkpoint;
@@ -13,24 +14,30 @@ pub(crate) mod memory;
 mod nodes;
 mod own_models;
 mod personal_sum;
+mod privacy;
 mod record;
 mod state;
 mod store;
 mod turn;
+mod uplink;
 
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use attack::{Attack, AttackKind};
 pub(crate) use backend::{Backend, Cpu, Members};
 pub use builder::SimulationBuilder;
 pub use cost::Cost;
-use fedkern::{Purpose, Quantizer, Stream};
+use fedkern::{Purpose, Stream};
 pub use nodes::NodeScore;
 use nodes::NodeStart;
 pub(crate) use personal_sum::PersonalSum;
-pub(crate) use record::RecordLayout;
+pub(crate) use privacy::{Draws, Secret};
+pub use privacy::{NoisePlace, Privacy};
+pub(crate) use record::{ClientState, RecordLayout};
 pub(crate) use store::ClientStore;
 pub(crate) use turn::Round;
+pub(crate) use uplink::{Population, Uplink, UplinkSettings};
 
 use crate::base::{Error, Options, Result};
 pub(crate) use crate::base::{Outcome, RoundReport, Verdict};
@@ -84,7 +91,7 @@ pub(crate) struct Federation {
     pub(crate) holders: Vec<u32>,
     pub(crate) per_round: usize,
     pub(crate) seed: u64,
-    pub(crate) quantizer: Option<Quantizer>,
+    pub(crate) uplink: Uplink,
     pub(crate) dropout: f64,
     pub(crate) cost: Cost,
     /// The starting values of the trained parameters that stay with the clients.
@@ -108,6 +115,7 @@ impl Federation {
         RecordLayout {
             algorithm_len: self.algorithm.client_state_len(self.shared_len()),
             optimizer_len: self.learner.kept_state_len(),
+            residual_len: self.uplink.residual_len(self.shared_len()),
             personal_start: self.personal_start.clone(),
             ..RecordLayout::default()
         }
@@ -152,16 +160,20 @@ impl Simulation {
         &self.server_state
     }
 
-    /// A client's state, if it has any yet: the algorithm's, such as FedDyn's gₖ, then any kept by its optimiser, and
-    /// then its personal weights.
+    /// A client's state, if it has any yet: the algorithm's, such as FedDyn's gₖ, then any kept by its optimiser,
+    /// then the residual of its sparse uploads, and then its personal weights.
     pub fn client_state(&mut self, client: u32) -> Result<Option<Vec<f32>>> {
         self.backend.write_back(&self.store)?;
         self.store.get(client)
     }
 
-    /// The clients that the next round draws, in order. They depend on the seed and the round alone.
+    /// The clients that the next round draws, in order. They depend on the seed and the round alone. Under privacy their
+    /// number varies, and may be 0.
     pub fn next_cohort(&self) -> Vec<u32> {
-        let Federation { holders, per_round, seed, .. } = &self.federation;
+        let Federation { holders, per_round, seed, uplink, .. } = &self.federation;
+        if let Some(privacy) = uplink.privacy.as_ref().filter(|privacy| privacy.is_poisson) {
+            return privacy.cohort(holders, self.draws(Purpose::Cohort, self.round + 1));
+        }
         if *per_round >= holders.len() {
             return holders.clone();
         }
@@ -181,7 +193,15 @@ impl Simulation {
     }
 
     /// Runs the next round with these clients, in ascending order, in place of its own draw. None drops out.
+    ///
+    /// A private run refuses this, since its ε counts on the draw.
     pub fn step_with(&mut self, cohort: &[u32]) -> Result<RoundReport> {
+        if self.federation.uplink.privacy.is_some() {
+            return Err(Error::setting(
+                "privacy",
+                "its analysis does not cover cohorts that are given, and not drawn",
+            ));
+        }
         self.run_round(cohort, 0.0)
     }
 
@@ -215,6 +235,7 @@ impl Simulation {
         let started = Instant::now();
         self.check_cohort(cohort)?;
         self.check_rate(self.round + 1)?;
+        self.federation.uplink.privacy.iter().try_for_each(|privacy| privacy.check_round(self.round + 1))?;
         let meeting = self.meet()?;
         let number = self.round + 1;
         let parameters = self.federation.shared_len();
@@ -222,8 +243,9 @@ impl Simulation {
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 
         let federation = &self.federation;
-        let traffic = federation.algorithm.traffic(parameters).packed(federation.quantizer, parameters);
+        let traffic = federation.algorithm.traffic(parameters).packed(federation.uplink.packing, parameters);
         let mut report = RoundReport::new(number, outcomes, meeting, traffic);
+        report.epsilon = federation.uplink.privacy.as_ref().map(|privacy| privacy.epsilon(number));
         let members = self.backend.members_after(&report.outcomes);
         self.change_members(members)?;
         let any_personal = self.add_personal_changes()?;
@@ -303,7 +325,11 @@ impl Simulation {
                 )));
             }
         }
-        if !any_accepted && !self.is_gossip() {
+        if let Some(privacy) = &self.federation.uplink.privacy {
+            // In an empty round too, or a model that stood still would tell who was not there.
+            let draws = self.draws(Purpose::Noise, report.round);
+            privacy.seal_sum(&mut self.updates, draws)?;
+        } else if !any_accepted && !self.is_gossip() {
             return Ok(None);
         }
         match self.server_step() {
@@ -325,6 +351,11 @@ impl Simulation {
         std::mem::swap(model, &mut self.model);
         std::mem::swap(state, &mut self.server_state);
         Ok(())
+    }
+
+    /// The server's own random words in a round.
+    fn draws(&self, purpose: Purpose, round: u32) -> Draws {
+        Draws::new(self.backend.secret(), self.federation.seed, purpose, round)
     }
 
     fn check_rate(&self, round: u32) -> Result<()> {
@@ -360,6 +391,7 @@ impl RoundReport {
             bytes_down: chosen * traffic.down,
             train_seconds: 0.0,
             simulated_seconds: None,
+            epsilon: None,
         }
     }
 }

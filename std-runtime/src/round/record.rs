@@ -6,13 +6,16 @@ use std::sync::Arc;
 use fedkern::backend::copy_floats;
 use fedkern::{Model, Simd, Training};
 
-/// A client's record is its algorithm's state, then any that its optimiser keeps, and then its personal weights.
+/// A client's record is its algorithm's state, then any that its optimiser keeps, then what its sparse uploads have kept
+/// back, and then its personal weights.
 ///
 /// On the disk, and wherever a record is shown, each part is in canonical order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RecordLayout {
     pub algorithm_len: usize,
     pub optimizer_len: usize,
+    /// A residual is canonical in memory too.
+    pub residual_len: usize,
     /// The personal weights of a client that has not trained yet. These are canonical in memory too.
     pub personal_start: Arc<[f32]>,
     /// The order in memory of the algorithm's state, and of all else that is as long as θ.
@@ -21,22 +24,23 @@ pub(crate) struct RecordLayout {
     pub trained_order: WorkingOrder,
 }
 
-/// The three parts of a record.
-#[derive(Clone, Copy)]
+/// The parts of a record.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ClientState<'a> {
     pub algorithm: &'a [f32],
     pub optimizer: &'a [f32],
+    pub residual: &'a [f32],
     pub personal: &'a [f32],
 }
 
 impl RecordLayout {
-    /// What is left of it where the clients are devices, which send neither their optimisers' state nor personal weights.
+    /// What is left of it where the clients are devices, which keep all but the algorithm's state to themselves.
     pub fn of_coordinator(self) -> Self {
-        Self { optimizer_len: 0, personal_start: Arc::default(), ..self }
+        Self { optimizer_len: 0, residual_len: 0, personal_start: Arc::default(), ..self }
     }
 
     pub fn len(&self) -> usize {
-        self.algorithm_len + self.optimizer_len + self.personal_len()
+        self.algorithm_len + self.optimizer_len + self.residual_len + self.personal_len()
     }
 
     pub fn personal_len(&self) -> usize {
@@ -46,32 +50,34 @@ impl RecordLayout {
     /// The record of a client that has not trained yet.
     pub fn new_record(&self) -> Vec<f32> {
         let mut record = vec![0.0; self.len()];
-        record[self.algorithm_len + self.optimizer_len..].copy_from_slice(&self.personal_start);
+        record[self.len() - self.personal_len()..].copy_from_slice(&self.personal_start);
         record
     }
 
     pub fn split<'a>(&self, record: &'a [f32]) -> ClientState<'a> {
         let (algorithm, rest) = record.split_at(self.algorithm_len);
-        let (optimizer, personal) = rest.split_at(self.optimizer_len);
-        ClientState { algorithm, optimizer, personal }
+        let (optimizer, rest) = rest.split_at(self.optimizer_len);
+        let (residual, personal) = rest.split_at(self.residual_len);
+        ClientState { algorithm, optimizer, residual, personal }
     }
 
-    fn split_mut<'a>(&self, record: &'a mut [f32]) -> [&'a mut [f32]; 3] {
+    fn split_mut<'a>(&self, record: &'a mut [f32]) -> [&'a mut [f32]; 4] {
         let (algorithm, rest) = record.split_at_mut(self.algorithm_len);
-        let (optimizer, personal) = rest.split_at_mut(self.optimizer_len);
-        [algorithm, optimizer, personal]
+        let (optimizer, rest) = rest.split_at_mut(self.optimizer_len);
+        let (residual, personal) = rest.split_at_mut(self.residual_len);
+        [algorithm, optimizer, residual, personal]
     }
 
     /// Rearranges a canonical record as it lies in memory.
     pub fn enter(&self, record: &mut [f32]) {
-        let [algorithm, optimizer, _] = self.split_mut(record);
+        let [algorithm, optimizer, ..] = self.split_mut(record);
         self.shared_order.enter(algorithm);
         self.trained_order.enter(optimizer);
     }
 
     /// Brings a record that is in memory into canonical order.
     pub fn leave(&self, record: &mut [f32]) {
-        let [algorithm, optimizer, _] = self.split_mut(record);
+        let [algorithm, optimizer, ..] = self.split_mut(record);
         self.shared_order.leave(algorithm);
         self.trained_order.leave(optimizer);
     }
@@ -84,9 +90,10 @@ impl RecordLayout {
     }
 
     pub fn write(&self, simd: Simd, record: &mut [f32], state: ClientState) {
-        let [algorithm, optimizer, personal] = self.split_mut(record);
+        let [algorithm, optimizer, residual, personal] = self.split_mut(record);
         copy_floats(simd, algorithm, state.algorithm);
         copy_floats(simd, optimizer, state.optimizer);
+        copy_floats(simd, residual, state.residual);
         copy_floats(simd, personal, state.personal);
     }
 }

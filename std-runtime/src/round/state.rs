@@ -16,6 +16,24 @@ struct Progress {
     failed_rounds: u32,
     algorithm: String,
     record_floats: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    privacy: Option<Spending>,
+}
+
+/// What each round of a private run has cost. ε is only true while that stays the same.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Spending {
+    noise: f64,
+    rate: f64,
+}
+
+impl Spending {
+    fn shown(this: Option<Self>) -> String {
+        match this {
+            Some(Self { noise, rate }) => format!("a noise of {noise} at a sampling rate of {rate}"),
+            None => "no privacy".into(),
+        }
+    }
 }
 
 impl Simulation {
@@ -83,11 +101,13 @@ impl Simulation {
     }
 
     fn progress(&self) -> Progress {
+        let privacy = self.federation.uplink.privacy.as_ref();
         Progress {
             round: self.round,
             failed_rounds: self.failed_rounds,
             algorithm: self.federation.algorithm.name().into(),
             record_floats: self.record_len(),
+            privacy: privacy.map(|privacy| Spending { noise: privacy.noise, rate: privacy.rate }),
         }
     }
 
@@ -98,6 +118,12 @@ impl Simulation {
             return Err(manifest.refusal(format_args!(
                 "it ran {} with {} floats for each client, and this is {} with {}",
                 then.algorithm, then.record_floats, now.algorithm, now.record_floats
+            )));
+        }
+        if then.privacy != now.privacy {
+            let [then, now] = [then.privacy, now.privacy].map(Spending::shown);
+            return Err(manifest.refusal(format_args!(
+                "it ran with {then}, and this has {now}; a private run cannot change that, as `--first-come` does"
             )));
         }
         self.round = then.round;

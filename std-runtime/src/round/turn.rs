@@ -8,6 +8,7 @@ use fedkern::{Correction, ExactSum, LossSum, Purpose, Samples, Turn};
 
 use super::algorithm::{Broadcast, Update, Updates};
 use super::record::ClientState;
+use super::uplink::SparseRoom;
 use super::{ClientStore, Federation, PersonalSum};
 use crate::base::{Outcome, Result, Verdict};
 use crate::model::learner::{LocalUpdate, Worker};
@@ -58,7 +59,12 @@ impl Round<'_> {
         let turn = self.turn(number);
         let mut losses = LossSum::default();
         let verdict = self.store.update(number, |record| {
-            losses = client.train(self, turn, self.store.layout().split(record), samples)?;
+            let state = self.store.layout().split(record);
+            let attackers = self.federation.uplink.attackers.as_ref();
+            losses = match attackers.and_then(|attackers| attackers.poisoned(number, samples)) {
+                Some(mut poisoned) => client.train(self, turn, state, &mut poisoned)?,
+                None => client.train(self, turn, state, samples)?,
+            };
             if self.is_lost(number) {
                 return Ok(Verdict::Lost);
             }
@@ -92,7 +98,9 @@ impl Round<'_> {
         let layout = self.store.layout();
         let personal = layout.split(record).personal;
         PersonalSum::check(update.weights.len(), next.personal)?;
-        self.federation.algorithm.accept(&self.server, update, updates)?;
+        // Under privacy every client counts once, or its weight in the sum would have no bound.
+        let rows = if self.federation.uplink.privacy.is_some() { 1 } else { update.rows };
+        self.federation.algorithm.accept(&self.server, &Update { rows, ..*update }, updates)?;
         if !personal.is_empty() {
             updates.personal()?.replace(personal, next.personal)?;
         }
@@ -101,11 +109,11 @@ impl Round<'_> {
     }
 
     /// [Admits](Self::admit) an update whose client has not worked out its next state, or has kept it to itself.
-    /// `kept` is the rest of its next record: its optimiser's state, and its personal weights.
+    /// `kept` is the rest of its next record.
     pub fn follow(
         &self,
         update: &Update,
-        kept: &[f32],
+        kept: ClientState,
         record: &mut [f32],
         updates: &mut Updates,
     ) -> Result<()> {
@@ -118,8 +126,7 @@ impl Round<'_> {
             algorithm.accept(&self.server, update, &mut updates.for_thread())?;
         }
         algorithm.next_state(&self.server, update, &mut state)?;
-        let (optimizer, personal) = kept.split_at(self.store.layout().optimizer_len);
-        self.admit(update, ClientState { algorithm: &state, optimizer, personal }, record, updates)
+        self.admit(update, ClientState { algorithm: &state, ..kept }, record, updates)
     }
 }
 
@@ -134,6 +141,7 @@ pub(super) struct AnyClient<'a> {
 pub(super) struct Vectors {
     pub weights: Vec<f32>,
     pub personal: Vec<f32>,
+    pub sparse: SparseRoom,
     start: Vec<f32>,
     offset: Vec<f32>,
     kept_state: Vec<f32>,
@@ -165,14 +173,14 @@ impl Client for AnyClient<'_> {
     }
 
     fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
-        let Vectors { weights, kept_state, .. } = self.vectors;
+        let Vectors { weights, kept_state, sparse, .. } = self.vectors;
         fedkern::backend::check_kept_state(kept_state)?;
         let (shared, personal) = weights.split_at_mut(round.server.model.len());
-        if let Some(quantizer) = round.federation.quantizer {
-            quantizer.round_trip(round.server.simd, turn, round.server.model, shared)?;
-        }
-        kept_state.extend_from_slice(personal);
-        round.follow(&round.update(turn.client, shared), kept_state, record, updates)
+        let residual = round.store.layout().split(record).residual;
+        round.federation.uplink.carry(&round.server, turn, shared, residual, sparse)?;
+        let kept =
+            ClientState { algorithm: &[], optimizer: kept_state, residual: &sparse.residual, personal };
+        round.follow(&round.update(turn.client, shared), kept, record, updates)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::learner::{Learner, NetworkLearner};
 use crate::model::pipeline::{PipelineLearner, Schedule};
 use crate::model::{FineTuning, LayerKind, LayerSpec, LossName, Network, SavedModel};
 use crate::round::algorithm::{Algorithm, Conditions, Traffic};
-use crate::round::{Simulation, SimulationBuilder};
+use crate::round::{Population, Simulation, SimulationBuilder, Uplink};
 
 /// All that a run starts from. Making one finds any bad input, and writes nothing.
 ///
@@ -42,6 +42,8 @@ pub struct Setup {
     clients: Arc<Clients>,
     network: Network,
     algorithm: Arc<dyn Algorithm>,
+    /// As a simulation has it, and a fleet whose cohorts are drawn.
+    pub(crate) uplink: Uplink,
     fine_tuning: Option<FineTuning>,
     /// What the user should know of `model.from` or `model.init`.
     pub(crate) start_notes: Vec<String>,
@@ -95,8 +97,19 @@ impl Setup {
         let algorithm = experiment.algorithm(clients.len(), data.train.owner_names().unwrap_or_default())?;
         let fine_tuning = experiment.fine_tuning(&network)?;
         let clients = Arc::new(clients);
-        let setup =
-            Self { experiment, data, clients, network, algorithm, fine_tuning, start_notes, original };
+        let uplink = Uplink::default();
+        let mut setup = Self {
+            experiment,
+            data,
+            clients,
+            network,
+            algorithm,
+            uplink,
+            fine_tuning,
+            start_notes,
+            original,
+        };
+        setup.uplink = Uplink::new(setup.experiment.uplink(setup.data.classes.len())?, &setup.population()?)?;
         setup.check_keep()?;
         setup.algorithm.check(&setup.conditions()?)?;
         Ok(setup)
@@ -133,9 +146,9 @@ impl Setup {
     }
 
     /// The bytes that one chosen client receives and sends in a round.
-    pub(crate) fn traffic(&self) -> Result<Traffic> {
+    pub(crate) fn traffic(&self) -> Traffic {
         let parameters = self.shared_len();
-        Ok(self.algorithm.traffic(parameters).packed(self.experiment.quantizer()?, parameters))
+        self.algorithm.traffic(parameters).packed(self.uplink.packing, parameters)
     }
 
     /// What the user should know: keys without effect, what reading the data did, how the starting model was read, a sigmoid
@@ -151,7 +164,7 @@ impl Setup {
         if (1..all).contains(&holders) {
             notes.push(format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
         }
-        if self.experiment.algorithm.name == AlgorithmName::FedDyn {
+        if self.experiment.algorithm.name == AlgorithmName::FedDyn && self.experiment.upload.top.is_none() {
             let coarse = self.conditions().ok().and_then(|conditions| conditions.coarse_quantizer());
             notes.extend(coarse.map(|reason| format!("feddyn may degrade at a large alpha: {reason}")));
         }
@@ -190,8 +203,8 @@ impl Setup {
                 .seed(experiment.seed)
                 .per_round(self.per_round(clients.holders().count()))
                 .dropout(self.dropout())
-                .quantizer(experiment.quantizer()?)
                 .cost(experiment.cost);
+        builder.federation.uplink.settings = self.uplink.settings.clone();
         if self.nodes_start_apart() {
             let network = network.clone();
             let seed = experiment.seed;
@@ -220,12 +233,18 @@ impl Setup {
         let per_round = self.per_round(simulation.holders());
         record("clients.per_round", built.per_round != per_round, &built.per_round);
         record("clients.dropout", built.dropout != self.dropout(), &built.dropout);
-        let upload = built.quantizer.map_or("plain weights".into(), |quantizer| {
+        let own = "its own";
+        let asked = &self.uplink.settings;
+        let settings = &built.uplink.settings;
+        let upload = settings.quantizer.map_or("plain weights".into(), |quantizer| {
             format!("{} levels in buckets of {}", quantizer.levels(), quantizer.bucket())
         });
-        record("upload", built.quantizer != experiment.quantizer()?, &upload);
+        record("upload", settings.quantizer != asked.quantizer, &upload);
+        record("upload.top", settings.top != asked.top, &format!("{:?}", settings.top));
+        record("server.clip", settings.clip != asked.clip, &format!("{:?}", settings.clip));
+        record("privacy", settings.privacy != asked.privacy, &own);
+        record("attack", settings.attack != asked.attack, &own);
 
-        let own = "its own";
         let learner = self.learner()?;
         let fingerprint =
             |learner: &dyn Learner| Some(learner.as_network()?.model().fingerprint(&self.data.classes));
@@ -249,6 +268,8 @@ impl Setup {
 
     /// The clients that a round asks for, when that many can train.
     fn per_round(&self, holders: usize) -> usize {
+        // A private run's rate must not depend on who holds rows.
+        let holders = if self.experiment.privacy.is_some() { self.clients.len() } else { holders };
         match self.experiment.clients.per_round.filter(|_| self.experiment.uses("clients.per_round")) {
             // A partition may leave clients empty, which the experiment cannot foresee.
             Some(count) if count <= self.clients.len() => count.min(holders),
@@ -281,6 +302,20 @@ impl Setup {
     /// The same with the starting weights.
     pub(crate) fn starting_model(&self) -> Result<SavedModel> {
         self.saved_model(self.network.weights())
+    }
+
+    fn population(&self) -> Result<Population<'_>> {
+        Ok(Population {
+            algorithm: &*self.algorithm,
+            training: self.experiment.training()?,
+            shared_len: self.shared_len(),
+            personal_len: self.network.weights().len() - self.shared_len(),
+            data: &self.data.train,
+            clients: &self.clients,
+            per_round: self.per_round(self.clients.holders().count()),
+            seed: self.experiment.seed,
+            first_come: false,
+        })
     }
 
     fn conditions(&self) -> Result<Conditions> {

@@ -20,6 +20,10 @@ impl Algorithm for FedAvg {
         Ok(())
     }
 
+    fn check_only_averages(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         Ok(updates.sum(0)?.add_update(server.model, update.weights, update.rows)?)
     }

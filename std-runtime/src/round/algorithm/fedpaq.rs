@@ -23,6 +23,10 @@ impl Algorithm for FedPaq {
         Some(ClientRule::FEDAVG)
     }
 
+    fn check_only_averages(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         Ok(updates.sum(0)?.add_update(server.model, update.weights, 1)?)
     }

@@ -17,6 +17,10 @@ impl Algorithm for FedProx {
         Ok(())
     }
 
+    fn check_only_averages(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {
         FedAvg.accept(server, update, updates)
     }

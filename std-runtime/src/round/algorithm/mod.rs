@@ -18,7 +18,7 @@ mod updates;
 
 pub use central::Central;
 pub use fedavg::FedAvg;
-use fedkern::backend::Distance;
+use fedkern::backend::{Distance, Packing};
 use fedkern::{ClientRule, Quantizer, Simd, Training};
 pub use fedkern::{FedDyn, FedProx};
 pub use fedpaq::FedPaq;
@@ -148,6 +148,13 @@ pub trait Algorithm: Send + Sync {
         Err(format!("the algorithm `{}`", self.name()))
     }
 
+    /// Refuses, by the name of what does more, unless its server only takes the mean of sum 0, to which each update is
+    /// added by its rows or once, and its clients keep no state. Only then does a private run's analysis hold.
+    #[doc(hidden)] // Only algorithms of this crate do.
+    fn check_only_averages(&self) -> Result<(), String> {
+        Err(format!("the algorithm `{}`", self.name()))
+    }
+
     /// How many of a learner's trained `parameters` it federates, where the last are marked as `personal`.
     #[doc(hidden)] // Only the algorithms without a federation have another answer.
     fn shared_len(&self, parameters: usize, personal: usize) -> usize {
@@ -243,12 +250,12 @@ impl Traffic {
         Self { down: 4 * parameters as u64, up: 4 * parameters as u64 }
     }
 
-    /// The same, but with the model that goes up packed by `quantizer`, if there is one.
-    pub(crate) fn packed(self, quantizer: Option<Quantizer>, parameters: usize) -> Self {
-        let besides = self.up.saturating_sub(Self::of_model(parameters).up);
-        Self {
-            up: quantizer.map_or(self.up, |quantizer| besides + quantizer.packed_len(parameters) as u64),
-            ..self
+    /// The same, but with the model that goes up packed in that way.
+    pub(crate) fn packed(self, packing: Packing, parameters: usize) -> Self {
+        if packing == Packing::Plain {
+            return self;
         }
+        let besides = self.up.saturating_sub(Self::of_model(parameters).up);
+        Self { up: besides + packing.bytes_len(parameters) as u64, ..self }
     }
 }

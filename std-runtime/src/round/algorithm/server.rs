@@ -43,6 +43,10 @@ impl<A: Algorithm> Server<A> {
     pub fn optimizer(self, optimizer: Optimizer) -> Self {
         Self { optimizer, ..self }
     }
+
+    fn check_is_mean(&self) -> Result<(), String> {
+        self.aggregate.map_or(Ok(()), |_| Err("a median or a trimmed mean in `server.aggregate`".into()))
+    }
 }
 
 impl<A: Algorithm> Algorithm for Server<A> {
@@ -83,10 +87,11 @@ impl<A: Algorithm> Algorithm for Server<A> {
     }
 
     fn check_only_sums(&self) -> Result<(), String> {
-        match self.aggregate {
-            Some(_) => Err("a median or a trimmed mean in `server.aggregate`".into()),
-            None => self.algorithm.check_only_sums(),
-        }
+        self.check_is_mean().and_then(|()| self.algorithm.check_only_sums())
+    }
+
+    fn check_only_averages(&self) -> Result<(), String> {
+        self.check_is_mean().and_then(|()| self.algorithm.check_only_averages())
     }
 
     fn accept(&self, server: &Broadcast, update: &Update, updates: &mut Updates) -> Result<()> {

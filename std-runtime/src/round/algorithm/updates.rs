@@ -72,7 +72,7 @@ impl Updates {
         })
     }
 
-    pub(super) fn simd(&self) -> Simd {
+    pub(in crate::round) fn simd(&self) -> Simd {
         self.simd
     }
 

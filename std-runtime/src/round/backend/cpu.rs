@@ -170,8 +170,8 @@ impl Cores {
                 Some((network, rule)) => {
                     let trainer =
                         trainer_within_cache(network, learner.training().corrected(corrected), simd, memory)?;
-                    let Vectors { weights, personal, .. } = vectors;
-                    &mut KernelClient { trainer, rule, canonical, weights, personal }
+                    let Vectors { weights, personal, sparse, .. } = vectors;
+                    &mut KernelClient { trainer, rule, canonical, weights, personal, sparse }
                 }
                 None => &mut AnyClient { worker: learner.worker(simd, corrected, memory)?, vectors },
             };

@@ -56,8 +56,8 @@ impl Cuda {
         let fail = Error::gpu(ordinal);
         let refuse = |what: &str| fail(fedkern_cuda::Error::Unsupported { what: what.into() });
         algorithm.check_only_sums().map_err(|what| refuse(&what))?;
-        if federation.quantizer.is_some() {
-            return Err(refuse("the quantiser of `upload.levels`"));
+        if let Some(key) = federation.uplink.first_key() {
+            return Err(refuse(&format!("`{key}`")));
         }
         let rule = algorithm.client_rule().unwrap_or(ClientRule::FEDAVG).try_into().map_err(fail)?;
         let network = learner.as_network().ok_or_else(|| refuse("a pipeline, or a model behind a shim,"))?;

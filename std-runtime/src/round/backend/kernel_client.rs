@@ -7,18 +7,20 @@ use crate::round::Round;
 use crate::round::algorithm::{Broadcast, Updates};
 use crate::round::record::ClientState;
 use crate::round::turn::Client;
+use crate::round::uplink::SparseRoom;
 
 /// The round that it is given has the server's vectors in working order, and so have its records and its sums.
 pub(super) struct KernelClient<'a> {
     pub trainer: Trainer<'a>,
-    /// It has no quantiser, since the simulator has a faster way to what the server would decode.
+    /// It sends plain weights, since the simulator has a faster way to what the server would take.
     pub rule: ClientRule,
-    /// The server's vectors in canonical order, by which a quantiser draws and an error counts.
+    /// The server's vectors in canonical order, by which an upload is packed and an error counts.
     pub canonical: Broadcast<'a>,
     /// Room for the weights in that order.
     pub weights: &'a mut Vec<f32>,
     /// Room for the personal weights, which are always in that order.
     pub personal: &'a mut Vec<f32>,
+    pub sparse: &'a mut SparseRoom,
 }
 
 impl Client for KernelClient<'_> {
@@ -49,15 +51,12 @@ impl Client for KernelClient<'_> {
 
     fn send(&mut self, round: &Round, turn: Turn, record: &mut [f32], updates: &mut Updates) -> Result<()> {
         let layout = round.store.layout();
-        let start = &mut StartSlices::working([
-            round.server.model,
-            round.server.state,
-            layout.split(record).algorithm,
-        ]);
+        let committed = layout.split(record);
+        let start = &mut StartSlices::working([round.server.model, round.server.state, committed.algorithm]);
         // A fault in the optimiser's state is named before one in the weights, as on a device.
-        let quantized = self.quantize(round, turn);
+        let carried = self.carry(round, turn, committed.residual);
         self.rule.finish(&mut self.trainer, start)?;
-        quantized?;
+        carried?;
 
         let shared_len = round.server.model.len();
         self.personal.resize(layout.personal_len(), 0.0);
@@ -68,6 +67,7 @@ impl Client for KernelClient<'_> {
         let next = ClientState {
             algorithm: &self.trainer.working(Vector::Correction)[..layout.algorithm_len],
             optimizer: &self.trainer.working(Vector::State)[..layout.optimizer_len],
+            residual: &self.sparse.residual,
             personal: self.personal,
         };
         round.admit(&update, next, record, updates).or_else(|refusal| {
@@ -81,11 +81,14 @@ impl Client for KernelClient<'_> {
 }
 
 impl KernelClient<'_> {
-    /// Leaves the trainer with the weights that the server would decode.
-    fn quantize(&mut self, round: &Round, turn: Turn) -> Result<()> {
-        let Some(quantizer) = round.federation.quantizer else { return Ok(()) };
+    /// Leaves the trainer with the weights that the algorithm would get.
+    fn carry(&mut self, round: &Round, turn: Turn, residual: &[f32]) -> Result<()> {
+        let uplink = &round.federation.uplink;
+        if uplink.first_key().is_none() {
+            return Ok(());
+        }
         self.read_weights()?;
-        quantizer.round_trip(self.canonical.simd, turn, self.canonical.model, self.weights)?;
+        uplink.carry(&self.canonical, turn, self.weights, residual, self.sparse)?;
         Ok(self.trainer.write(Vector::Weights, 0, self.weights)?)
     }
 

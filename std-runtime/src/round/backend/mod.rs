@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub(crate) use cpu::Cpu;
 
-use super::{ClientStore, Federation, Outcome, RecordLayout, Round};
+use super::{ClientStore, Federation, Outcome, RecordLayout, Round, Secret};
 use crate::base::{Device, Options, Result};
 use crate::model::learner::{Assessment, Learner, Rows, Score};
 use crate::round::algorithm::Updates;
@@ -82,6 +82,11 @@ pub(crate) trait Backend: Send {
 
     /// The same before the server's step, for those who enrolled during the round.
     fn members_after(&mut self, _outcomes: &[Outcome]) -> Option<Members> {
+        None
+    }
+
+    /// What a private run's cohorts and noise follow, if its clients are real ones.
+    fn secret(&self) -> Option<&Secret> {
         None
     }
 

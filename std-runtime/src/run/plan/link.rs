@@ -1,7 +1,6 @@
 //! The frames of one client's round, on a link that loses none.
 
 use fedkern::ARITHMETIC_VERSION;
-use fedkern::backend::upload_len;
 use fedkern::link::wire::{
     Body, Field, Fields, Frame, Head, MAX_CLIENT, MAX_FRAME_LEN, MAX_MESSAGE_LEN, MAX_WINDOW, MIN_FRAME_LEN,
     Message, Outgoing, StateSource, Status, longest_sealed_burst, sealed_len,
@@ -146,7 +145,7 @@ impl Messages {
             .with(Field::LossSum, ANY_U32);
 
         let floats = 4 * setup.shared_len();
-        let packed = upload_len(experiment.quantizer()?, setup.shared_len());
+        let packed = setup.uplink.packing.bytes_len(setup.shared_len());
         let lens = || {
             Some(Self {
                 client,

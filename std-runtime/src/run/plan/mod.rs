@@ -175,7 +175,7 @@ impl Plan {
         // In gossip, only the neighbours that are drawn send a model and get one.
         let (senders, traffic) = match simulation.is_gossip() {
             true => (simulation.next_meeting().len() as u64 - 1, Traffic::of_model(setup.shared_len())),
-            false => (clients, setup.traffic()?),
+            false => (clients, setup.traffic()),
         };
         let round = RoundPlan {
             clients,
