@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use fedkern_runtime::experiment::Guarantee;
 use fedkern_runtime::fedkern::Simd;
 use fedkern_runtime::output::{Metrics, Replay, Summary};
 use fedkern_runtime::simulation::RoundReport;
@@ -82,7 +83,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 /// It draws only on a terminal.
 pub fn progress_bar(rounds: u32) -> ProgressBar {
-    let style = ProgressStyle::with_template("round {pos}/{len} {wide_bar} {msg} ({eta} left)");
+    let style = ProgressStyle::with_template("round {pos}/{len}{prefix} {wide_bar} {msg} ({eta} left)");
     ProgressBar::new(rounds.into()).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
@@ -101,8 +102,12 @@ pub fn show_round(bar: &ProgressBar, report: &RoundReport, metrics: &Metrics) {
     };
     let macro_f1 = metrics.test_macro_f1.map(|f1| format!("macro F1 {:.1}%", 100.0 * f1));
     let validation = metrics.validation_loss.map(|loss| format!("validation loss {}", decimal(loss)));
+    // The scores stay until the next round that is evaluated.
     if let Some(message) = listed([test, macro_f1, validation]) {
         bar.set_message(message);
+    }
+    if let Some(spent) = metrics.epsilon {
+        bar.set_prefix(format!(", {}", epsilon(spent)));
     }
     bar.set_position(report.round.into());
 }
@@ -127,6 +132,7 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
         ("personal", personal.map(|means| format!("{means} (means over the clients)"))),
         ("worst tenth", summary.worst_tenth_accuracy.map(|share| format!("accuracy {}", percent(share)))),
         ("best round", summary.best_round.map(|round| format!("{round}, whose model is saved"))),
+        ("epsilon", summary.privacy.map(|guarantee| guarantee.to_string())),
         ("trained", Some(trained)),
         ("on", Some(format!("{device}, {simd}, threads: {threads}"))),
         ("MPI ranks", summary.ranks.map(|ranks| ranks.to_string())),
@@ -140,6 +146,10 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
 
 pub fn percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
+}
+
+pub fn epsilon(spent: f64) -> String {
+    format!("epsilon {}", Guarantee::rounded_up(spent))
 }
 
 /// An error in the data's own units may be far from 1.

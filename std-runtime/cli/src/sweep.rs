@@ -14,7 +14,7 @@ use crate::compare::AimArguments;
 use crate::experiment::{ExperimentArguments, HostArguments};
 use crate::failure::{BadInput, Failure, print, tell, tell_notes};
 use crate::resume::catch_stop;
-use crate::run::percent;
+use crate::run::{epsilon, percent};
 
 /// The longest that a log goes without a line.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -174,6 +174,7 @@ fn ending(run: &Ended) -> String {
         accuracy("test", summary.test_accuracy)
             .or(summary.test_loss.map(|loss| format!("test loss {loss:.4}"))),
         accuracy("personal", summary.personal_accuracy),
+        summary.epsilon.map(epsilon),
         Some(format!("{} rounds in {:.1} s", summary.rounds, summary.train_seconds)),
         (summary.rejected > 0).then(|| format!("{} updates rejected", summary.rejected)),
     ];

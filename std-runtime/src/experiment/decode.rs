@@ -5,16 +5,41 @@ use toml::{Table, Value};
 use super::{Experiment, Problem};
 
 /// What other frameworks call a key, and fedkern's name for the same thing.
-const SYNONYMS: [(&str, &str); 3] =
-    [("batch_size", "batch"), ("learning_rate", "lr"), ("alpha", "concentration")];
+const SYNONYMS: [(&str, &str); 11] = [
+    ("batch_size", "batch"),
+    ("learning_rate", "lr"),
+    ("alpha", "concentration"),
+    ("noise_multiplier", "noise"),
+    ("clipping_norm", "clip"),
+    ("max_grad_norm", "clip"),
+    ("target_epsilon", "epsilon"),
+    ("target_delta", "delta"),
+    ("fraction", "share"),
+    ("type", "kind"),
+    ("top_k", "top"),
+];
 
 /// Under another heading these mean another thing: a model's `dropout` is not that of the clients.
-const AMBIGUOUS: [&str; 5] = ["alpha", "count", "dropout", "group", "name"];
+const AMBIGUOUS: [&str; 12] = [
+    "alpha", "clip", "count", "delta", "dropout", "epsilon", "group", "kind", "name", "noise", "scale",
+    "share",
+];
 
 const UNKNOWN_FIELD: &str = "unknown field `";
 
 /// What a key can start with.
-const SECTIONS: [&str; 7] = ["", "data.", "clients.", "model.", "local.", "algorithm.", "pipeline."];
+const SECTIONS: [&str; 10] = [
+    "",
+    "data.",
+    "clients.",
+    "model.",
+    "local.",
+    "algorithm.",
+    "pipeline.",
+    "upload.",
+    "privacy.",
+    "attack.",
+];
 
 /// serde's words for a type, and the user's.
 const TYPE_NAMES: [(&str, &str); 7] = [

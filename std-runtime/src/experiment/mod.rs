@@ -11,6 +11,7 @@
 
 // A new key is a field in `sections`, a check in `validate` and, if some runs ignore it, a row in `unused`.
 mod decode;
+mod guarantee;
 mod init;
 mod load;
 pub(crate) mod overrides;
@@ -26,6 +27,7 @@ mod unused;
 mod validate;
 mod write;
 
+pub use guarantee::Guarantee;
 pub use load::TEMPLATE;
 pub use sections::{
     AggregateName, AlgorithmName, AlgorithmSection, ClassWeights, ClientsSection, Experiment, Keep,

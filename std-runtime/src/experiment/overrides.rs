@@ -53,6 +53,8 @@ impl<'a> Override<'a> {
         match self.key.as_str() {
             "local.steps" => &["local.epochs"],
             "local.epochs" => &["local.steps"],
+            "privacy.noise" => &["privacy.epsilon"],
+            "privacy.epsilon" => &["privacy.noise"],
             "model.layers" => &["model.from"],
             // The user never asked for the built-in loss or scaling, which would contradict a model's own.
             "model.from" if is_builtin => &["model.layers", "model.loss", "data.mean", "data.std"],

@@ -377,7 +377,7 @@ impl From<TopologyName> for PathBuf {
     }
 }
 
-/// `[upload]`: how updates are quantised.
+/// `[upload]`: how updates are quantised and thinned.
 #[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 #[non_exhaustive]

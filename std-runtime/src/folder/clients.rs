@@ -11,6 +11,8 @@ use crate::round::Simulation;
 pub(crate) const FILE: &str = "clients.csv";
 pub(crate) const CLASS_PREFIX: &str = "class_";
 pub(crate) const TARGET_COLUMNS: [&str; 2] = ["target_mean", "target_std"];
+/// Only a run with an attack has it.
+pub(crate) const ATTACKER_COLUMN: &str = "attacker";
 /// Only a regression has the last.
 pub(crate) const PERSONAL_COLUMNS: [&str; 5] =
     ["test_samples", "personal_accuracy", "personal_macro_f1", "personal_loss", "personal_mae"];
@@ -25,6 +27,7 @@ pub(crate) fn write_contacts(folder: &Folder, simulation: &Simulation) -> Result
 pub(crate) fn write(
     folder: &Folder,
     setup: &Setup,
+    simulation: &Simulation,
     scores: &[Score],
     personal: Option<&[Assessment]>,
 ) -> Result<()> {
@@ -34,11 +37,12 @@ pub(crate) fn write(
         *rounds.get_mut(client as usize).ok_or_else(|| format!("there is no client {client}"))? += 1;
         Ok(())
     })?;
-    folder.write(FILE, &table(setup, &rounds, scores, personal).map_err(Error::custom)?)
+    folder.write(FILE, &table(setup, simulation, &rounds, scores, personal).map_err(Error::custom)?)
 }
 
 fn table(
     setup: &Setup,
+    simulation: &Simulation,
     rounds: &[u32],
     scores: &[Score],
     personal: Option<&[Assessment]>,
@@ -58,13 +62,22 @@ fn table(
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
     let name_column = names.map(|_| "name");
     let first_columns = ("client", name_column.as_slice(), "samples", "rounds");
-    writer.serialize((first_columns, holding_columns, "loss", personal_columns))?;
+    let attackers = simulation.federation.uplink.attackers.as_ref();
+    let attacker_column = attackers.map(|_| ATTACKER_COLUMN);
+    writer.serialize((
+        first_columns,
+        holding_columns,
+        "loss",
+        personal_columns,
+        attacker_column.as_slice(),
+    ))?;
     for (client, (rounds, score)) in rounds.iter().zip(scores).enumerate() {
         let rows = setup.clients().rows(client);
         let name = names.map(|names| inert(&names[client]));
         let start = (client, name.as_slice(), rows.len(), rounds);
         let own = personal.map(|clients| personal_cells(&clients[client])).unwrap_or_default();
-        let end = (cell(mean_loss(score)), &own[..personal_columns.len()]);
+        let attacker = attackers.map(|attackers| u8::from(attackers.has(client as u32)));
+        let end = (cell(mean_loss(score)), &own[..personal_columns.len()], attacker.as_slice());
         if let Some(class_of_row) = train.classes() {
             let mut counts = vec![0_u32; classes.len()];
             rows.iter().for_each(|&row| counts[class_of_row[row as usize] as usize] += 1);

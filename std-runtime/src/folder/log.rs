@@ -13,10 +13,11 @@ use crate::base::disk::DiskFile;
 use crate::base::{Error, Result};
 use crate::round::{NodeScore, RoundReport};
 
-const METRICS_HEADER: &str = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,\
-                              train_seconds,simulated_seconds";
-/// The columns that have come after those of release 0.1.
-const LATER_METRICS: &str = ",test_macro_f1,test_mae,validation_loss,validation_accuracy";
+const METRICS_COLUMNS: &[&str] = &[
+    "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,train_seconds,simulated_seconds",
+    ",test_macro_f1,test_mae,validation_loss,validation_accuracy",
+    ",epsilon",
+];
 
 /// A run's logs. Rows are added in memory, and no file is touched before the first [`flush`](Self::flush).
 #[derive(Debug)]
@@ -46,9 +47,9 @@ impl Marks {
 impl Logs {
     pub fn new(is_gossip: bool) -> Self {
         Self {
-            nodes: is_gossip.then(|| Log::new(NODES_FILE, "round,client,train_loss,test_loss", "")),
-            accepted: Log::new(ACCEPTED_FILE, "round,client,samples", ""),
-            metrics: Log::new(METRICS_FILE, METRICS_HEADER, LATER_METRICS),
+            nodes: is_gossip.then(|| Log::new(NODES_FILE, &["round,client,train_loss,test_loss"])),
+            accepted: Log::new(ACCEPTED_FILE, &["round,client,samples"]),
+            metrics: Log::new(METRICS_FILE, METRICS_COLUMNS),
         }
     }
 
@@ -131,10 +132,8 @@ pub(crate) fn read_accepted(
 #[derive(Debug)]
 struct Log {
     name: &'static str,
-    /// The columns of release 0.1.
-    first_columns: &'static str,
-    /// Those added since, each after its comma.
-    later_columns: &'static str,
+    /// The columns of release 0.1, and then each group that was added, after its comma. A file may end after any.
+    columns: &'static [&'static str],
     file: Option<DiskFile>,
     /// The bytes, the lines and the checksum of what the file holds.
     bytes: u64,
@@ -147,17 +146,16 @@ struct Log {
 }
 
 impl Log {
-    fn new(name: &'static str, first_columns: &'static str, later_columns: &'static str) -> Self {
+    fn new(name: &'static str, columns: &'static [&'static str]) -> Self {
         Self {
             name,
-            first_columns,
-            later_columns,
+            columns,
             file: None,
             bytes: 0,
             lines: 0,
             hasher: Default::default(),
             is_marked: false,
-            unwritten: format!("{first_columns}{later_columns}\n").into_bytes(),
+            unwritten: (columns.concat() + "\n").into_bytes(),
         }
     }
 
@@ -187,60 +185,83 @@ impl Log {
         if is_first { file.truncate(self.bytes) } else { Ok(()) }
     }
 
-    /// Takes the file's first `lines` as written, if a run of that size can have written them. If they lack the later
+    /// Takes the file's first `lines` as written, if a run of that size can have written them. If they lack later
     /// columns, the first flush replaces the file with one in which those are empty.
     ///
-    /// It gives the lines' checksum as they are, and without empty later columns: until the next checkpoint, a file
-    /// that was widened stands beside the checksum from before.
-    fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<[u32; 2]> {
+    /// It gives the lines' checksum for each header that they can have had: until the next checkpoint, a file that was
+    /// widened stands beside the checksum from before.
+    fn keep(&mut self, path: &Path, lines: u64, rounds: u32, clients: usize) -> Result<Vec<u32>> {
         let mut reader = BufReader::new(File::open(path).map_err(Error::saved_file(path))?);
-        let header = [self.first_columns, self.later_columns].concat();
-        let empty_cells = String::from_iter(self.later_columns.matches(','));
-        let mut is_narrow = false;
-        let mut as_is = crc32fast::Hasher::new();
-        let mut narrowed = crc32fast::Hasher::new();
         let mut length = 0;
-        let mut bytes = Vec::new();
-        let mut previous = (0, usize::MAX);
-        for number in 1..=lines {
-            bytes.clear();
-            length += reader.read_until(b'\n', &mut bytes).map_err(Error::file("read", path))? as u64;
-            let Some(line) = bytes.strip_suffix(b"\n") else {
+        let mut read_line = |number: u64, line: &mut Vec<u8>| {
+            line.clear();
+            length += reader.read_until(b'\n', line).map_err(Error::file("read", path))? as u64;
+            if line.pop() != Some(b'\n') {
                 let reason = format!("it has {} whole lines, but had {lines} at the checkpoint", number - 1);
                 return Err(Error::damaged(path, reason));
-            };
-            // A copy to another system may have changed the line ends.
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
-            add_line(&mut as_is, line);
-            let later = if number == 1 { self.later_columns } else { &empty_cells };
-            add_line(&mut narrowed, line.strip_suffix(later.as_bytes()).unwrap_or(line));
-            let damaged = |reason| Err(Error::damaged(path, format!("line {number} {reason}")));
-            if number == 1 {
-                is_narrow = line != header.as_bytes();
-                if is_narrow && line != self.first_columns.as_bytes() {
-                    return damaged("does not name the columns");
-                }
-                continue;
             }
-            match round_and_client(if is_narrow { self.first_columns } else { &header }, line) {
+            // A copy to another system may have changed the line ends.
+            line.pop_if(|last| *last == b'\r');
+            Ok(())
+        };
+
+        let mut line = Vec::new();
+        read_line(1, &mut line)?;
+        let names_columns = |&groups: &usize| line == self.columns[..groups].concat().as_bytes();
+        let Some(groups) = (1..=self.columns.len()).find(names_columns) else {
+            return Err(Error::damaged(path, "line 1 does not name the columns"));
+        };
+        let (present, lacking) = self.columns.split_at(groups);
+        let header = present.concat();
+        let lacking_cells = empty_cells(lacking);
+        let mut forms = Vec::from_iter((1..=groups).map(|groups| Form::new(present, groups)));
+        let mut previous = (0, usize::MAX);
+        for number in 2..=lines {
+            read_line(number, &mut line)?;
+            forms.iter_mut().for_each(|form| form.add_row(&line));
+            let damaged = |reason| Err(Error::damaged(path, format!("line {number} {reason}")));
+            match round_and_client(&header, &line) {
                 None => return damaged("is not a row of numbers, one for each column"),
                 Some((_, client)) if client >= clients => return damaged("names no client of this run"),
                 Some(row @ (round, _)) if previous < row && round <= rounds => previous = row,
                 Some(_) => return damaged("is out of order, so a row is missing, repeated or moved"),
             }
-            if is_narrow {
-                self.unwritten.extend([line, empty_cells.as_bytes(), b"\n"].concat());
+            if !lacking.is_empty() {
+                self.unwritten.extend([&line, lacking_cells.as_bytes(), b"\n"].concat());
             }
         }
         self.is_marked = true;
-        if !is_narrow {
+        if lacking.is_empty() {
             self.unwritten.clear();
             self.bytes = length;
             self.lines = lines;
-            self.hasher = as_is.clone();
+            self.hasher = forms[groups - 1].hasher.clone();
         }
-        Ok([as_is.finalize(), narrowed.finalize()])
+        Ok(forms.into_iter().map(|form| form.hasher.finalize()).collect())
     }
+}
+
+/// The checksum of a log as it was with only its first groups of columns.
+struct Form {
+    hasher: crc32fast::Hasher,
+    /// What each row has gained since.
+    later_cells: String,
+}
+
+impl Form {
+    fn new(columns: &[&str], groups: usize) -> Self {
+        let mut hasher = crc32fast::Hasher::new();
+        add_line(&mut hasher, columns[..groups].concat().as_bytes());
+        Self { hasher, later_cells: empty_cells(&columns[groups..]) }
+    }
+
+    fn add_row(&mut self, row: &[u8]) {
+        add_line(&mut self.hasher, row.strip_suffix(self.later_cells.as_bytes()).unwrap_or(row));
+    }
+}
+
+fn empty_cells(later_columns: &[&str]) -> String {
+    later_columns.concat().matches(',').collect()
 }
 
 fn add_line(hasher: &mut crc32fast::Hasher, line: &[u8]) {

@@ -17,7 +17,7 @@ pub(crate) struct HeldOutScores {
     pub validation: Option<Score>,
 }
 
-/// A row of `metrics.csv`. Each figure is that round's own, and what was not measured is `None`.
+/// A row of `metrics.csv`. Each figure but ε is that round's own, and what was not measured is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Metrics {
@@ -49,6 +49,8 @@ pub struct Metrics {
     pub validation_loss: Option<f64>,
     /// Its accuracy there, from 0 to 1.
     pub validation_accuracy: Option<f64>,
+    /// In a private run, the ε that this round and all before it have spent.
+    pub epsilon: Option<f64>,
 }
 
 impl Metrics {
@@ -69,6 +71,7 @@ impl Metrics {
             test_mae: test.and_then(|score| score.mae()),
             validation_loss: scores.validation.map(|score| score.loss()),
             validation_accuracy: scores.validation.and_then(|score| score.accuracy()),
+            epsilon: report.epsilon,
         }
     }
 

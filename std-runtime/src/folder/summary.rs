@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HeldOutScores, Metrics};
 use crate::base::Result;
-use crate::experiment::Setup;
+use crate::experiment::{Guarantee, Setup};
 use crate::model::SavedModel;
 use crate::model::learner::Assessment;
 use crate::round::{RoundReport, Simulation};
@@ -56,6 +56,12 @@ pub struct Summary {
     /// The mean of the lowest tenth of those accuracies or, without them, of the accuracies on each test client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_tenth_accuracy: Option<f64>,
+    /// In a private run, the ε that its rounds have spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
+    /// The same, with what it rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
     /// The rows that all clients trained on.
     pub samples_trained: u64,
     /// Wall time, without evaluation and file output.
@@ -125,6 +131,12 @@ impl Summary {
         self.bytes_down = self.bytes_down.saturating_add(metrics.bytes_down);
     }
 
+    /// Takes what its rounds have spent.
+    pub(crate) fn set_privacy(&mut self, simulation: &Simulation) {
+        self.privacy = Guarantee::of(simulation, self.rounds);
+        self.epsilon = self.privacy.map(|privacy| privacy.epsilon);
+    }
+
     /// Takes the saved model's scores.
     pub(crate) fn set_scores(&mut self, scores: &HeldOutScores) {
         let test = scores.test.as_ref();
@@ -159,6 +171,6 @@ impl Summary {
 
     /// The file's text.
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", serde_json::json!(self))
+        serde_json::to_string_pretty(self).expect("a summary's only map has text for keys") + "\n"
     }
 }

@@ -21,6 +21,8 @@ pub(super) enum Measure {
     PersonalLoss,
     PersonalMae,
     WorstTenth,
+    /// It is plotted like a score, but no run is judged by it.
+    Epsilon,
 }
 
 impl Measure {
@@ -46,7 +48,8 @@ impl Measure {
     /// Those that a page plots against that cost. Only rounds get them all, which keeps the page short.
     pub fn against(cost: Cost) -> impl Iterator<Item = Self> {
         let main = [Self::TestAccuracy, Self::TestLoss, Self::TrainLoss];
-        Self::ALL.into_iter().filter(move |measure| cost == Cost::Rounds || main.contains(measure))
+        let all = Self::ALL.into_iter().chain([Self::Epsilon]);
+        all.filter(move |measure| cost == Cost::Rounds || main.contains(measure))
     }
 
     /// Its column in `metrics.csv`, or its key in `summary.json`.
@@ -72,13 +75,17 @@ impl Measure {
             Self::PersonalLoss => ("personal_loss", "Personal loss"),
             Self::PersonalMae => ("personal_mae", "Personal MAE"),
             Self::WorstTenth => ("worst_tenth_accuracy", "Worst tenth"),
+            Self::Epsilon => ("epsilon", "Epsilon"),
         }
     }
 
     /// Whether it runs from 0 to 1, and higher is better. The others are errors.
     pub fn is_share(self) -> bool {
         use Measure::*;
-        !matches!(self, TestLoss | TestMae | ValidationLoss | TrainLoss | PersonalLoss | PersonalMae)
+        !matches!(
+            self,
+            TestLoss | TestMae | ValidationLoss | TrainLoss | PersonalLoss | PersonalMae | Epsilon
+        )
     }
 
     pub fn has_curve(self) -> bool {
@@ -94,6 +101,7 @@ impl Measure {
             Self::ValidationLoss => metrics.validation_loss,
             Self::ValidationAccuracy => metrics.validation_accuracy,
             Self::TrainLoss => metrics.train_loss,
+            Self::Epsilon => metrics.epsilon,
             _ => None,
         }
     }

@@ -55,7 +55,8 @@ pub fn report_html(folder: impl AsRef<Path>) -> Result<String> {
             page.paragraph(&basis);
         }
     }
-    page.facts(overview::facts(&run, population.as_ref().map(|population| population.samples.len())));
+    overview::privacy(&run).iter().for_each(|sentences| page.paragraph(sentences));
+    page.facts(overview::facts(&run, population.as_ref()));
     page.contents();
 
     let [(rounds, heading), other_costs @ ..] = Cost::PLOTTED;

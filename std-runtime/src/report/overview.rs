@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::curves::Cost;
 use super::page::{Headline, Page};
+use super::population::Population;
 use super::record::{Record, State};
 use super::scores::{Scores, worst_tenth_len};
 use super::units::{self, count, counted, elided, figure, percent};
-use crate::experiment::program;
-use crate::folder::Summary;
+use crate::experiment::{Guarantee, program};
+use crate::folder::{DEVICES_FILE, Summary};
 
 /// A longer name of a data set loses its middle.
 const MAX_DATA_NAME_LEN: usize = 60;
@@ -57,6 +58,8 @@ pub(super) fn headlines(summary: &Summary, ranked: usize) -> Vec<Headline> {
         0 => "of the clients".into(),
         _ => format!("{} of {}", count(worst_tenth_len(ranked)), counted(ranked, ["client", "clients"])),
     };
+    let epsilon = summary.epsilon.map(|epsilon| Guarantee::rounded_up(epsilon).to_string());
+    let delta = summary.privacy.map(|privacy| format!("at delta {:e}", privacy.delta)).unwrap_or_default();
     let headlines = [
         ("Personal accuracy", summary.personal_accuracy.map(percent), OWN),
         ("Personal MAE", summary.personal_mae.map(figure), OWN),
@@ -66,6 +69,7 @@ pub(super) fn headlines(summary: &Summary, ranked: usize) -> Vec<Headline> {
         ("Test loss", summary.test_loss.map(figure), "mean over samples"),
         ("Worst tenth", summary.worst_tenth_accuracy.map(percent), &worst),
         ("Best round", summary.best_round.map(|round| count(round as usize)), "lowest validation loss"),
+        ("Epsilon", epsilon, &delta),
     ];
     let headline = |(name, value, detail): (_, Option<String>, &str)| {
         Some(Headline { name, value: value?, detail: detail.into() })
@@ -96,6 +100,19 @@ pub(super) fn basis(run: &Record, summary: &Summary, scores: Option<&Scores>) ->
     sentences.join(" ")
 }
 
+/// What a private run has spent, and what that is worth.
+pub(super) fn privacy(run: &Record) -> Option<String> {
+    let spent = match run.summary.as_ref().and_then(|summary| summary.privacy) {
+        Some(guarantee) => guarantee.to_string(),
+        None => format!("{} so far", Guarantee::rounded_up(run.epsilon()?)),
+    };
+    let worth = match run.folder.join(DEVICES_FILE).exists() {
+        true => "That covers the model's weights, but neither this page nor the run's logs.",
+        false => "It was simulated, and its noise follows the seed, so it is a study and protects nobody.",
+    };
+    Some(format!("This run has spent an epsilon of {spent}. {worth}"))
+}
+
 fn test_set(run: &Record, scores: &Scores) -> String {
     let samples = counted(scores.samples as usize, ["sample", "samples"]);
     let clients = counted(scores.clients.len(), ["client", "clients"]);
@@ -116,13 +133,17 @@ fn test_set(run: &Record, scores: &Scores) -> String {
     format!("The test set is {samples}, held out at random{within}.{doubt}")
 }
 
-pub(super) fn facts(run: &Record, clients: Option<usize>) -> impl Iterator<Item = (&'static str, String)> {
+pub(super) fn facts(
+    run: &Record,
+    population: Option<&Population>,
+) -> impl Iterator<Item = (&'static str, String)> {
     let summary = run.summary.as_ref();
     let spent = |cost: Cost| Some(cost.total(&run.metrics)).filter(|&total| total > 0.0);
     let rejected = run.metrics.iter().map(|metrics| metrics.rejected).fold(0, usize::saturating_add);
     let facts = [
         ("Rounds", Some(count(run.metrics.len()))),
-        ("Clients", clients.map(count)),
+        ("Clients", population.map(|population| count(population.samples.len()))),
+        ("Attackers", population.and_then(Population::attackers).map(count)),
         ("Parameters", summary.map(|summary| count(summary.parameters))),
         ("Validation loss", summary.and_then(|summary| summary.validation_loss).map(figure)),
         ("Rejected updates", (rejected > 0).then(|| count(rejected))),

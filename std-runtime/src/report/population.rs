@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::page::Figure;
-use super::plot::{Axis, BLUE, Color, Mark, Plot, color, round_step, tint};
+use super::plot::{Axis, BLUE, Color, Mark, ORANGE, Plot, color, round_step, tint};
 use super::units::{count, extent, shortened};
 use crate::base::Result;
-use crate::folder::clients::{CLASS_PREFIX, TARGET_COLUMNS};
+use crate::folder::clients::{ATTACKER_COLUMN, CLASS_PREFIX, TARGET_COLUMNS};
 use crate::folder::table::Table;
 
 /// The clients that get a bar of their own. Of more, a sample is shown: a mean over several would hide their skew.
@@ -23,6 +23,8 @@ pub(super) struct Population {
     pub samples: Vec<f64>,
     rounds: Vec<f64>,
     losses: Vec<f64>,
+    /// Whether each is an attacker. It is empty if the run had no attack.
+    attacks: Vec<bool>,
     classes: Vec<String>,
     shown: Vec<Client>,
 }
@@ -39,7 +41,11 @@ impl Population {
         let mut table = Table::open(path)?;
         let mut population = Self::default();
         let [client, samples, rounds, loss] = table.columns(["client", "samples", "rounds", "loss"])?;
+        let attacker = table.column(ATTACKER_COLUMN);
         while table.next_row()? {
+            if let Some(attacker) = attacker {
+                population.attacks.push(table.count(attacker)? > 0);
+            }
             population.samples.push(table.count(samples)?.into());
             population.rounds.push(table.count(rounds)?.into());
             population.losses.push(table.number(loss)?.unwrap_or(f64::NAN));
@@ -81,6 +87,24 @@ impl Population {
             self.spread("Rounds", "Rounds in which a client's update counted.", &self.rounds),
         ];
         figures.into_iter().flatten().collect()
+    }
+
+    /// Their number, if the run had an attack.
+    pub fn attackers(&self) -> Option<usize> {
+        (!self.attacks.is_empty()).then(|| self.attacks.iter().filter(|&&attacks| attacks).count())
+    }
+
+    fn is_attacker(&self, client: usize) -> bool {
+        self.attacks.get(client) == Some(&true)
+    }
+
+    /// Attackers have a colour of their own.
+    fn plot_of_clients(&self, x: Axis, y: Axis) -> Plot {
+        let mut plot = Plot::new(x, y);
+        if self.attacks.contains(&true) {
+            plot.legend = vec![("Honest".into(), BLUE), ("Attacker".into(), ORANGE)];
+        }
+        plot
     }
 
     fn is_sampled(&self) -> bool {
@@ -152,8 +176,9 @@ impl Population {
         let whole = |axis: Axis| if is_whole { axis.whole() } else { axis };
         let name = format!("client-{}", title.to_lowercase());
         if !self.is_sampled() {
-            let mut plot = Plot::new(self.client_axis(), whole(Axis::around(title, (0.0, high))));
-            plot.marks.extend(finite.map(|(slot, value)| self.bar(slot, 0.0, value, BLUE)));
+            let mut plot = self.plot_of_clients(self.client_axis(), whole(Axis::around(title, (0.0, high))));
+            let color = |client| if self.is_attacker(client) { ORANGE } else { BLUE };
+            plot.marks.extend(finite.map(|(client, value)| self.bar(client, 0.0, value, color(client))));
             return Some(Figure { name, caption: caption.into(), plot });
         }
 
@@ -163,15 +188,23 @@ impl Population {
         let start = (low / width).floor() * width - if is_whole { 0.5 } else { 0.0 };
         let bin = |value: f64| (((value - start) / width) as usize).min(BINS as usize + 1);
         let mut bins = vec![0.0; bin(high) + 1];
-        finite.for_each(|(_, value)| bins[bin(value)] += 1.0);
+        let mut attackers = bins.clone();
+        for (client, value) in finite {
+            bins[bin(value)] += 1.0;
+            attackers[bin(value)] += f64::from(self.is_attacker(client));
+        }
         let edge = |bin: f64| start + bin * width;
         let x = whole(Axis::linear(title, (edge(-0.45), edge(bins.len() as f64 + 0.45))));
         let y = Axis::around("Clients", (0.0, extent(bins.iter().copied())?.1)).whole();
-        let mut plot = Plot::new(x, y);
-        plot.marks.extend(bins.iter().enumerate().map(|(bin, &clients)| Mark::Box {
+        let mut plot = self.plot_of_clients(x, y);
+        let bar = |bin: usize, clients: f64, color| Mark::Box {
             corners: [(edge(bin as f64 + 0.05), clients), (edge(bin as f64 + 0.95), 0.0)],
-            color: BLUE,
-        }));
+            color,
+        };
+        for (bin, (&clients, &attackers)) in bins.iter().zip(&attackers).enumerate() {
+            plot.marks.push(bar(bin, clients, BLUE));
+            plot.marks.extend((attackers > 0.0).then(|| bar(bin, attackers, ORANGE)));
+        }
         Some(Figure { name, caption: format!("{caption} All {} clients.", count(values.len())), plot })
     }
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use toml::Value;
 
 use crate::base::{Error, Result};
-use crate::experiment::{Experiment, dotted, program};
+use crate::experiment::{Attack, Experiment, Privacy, dotted, program};
 use crate::folder::{EXPERIMENT_FILE, Metrics, Summary};
 
 /// Dotted keys, and their values as `--set` takes them.
@@ -63,6 +63,11 @@ impl Record {
         self.metrics.get(round.checked_sub(1)? as usize)
     }
 
+    /// What a private run has spent so far.
+    pub fn epsilon(&self) -> Option<f64> {
+        self.metrics.last()?.epsilon
+    }
+
     pub fn state(&self) -> State {
         match self.divergence() {
             Some(_) => State::Diverged,
@@ -73,8 +78,15 @@ impl Record {
     }
 }
 
+/// The values that go without saying.
 pub(super) fn default_settings() -> Result<Settings> {
-    settings(&toml::to_string(&Experiment::default()).map_err(Error::custom)?).map_err(Error::custom)
+    let mut experiment = Experiment::default();
+    experiment.privacy = Some(Privacy::default());
+    experiment.attack = Some(Attack::default());
+    let mut defaults =
+        settings(&toml::to_string(&experiment).map_err(Error::custom)?).map_err(Error::custom)?;
+    defaults.shift_remove("attack.kind");
+    Ok(defaults)
 }
 
 /// The file is not read as an experiment, so that one from another version serves too.

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use toml::Value;
+use toml::{Table, Value};
 
 use crate::base::{Error, Result};
 use crate::experiment::{Experiment, Original, Setup, dotted};
@@ -90,13 +90,13 @@ impl Identity {
             }
         };
         let now = dotted(Experiment::parse(&self.experiment, ".", &[])?.canonical()?);
-        let is_cosine = then.get("local.schedule").and_then(Value::as_str) == Some("cosine");
+        let fixed_rounds = why_rounds_are_fixed(&then);
         let mut changes = Vec::new();
         for key in now.keys().chain(then.keys().filter(|key| !now.contains_key(*key))) {
             let (old, new) = (then.get(key), now.get(key));
             let is_allowed = match (old, new) {
                 (Some(Value::Integer(old)), Some(Value::Integer(new))) if key == "rounds" => {
-                    old == new || old < new && !is_cosine
+                    old == new || old < new && fixed_rounds.is_none()
                 }
                 // A file may move. What it holds is checked apart.
                 (Some(old), Some(new)) if names_files(old) && names_files(new) => true,
@@ -106,12 +106,21 @@ impl Identity {
                 changes.push(change(key, old, new));
             }
         }
-        let rule = match is_cosine {
-            true => "no key may change, not even `rounds`, over which the cosine of `local.schedule` runs",
-            false => "only `rounds` may be raised",
+        let rule = match fixed_rounds {
+            Some(reason) => format!("no key may change, not even `rounds`, {reason}"),
+            None => "only `rounds` may be raised".into(),
         };
         Ok((!changes.is_empty()).then(|| format!("{}; {rule}", changes.join(", and "))))
     }
+}
+
+/// What depends on the number of rounds from the first one on, if any of these dotted keys does.
+fn why_rounds_are_fixed(keys: &Table) -> Option<&'static str> {
+    if keys.contains_key("privacy.epsilon") {
+        return Some("since the noise was found to spend all of `privacy.epsilon` in those");
+    }
+    let is_cosine = keys.get("local.schedule").and_then(Value::as_str) == Some("cosine");
+    is_cosine.then_some("over which the cosine of `local.schedule` runs")
 }
 
 /// An experiment's paths are absolute, and none of its other words is.

@@ -90,7 +90,8 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
-    /// Takes each round's clients from another run's record, if one is given, and draws no drop-outs.
+    /// Takes each round's clients from another run's record, if one is given, and draws no drop-outs. A private run
+    /// refuses that.
     pub fn replaying(self, replay: impl Into<Option<Replay>>) -> Self {
         Self { replay: replay.into(), ..self }
     }
@@ -134,7 +135,8 @@ impl<'a> Run<'a> {
                 self.round()
             )
         });
-        self.folder.notes().into_iter().chain(repeat).chain(stopped).collect()
+        let study = study_note(&self.simulation);
+        study.into_iter().chain(self.folder.notes()).chain(repeat).chain(stopped).collect()
     }
 
     /// Runs the remaining rounds, telling `watch` of each. A run that fails still writes its last good model, or
@@ -243,4 +245,10 @@ impl<'a> Run<'a> {
     fn flush_logs(&mut self) -> Result<()> {
         if self.earlier.is_some() { Ok(()) } else { self.logs.flush(&self.folder) }
     }
+}
+
+/// The note on a private run that has no secret, as only a fleet has.
+fn study_note(simulation: &Simulation) -> Option<String> {
+    let is_study = simulation.federation.uplink.privacy.is_some() && simulation.backend.secret().is_none();
+    is_study.then(|| "a simulation's noise follows the seed, so this is a study, and protects nobody".into())
 }

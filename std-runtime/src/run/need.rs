@@ -19,6 +19,8 @@ const PROGRAM_BYTES: u64 = 12 << 20;
 const CLIENT_BYTES: u64 = 220;
 /// For each client: what points to its outputs of a frozen prefix, and the allocator's header before them.
 const PREFIX_SLOT_BYTES: u64 = 32;
+/// How far above its mean a count of drawn clients is reckoned with. Its deviation is at most the mean's root.
+const DEVIATIONS: f64 = 6.0;
 
 /// Estimates in bytes, for the rounds that are left.
 #[derive(Clone, Copy, Debug)]
@@ -42,8 +44,10 @@ impl Need {
         let experiment = setup.experiment();
         let model = setup.network().model();
         let data = setup.data();
-        let [cohort, holders, clients] =
-            [simulation.next_cohort().len(), simulation.holders(), setup.clients().len()].map(|n| n as u64);
+        let cohort = most_turns(simulation, 1);
+        let holders = simulation.holders() as u64;
+        let clients = setup.clients().len() as u64;
+        let uplink = &simulation.federation.uplink;
         let weights = floats(model.trained_len());
         let shared_len = simulation.federation.shared_len();
         let personal_len = simulation.store.layout().personal_len();
@@ -64,11 +68,14 @@ impl Need {
         // of the best model.
         let tuned = setup.fine_tuning().map_or(0, |_| weights + floats(model.frozen_len()));
         let personal = floats(personal_len) + 3 * personal_sum + tuned;
-        let server = model_bytes(&model) + 4 * server_state + second_sum + personal + 3 * best;
+        let noise = if uplink.privacy.is_some() { 2 * floats(shared_len) } else { 0 };
+        let server = model_bytes(&model) + 4 * server_state + second_sum + personal + 3 * best + noise;
         // Beside its arena, a thread has a candidate's weights, correction and state, a record, and its sums.
         let arena = floats(setup.training()?.arena_len(&model).saturating_add(Model::FAST_SCRATCH));
         let sums = sum_bytes(model.trained_len()) + second_sum + floats(personal_len);
-        let thread = arena.saturating_add(2 * (weights + record) + sums);
+        // A sparse upload takes room for the next residual, and for a key to rank each change by.
+        let sparse = 2 * floats(simulation.store.layout().residual_len);
+        let thread = arena.saturating_add(2 * (weights + record) + sums + sparse);
         let prefix_slots = if simulation.prefix_width() > 0 { clients * PREFIX_SLOT_BYTES } else { 0 };
         let parts = [
             PROGRAM_BYTES,
@@ -82,7 +89,7 @@ impl Need {
         ];
 
         // A changed record takes a second slot until the next checkpoint. Gossip gives every node a record at once.
-        let turns = cohort * u64::from(experiment.rounds);
+        let turns = most_turns(simulation, experiment.rounds);
         let slots = if simulation.is_gossip() { 2 * holders } else { turns.min(2 * holders) };
         let manifest = weights + best + server_state + personal_sum + Record::BYTES as u64 * holders;
         Ok(Self {
@@ -141,6 +148,25 @@ impl Need {
     }
 }
 
+/// The clients of a round. A private run draws each on its own, and so has that many only on average.
+pub(crate) fn mean_cohort(simulation: &Simulation) -> f64 {
+    let federation = &simulation.federation;
+    match federation.uplink.privacy.as_ref().filter(|privacy| privacy.is_poisson) {
+        Some(_) => {
+            federation.per_round as f64 * simulation.holders() as f64 / federation.clients.len() as f64
+        }
+        None => federation.per_round.min(simulation.holders()) as f64,
+    }
+}
+
+/// The turns that clients take in that many rounds or, if chance decides that, a number that they hardly ever pass.
+fn most_turns(simulation: &Simulation, rounds: u32) -> u64 {
+    let mean = mean_cohort(simulation) * f64::from(rounds);
+    let is_drawn = simulation.federation.uplink.privacy.as_ref().is_some_and(|privacy| privacy.is_poisson);
+    let margin = if is_drawn { DEVIATIONS * (mean.sqrt() + 1.0) } else { 0.0 };
+    ((mean + margin) as u64).min(simulation.holders() as u64 * u64::from(rounds))
+}
+
 /// What it takes at the end to fine-tune and score the clients' own models, a group of them at a time.
 fn own_models_bytes(setup: &Setup, simulation: &Simulation) -> Result<u64> {
     let tuning = setup.fine_tuning();
@@ -172,7 +198,7 @@ pub(crate) fn prefix_bytes(
     if simulation.prefix_width() == 0 {
         return 0;
     }
-    let turns = simulation.next_cohort().len().saturating_mul(setup.experiment().rounds as usize);
+    let turns = most_turns(simulation, setup.experiment().rounds).try_into().unwrap_or(usize::MAX);
     let mut sizes = Vec::from_iter(clients.map(|client| setup.clients().rows(client).len()));
     sizes.sort_unstable();
     let client_rows: usize = sizes.iter().rev().take(turns).sum();

@@ -22,8 +22,12 @@ pub struct Replay {
 
 impl Replay {
     /// Reads a folder's `accepted.csv`. It must cover the experiment's rounds, unless `patience` may end both runs
-    /// alike, and name only clients that hold as many rows here as they did there.
+    /// alike, and name only clients that hold as many rows here as they did there. A private experiment is refused.
     pub fn open(folder: impl AsRef<Path>, setup: &Setup) -> Result<Self> {
+        if setup.uplink.privacy.is_some() {
+            let reason = "its analysis does not cover `--replay`, whose cohorts are given, and not drawn";
+            return Err(Error::setting("privacy", reason));
+        }
         let folder = folder.as_ref();
         let path = folder.join(ACCEPTED_FILE);
         let mut turns = Vec::new();

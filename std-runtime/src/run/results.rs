@@ -27,6 +27,7 @@ impl Run<'_> {
         if let Err(error @ Error::Diverged { .. }) = trained {
             self.summary.diverged = Some(error.to_string());
         }
+        self.summary.set_privacy(&self.simulation);
         let weights = self.choose_weights()?;
         let model = self.setup.saved_model(&weights)?.to_bytes()?;
         self.folder.write(SavedModel::FILE, &model)?;
@@ -47,7 +48,8 @@ impl Run<'_> {
             clients::write_contacts(&self.folder, &self.simulation)?;
         }
         let details = details?;
-        clients::write(&self.folder, self.setup, &details.clients, details.personal.as_deref())?;
+        let personal = details.personal.as_deref();
+        clients::write(&self.folder, self.setup, &self.simulation, &details.clients, personal)?;
         if let Some(test) = details.test {
             self.folder.write(Scores::FILE, test.to_json().as_bytes())?;
         }
@@ -138,11 +140,10 @@ impl Run<'_> {
         // The file also has the rounds before a resume.
         let rows = Metrics::read(self.folder.path())?;
         let losses = self.blown_up_loss(&rows, clients)?;
+        let advice = self.advice_on_growing_loss();
         let warnings = &mut self.summary.warnings;
         if let Some((first, last)) = losses {
-            warnings.push(format!(
-                "the loss has grown from {first:.2e} to {last:.2e}; try a lower `local.lr`, or set `local.clip`"
-            ));
+            warnings.push(format!("the loss has grown from {first:.2e} to {last:.2e}; {advice}"));
         }
         let mut untrimmed = rows.iter().filter_map(|row| experiment.cuts_nobody(row.accepted));
         // If no cohort can be large enough, the setup has said so.
@@ -153,6 +154,17 @@ impl Run<'_> {
             warnings.push(format!("{count} of {} rounds had too few updates: {reason}", rows.len()));
         }
         Ok(())
+    }
+
+    fn advice_on_growing_loss(&self) -> &'static str {
+        let uplink = &self.simulation.federation.uplink;
+        if uplink.privacy.is_some() {
+            "the noise may be the cause, so try a lower `privacy.clip`, or more `clients.per_round`"
+        } else if uplink.attackers.as_ref().is_some_and(|attackers| !attackers.clients.is_empty()) {
+            "the attackers may be the cause, so try `server.clip`, or the median of `server.aggregate`"
+        } else {
+            "try a lower `local.lr`, or set `local.clip`"
+        }
     }
 
     /// The loss at the start and at the end, if it has blown up. `clients` are the saved model's scores.

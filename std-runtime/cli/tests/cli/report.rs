@@ -119,7 +119,7 @@ fn a_report_stays_small_with_many_clients_classes_and_rounds() {
     let mut metrics = desk.read("out/metrics.csv").lines().next().unwrap().to_owned() + "\n";
     for row in 0..10_000 {
         writeln!(clients, "{row},50,{},{}0.{row}", row % 7, "1,".repeat(50)).unwrap();
-        writeln!(metrics, "{},1.{row},2.{row},0.{row},1,0,8,8,0.1,2.5,,,,", row + 1).unwrap();
+        writeln!(metrics, "{},1.{row},2.{row},0.{row},1,0,8,8,0.1,2.5,,,,,", row + 1).unwrap();
     }
     desk.write("out/clients.csv", clients);
     desk.write("out/metrics.csv", metrics);
@@ -138,7 +138,7 @@ fn no_figure_is_too_odd_to_plot() {
     for (place, a) in odd.iter().enumerate() {
         for b in &odd[place..] {
             let row =
-                |round: u32, value: &str| format!("{round},{value},{value},{value},1,0,0,0,0.1,{value},,,,");
+                |round: u32, value: &str| format!("{round},{value},{value},{value},1,0,0,0,0.1,{value},,,,,");
             desk.write("out/metrics.csv", format!("{header}\n{}\n{}\n", row(1, a), row(2, b)));
             let clients = (0..101).map(|client| format!("{client},1,1,{a},{b},{}\n", [a, b][client % 2]));
             let columns = "client,samples,rounds,target_mean,target_std,loss";

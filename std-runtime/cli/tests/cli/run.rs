@@ -22,7 +22,7 @@ fn metrics_leave_empty_what_was_not_measured() {
     let metrics = desk.read("out/metrics.csv");
     let rows = Vec::from_iter(metrics.lines().map(|line| Vec::from_iter(line.split(','))));
     let header = "round,train_loss,test_loss,test_accuracy,accepted,rejected,bytes_up,bytes_down,train_seconds,\
-                  simulated_seconds,test_macro_f1,test_mae,validation_loss,validation_accuracy";
+                  simulated_seconds,test_macro_f1,test_mae,validation_loss,validation_accuracy,epsilon";
     assert_eq!(rows[0].join(","), header);
     let seen = Vec::from_iter(rows[1..].iter().map(|row| (row[0], row[2].is_empty(), row[4], row[9])));
     assert_eq!(seen, [("1", true, "5", ""), ("2", false, "5", ""), ("3", false, "5", "")]);

@@ -1,6 +1,7 @@
 //! An experiment, with its data read and its parts checked against each other.
 
 mod personal;
+mod uplink;
 
 use std::sync::Arc;
 
@@ -152,7 +153,8 @@ impl Setup {
     }
 
     /// What the user should know: keys without effect, what reading the data did, how the starting model was read, a sigmoid
-    /// that is applied twice, personal models that go unscored, clients without rows, and coarse uploads.
+    /// that is applied twice, personal models that go unscored, a δ that is too large, an attack without
+    /// attackers, clients without rows, and coarse uploads.
     pub fn notes(&self) -> Vec<String> {
         let all = self.clients.len();
         let holders = self.clients.holders().count();
@@ -161,6 +163,7 @@ impl Setup {
         notes.extend(self.data.notes.iter().chain(&self.start_notes).cloned());
         notes.extend(self.sigmoid_note());
         notes.extend(self.personal_notes());
+        notes.extend(self.uplink_notes());
         if (1..all).contains(&holders) {
             notes.push(format!("{} of {all} clients hold no rows, and are never chosen", all - holders));
         }

@@ -101,6 +101,12 @@ impl Comparison {
             "Scores are those of the round that a run kept, or else the last that it measured. The columns after the \
              rounds to the target give what was spent until then. A dashed line marks the target.",
         );
+        if runs.iter().any(|run| run.epsilon().is_some()) {
+            page.paragraph(
+                "Epsilon is the most that any of a row's runs has spent, each at its own delta. The noise of a simulated \
+                 run follows its seed, so that is a study and protects nobody.",
+            );
+        }
         if tables.len() > 1 {
             page.paragraph(
                 "Test scores are the shared model's, before any fine-tuning, and with the clients' mean of any personal \

@@ -1,6 +1,6 @@
 //! The comparison's table as CSV, for programs and spreadsheets.
 
-use super::table::{Row, deviation, kept_rounds};
+use super::table::{Row, deviation, kept_rounds, most_epsilon};
 use super::target::{Goal, every_measure};
 use crate::base::{Error, Result, inert};
 use crate::report::curves::Cost;
@@ -53,6 +53,9 @@ pub(super) fn text(rows: &[Row], goal: Option<Goal>) -> Result<String> {
     }
     sheet.add_statistics("rounds", |runs| runs.iter().map(|run| run.metrics.len() as f64).collect());
     sheet.add_statistics("best_round", |runs| kept_rounds(runs).collect());
+    if rows.iter().any(|(_, runs)| most_epsilon(runs).is_some()) {
+        sheet.add("epsilon", |(_, runs)| most_epsilon(runs));
+    }
     for measure in every_measure() {
         sheet.add_statistics(measure.key(), |runs| {
             runs.iter().filter_map(|run| measure.result(run)).collect()

@@ -1,6 +1,7 @@
 //! The comparison's tables, for people to read.
 
 use super::target::Goal;
+use crate::experiment::Guarantee;
 use crate::report::curves::{Cost, Measure};
 use crate::report::record::{Record, State};
 use crate::report::table::Column;
@@ -59,6 +60,7 @@ pub(super) fn tables(
     shared.add("seeds", false, |runs| Some(seeds(runs)));
     shared.add("rounds", true, |runs| span(runs.iter().map(|run| run.metrics.len() as f64)));
     shared.add("kept round", true, |runs| span(kept_rounds(runs)));
+    shared.add("epsilon", true, |runs| Some(Guarantee::rounded_up(most_epsilon(runs)?).to_string()));
     shared.add_scores(&Measure::ALL, chosen);
     if let Some(goal) = goal {
         let spent = |runs: &[Record], costs: &[Cost]| {
@@ -90,6 +92,11 @@ pub(super) fn title(measure: Measure) -> String {
 
 pub(super) fn kept_rounds(runs: &[Record]) -> impl Iterator<Item = f64> {
     runs.iter().filter_map(|run| Some(run.kept_round()?.round.into()))
+}
+
+/// A mean would promise too much for the run that has come furthest.
+pub(super) fn most_epsilon(runs: &[Record]) -> Option<f64> {
+    runs.iter().filter_map(Record::epsilon).reduce(f64::max)
 }
 
 /// The sample's standard deviation, if it has one.

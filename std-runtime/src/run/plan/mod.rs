@@ -10,10 +10,10 @@ pub use link::{Frames, Link, LinkPlan};
 use serde::Serialize;
 
 use crate::base::{Device, Machine, Options, Result, floats};
-use crate::experiment::{Experiment, Setup};
+use crate::experiment::{Experiment, Guarantee, Setup};
 use crate::model::MultiplyAdds;
 use crate::round::algorithm::Traffic;
-use crate::run::Need;
+use crate::run::need::{Need, mean_cohort};
 
 /// What `fedkern plan` prints. Its `Display` is the table.
 ///
@@ -42,6 +42,9 @@ pub struct Plan {
     /// One client's traffic with its framing, if a fleet can run the experiment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<LinkPlan>,
+    /// What all the rounds spend, if the experiment is private. A fleet that is first come, first served spends more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Guarantee>,
     /// The simulator's memory.
     pub host: HostPlan,
 }
@@ -98,7 +101,7 @@ pub struct ArithmeticPlan {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RoundPlan {
-    /// The clients that take part.
+    /// The clients that take part: in a private run, on average.
     pub clients: u64,
     /// To each of them.
     pub client_bytes_down: u64,
@@ -171,7 +174,7 @@ impl Plan {
             flash_erased_per_round: flash.erased_len(&parts),
         };
 
-        let clients = simulation.next_cohort().len() as u64;
+        let clients = mean_cohort(&simulation).ceil() as u64;
         // In gossip, only the neighbours that are drawn send a model and get one.
         let (senders, traffic) = match simulation.is_gossip() {
             true => (simulation.next_meeting().len() as u64 - 1, Traffic::of_model(setup.shared_len())),
@@ -203,13 +206,14 @@ impl Plan {
             multiply_adds: ArithmeticPlan::new(&model, &training),
             round,
             link: if simulation.is_gossip() { None } else { LinkPlan::new(setup, link)? },
+            privacy: Guarantee::of(&simulation, experiment.rounds),
             host,
         })
     }
 
     /// The plan as a JSON object.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a plan holds only numbers") + "\n"
+        serde_json::to_string_pretty(self).expect("a plan holds no map") + "\n"
     }
 }
 

@@ -3,13 +3,15 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{ArithmeticPlan, DevicePlan, HostPlan, LinkPlan, Plan, RoundPlan};
+use crate::experiment::Guarantee;
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         count(f, "parameters", self.parameters, format_args!("of which {} train", self.trained_parameters))?;
         device(f, &self.device)?;
         arithmetic(f, &self.multiply_adds)?;
-        traffic(f, &self.round, self.link.as_ref())?;
+        traffic(f, &self.round, self.link.as_ref(), self.privacy.is_some())?;
+        self.privacy.iter().try_for_each(|guarantee| privacy(f, guarantee))?;
         host(f, &self.host)
     }
 }
@@ -49,8 +51,14 @@ fn arithmetic(f: &mut Formatter<'_>, multiply_adds: &ArithmeticPlan) -> fmt::Res
     count(f, "multiply-adds to predict", multiply_adds.prediction, "one sample")
 }
 
-fn traffic(f: &mut Formatter<'_>, round: &RoundPlan, link: Option<&LinkPlan>) -> fmt::Result {
-    let of_all = |all: u64| format!("{all} in a round, with {} training", round.clients);
+fn traffic(
+    f: &mut Formatter<'_>,
+    round: &RoundPlan,
+    link: Option<&LinkPlan>,
+    is_private: bool,
+) -> fmt::Result {
+    let average = if is_private { " on average" } else { "" };
+    let of_all = |all: u64| format!("{all} in a round, with {} training{average}", round.clients);
     bytes(f, "down per client and round", round.client_bytes_down, of_all(round.bytes_down))?;
     if let Some(link @ LinkPlan { plain, sealed, .. }) = link {
         framed(f, link, [(plain.bytes_down, plain.frames_down), (sealed.bytes_down, sealed.frames_down)])?;
@@ -76,6 +84,12 @@ fn framed(f: &mut Formatter<'_>, link: &LinkPlan, [plain, sealed]: [(u64, u64); 
     Ok(())
 }
 
+fn privacy(f: &mut Formatter<'_>, guarantee: &Guarantee) -> fmt::Result {
+    let epsilon = Guarantee::rounded_up(guarantee.epsilon);
+    count(f, "epsilon", epsilon, format_args!("after the last round, at delta {:e}", guarantee.delta))?;
+    count(f, "  noise", guarantee.noise, guarantee.terms())
+}
+
 fn host(f: &mut Formatter<'_>, host: &HostPlan) -> fmt::Result {
     bytes(f, "host RAM", host.ram_bytes, format_args!("an estimate, with threads: {}", host.threads))?;
     bytes(f, "  at least", host.least_ram_bytes, "with --state-memory 0")?;
@@ -91,6 +105,6 @@ fn bytes(f: &mut Formatter<'_>, name: &str, bytes: u64, note: impl Display) -> f
     writeln!(f, "{name:<26} {bytes:>11} bytes  {note}")
 }
 
-fn count(f: &mut Formatter<'_>, name: &str, count: u64, note: impl Display) -> fmt::Result {
+fn count(f: &mut Formatter<'_>, name: &str, count: impl Display, note: impl Display) -> fmt::Result {
     writeln!(f, "{name:<26} {count:>11}        {note}")
 }

@@ -16,8 +16,8 @@ use crate::base::budget::usable;
 use crate::base::{Error, Machine, Options, Result, kind_of_note};
 use crate::experiment::Setup;
 use crate::report::compare::SweepMark;
-use crate::round::checkpoint;
-use crate::run::{Choice, Need};
+use crate::round::{Simulation, checkpoint};
+use crate::run::{Choice, Need, study_note};
 
 /// The runs of a sweep, which are known to be able to start.
 #[derive(Debug)]
@@ -65,8 +65,10 @@ pub(super) fn check(
             let setup = reading.setup(&member.experiment).map_err(in_run(&member.name))?;
             Choice::new(&setup).map_err(in_run(&member.name))?;
             member.check_folder(&setup)?;
-            member.appetite = appetite(member, &setup, options, machine).map_err(in_run(&member.name))?;
-            notes.add(&member.name, setup.notes());
+            let simulation = on_one_thread(&setup, options).map_err(in_run(&member.name))?;
+            notes.add(&member.name, setup.notes().into_iter().chain(study_note(&simulation)));
+            member.appetite =
+                appetite(member, &setup, simulation, options, machine).map_err(in_run(&member.name))?;
             twins.entry(setup.experiment().to_toml()?).or_default().push(index);
             let data = setup.data();
             let sets = [&data.train].into_iter().chain(&data.test).chain(&data.validation);
@@ -89,10 +91,18 @@ fn in_run<E: Into<Error>>(name: &str) -> impl FnOnce(E) -> Error {
     move |cause| Error::Sweep { run: name.into(), cause: Box::new(cause.into()) }
 }
 
+fn on_one_thread(setup: &Setup, options: &Options) -> Result<Simulation> {
+    setup.simulation()?.options(Options { threads: NonZeroUsize::MIN, ..options.clone() }).build()
+}
+
 /// What the run can use of the host, unless it does not fit there even alone.
-fn appetite(member: &Member, setup: &Setup, options: &Options, machine: Machine) -> Result<Appetite> {
-    let on_one_thread = Options { threads: NonZeroUsize::MIN, ..options.clone() };
-    let mut simulation = setup.simulation()?.options(on_one_thread).build()?;
+fn appetite(
+    member: &Member,
+    setup: &Setup,
+    mut simulation: Simulation,
+    options: &Options,
+    machine: Machine,
+) -> Result<Appetite> {
     let least = Need::of(setup, &simulation)?;
     let state = least.grant(&mut simulation, machine)?;
     if member.earlier_summary().is_none() {
@@ -155,7 +165,7 @@ struct Note {
 }
 
 impl Notes {
-    fn add(&mut self, run: &str, notes: Vec<String>) {
+    fn add(&mut self, run: &str, notes: impl Iterator<Item = String>) {
         let mut kinds = IndexMap::<String, Vec<String>>::new();
         for note in notes {
             kinds.entry(kind_of_note(&note)).or_default().push(note);

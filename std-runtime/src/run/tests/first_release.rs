@@ -33,11 +33,11 @@ fn stored(has_checkpoint: bool, has_checksums: bool) -> (tempfile::TempDir, Vec<
 fn assert_widened(folder: &Path, old_lines: &[String], context: &str) {
     let text = fs::read_to_string(folder.join(METRICS_FILE)).unwrap();
     let lines = Vec::from_iter(text.lines());
-    let later = "test_macro_f1,test_mae,validation_loss,validation_accuracy";
+    let later = "test_macro_f1,test_mae,validation_loss,validation_accuracy,epsilon";
     let expected = [
         format!("{},{later}", old_lines[0]),
-        format!("{},,,,", old_lines[1]),
-        format!("{},,,,", old_lines[2]),
+        format!("{},,,,,", old_lines[1]),
+        format!("{},,,,,", old_lines[2]),
     ];
     assert_eq!(lines[..3], expected, "{context}");
     let rows = Metrics::read(folder).unwrap();
