@@ -87,6 +87,7 @@
 //! |---|---|
 //! | `embedded-storage` | adds `link::Nor`, which takes a flash driver with that crate's traits |
 //! | `seal` | adds `link::Client::sealed`, for a link that is encrypted and authenticated |
+//! | `budget` | adds `link::Budget`, with which a fleet's client adds its own noise; it turns on `privacy` |
 //! | `defmt` | has errors, and a client's actions and statuses, implement `defmt::Format` |
 //! | `cortex-m-fpu` | uses the FPU on `thumbv7em-none-eabi` and `thumbv8m.main-none-eabi`, as `eabihf` targets always do |
 //!

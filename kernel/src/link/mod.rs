@@ -14,6 +14,11 @@ mod storage;
 #[doc(hidden)]
 pub mod wire;
 
+#[cfg(feature = "budget")]
+pub use client::Budget;
+#[cfg(feature = "budget")]
+#[doc(hidden)]
+pub use client::NoiseSource;
 #[cfg(feature = "seal")]
 pub use client::Seal;
 #[doc(hidden)]

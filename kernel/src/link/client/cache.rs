@@ -1,22 +1,32 @@
 //! What a device keeps between rounds, and how it knows which of it counts.
 
+#[cfg(feature = "budget")]
+use super::Action;
 use crate::link::{Flash, Part, Record, Saving, Source, Store};
 use crate::{Error, Result, Trainer, Vector};
 
 /// Where a [`Client`](super::Client) keeps its state: a [`Store`] that it has to itself, or `()` for nowhere.
 ///
 /// With `()` it fetches its correction state in every round. It then declines rounds that keep the optimiser's
-/// state or train personal layers, and quantised ones, which need θ again after training.
+/// state or train personal layers, and quantised or sparse ones, which need θ again after training. Where the
+/// coordinator adds a private round's noise, it also leaves the clipping to the coordinator.
+///
+/// A device that adds its own noise gives `Budget::with` of its store.
 pub trait Cache: sealed::Slots {}
 
 impl<F: Flash> Cache for Store<F> {}
 impl Cache for () {}
+#[cfg(feature = "budget")]
+impl Cache for Budgeted<'_> {}
+
+#[cfg(feature = "budget")]
+pub(super) use sealed::{Budgeted, Spending};
 
 mod sealed {
     use super::*;
 
     const NO_STORE: Error =
-        Error::Order { rule: "`keep_state`, personal layers and quantised uploads need a store" };
+        Error::Order { rule: "`keep_state`, personal layers, noise and packed uploads need a store" };
 
     pub trait Slots {
         fn exists(&self) -> bool {
@@ -40,6 +50,15 @@ mod sealed {
         }
         fn save_step(&mut self, _: &mut Saving, _: Record, _: &[(Part, Source)]) -> Result<bool> {
             Err(NO_STORE)
+        }
+        /// Refuses a part that is not whole, or not of that length.
+        #[cfg(feature = "sparse")]
+        fn check(&mut self, _: Part, _: usize) -> Result<()> {
+            Err(NO_STORE)
+        }
+        #[cfg(feature = "budget")]
+        fn budget(&mut self) -> Option<&mut dyn Spending> {
+            None
         }
         fn require(&self) -> Result<()> {
             if self.exists() { Ok(()) } else { Err(NO_STORE) }
@@ -76,6 +95,69 @@ mod sealed {
         ) -> Result<bool> {
             Store::save_step(self, saving, record, parts)
         }
+        #[cfg(feature = "sparse")]
+        fn check(&mut self, part: Part, len: usize) -> Result<()> {
+            Error::check_length("elements of a stored part", len, self.part_len(part)?)?;
+            self.verify(part)
+        }
+    }
+
+    /// What a client asks of its budget. Behind a pointer, so that a client without one links no cipher.
+    #[cfg(feature = "budget")]
+    pub trait Spending {
+        /// Why it does not allow a round with that multiplier, if it does not.
+        fn refusal(&mut self, noise: f32) -> Result<Option<Action>>;
+        /// Draws the key of one upload's noise, and begins to count that upload.
+        fn begin(&mut self) -> Result<()>;
+        /// Does a step of counting it, and tells whether more is to do.
+        fn step(&mut self) -> Result<bool>;
+        fn random(&mut self, words: &mut [u32]) -> Result<()>;
+        /// Forgets the key.
+        fn end(&mut self);
+    }
+
+    #[cfg(feature = "budget")]
+    pub struct Budgeted<'a> {
+        pub store: &'a mut dyn Cache,
+        pub budget: &'a mut dyn Spending,
+    }
+
+    #[cfg(feature = "budget")]
+    impl Slots for Budgeted<'_> {
+        fn exists(&self) -> bool {
+            self.store.exists()
+        }
+        fn record(&self) -> Result<Record> {
+            self.store.record()
+        }
+        fn load(&mut self, part: Part, trainer: &mut Trainer, vector: Vector) -> Result<()> {
+            self.store.load(part, trainer, vector)
+        }
+        #[cfg(feature = "personal")]
+        fn load_personal(&mut self, part: Part, trainer: &mut Trainer) -> Result<()> {
+            self.store.load_personal(part, trainer)
+        }
+        fn read(&mut self, part: Part, offset: usize, out: &mut [f32]) -> Result<()> {
+            self.store.read(part, offset, out)
+        }
+        fn holds(&mut self, part: Part, source: Source) -> bool {
+            self.store.holds(part, source)
+        }
+        fn save_step(
+            &mut self,
+            saving: &mut Saving,
+            record: Record,
+            parts: &[(Part, Source)],
+        ) -> Result<bool> {
+            self.store.save_step(saving, record, parts)
+        }
+        #[cfg(feature = "sparse")]
+        fn check(&mut self, part: Part, len: usize) -> Result<()> {
+            self.store.check(part, len)
+        }
+        fn budget(&mut self) -> Option<&mut dyn Spending> {
+            Some(self.budget)
+        }
     }
 }
 
@@ -94,6 +176,9 @@ pub(super) enum Kept {
     State,
     #[cfg(feature = "personal")]
     Personal,
+    /// It stays in the store, and is only verified.
+    #[cfg(feature = "sparse")]
+    Residual,
 }
 
 /// One client's stored state, as an offer sees it.
@@ -124,6 +209,10 @@ impl Holder {
             Kept::Personal if candidate == self.accepted => Part::CandidatePersonal,
             #[cfg(feature = "personal")]
             Kept::Personal if committed == self.accepted => Part::Personal,
+            #[cfg(feature = "sparse")]
+            Kept::Residual if candidate == self.accepted => Part::CandidateResidual,
+            #[cfg(feature = "sparse")]
+            Kept::Residual if committed == self.accepted => Part::Residual,
             _ => return Ok(None),
         };
         let loaded = match kept {
@@ -131,6 +220,8 @@ impl Holder {
             Kept::State => cache.load(part, trainer, Vector::State),
             #[cfg(feature = "personal")]
             Kept::Personal => cache.load_personal(part, trainer),
+            #[cfg(feature = "sparse")]
+            Kept::Residual => cache.check(part, trainer.shared_len()),
         };
         match loaded {
             Ok(()) => Ok(Some(part)),

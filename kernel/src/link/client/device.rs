@@ -114,7 +114,7 @@ pub enum Action {
     /// The run is over after that many `rounds`, and the trainer's weights are its result, with the device's own
     /// personal layers.
     Finished { rounds: u32 },
-    /// In [short calls](Device::short_calls): a page of the store was erased or written.
+    /// In [short calls](Device::short_calls): a page of the store or the budget was erased or written.
     Working,
     /// On a sealed link, something that anyone could have sent gave this status. Log it, and act on nothing but
     /// [`Refused`](Self::Refused), which there comes only sealed. The client tries again later.
@@ -122,8 +122,15 @@ pub enum Action {
     /// The offer's `round` is older than one that the device has had in this run, so it is declined.
     #[non_exhaustive]
     OldRound { round: u32 },
-    /// A save failed where the store is only a cache. The round goes on, and the next one downloads more.
+    /// A save failed where the store is only a cache. The round goes on, and the next one downloads more, or the
+    /// coordinator alone clips the update.
     StoreFailed,
     /// This round needs the store, and was tried so often that it is declined for a while, to spare the flash.
     OutOfSaves,
+    /// The store has lost what sparse uploads had kept back, which starts again from zero.
+    ResidualLost,
+    /// The device has made all the uploads that its `Budget` allows, so the round is declined.
+    BudgetSpent,
+    /// The round would have the device add less noise than its `Budget` demands, or none, so it is declined.
+    TooLittleNoise,
 }

@@ -1,5 +1,7 @@
 //! A device's side of a fleet, as firmware calls it.
 
+#[cfg(feature = "budget")]
+mod budget;
 mod cache;
 mod channel;
 mod device;
@@ -10,6 +12,8 @@ mod seal;
 mod transfer;
 mod work;
 
+#[cfg(feature = "budget")]
+pub use budget::{Budget, NoiseSource};
 pub use cache::Cache;
 pub use channel::{Channel, Plain, Sealing};
 pub use device::{Action, Device};
@@ -18,7 +22,11 @@ use machine::Machine;
 pub use seal::Seal;
 
 use super::{Geometry, Stamp};
-use crate::{Model, Result, Samples, Trainer, Training};
+use crate::{ClientRule, Model, Result, Samples, Trainer, Training};
+
+#[cfg(any(feature = "seal", feature = "budget"))]
+const REPEATED: crate::Error =
+    crate::Error::Order { rule: "the source of randomness must not repeat itself" };
 
 /// A member of a fleet. It does no I/O and reads no clock: [`poll`](Self::poll) says what to do next, and
 /// [`receive`](Self::receive) takes what arrives. Times are milliseconds on any clock that does not run backwards.
@@ -67,7 +75,8 @@ impl Client {
     }
 
     /// The floats in each part that a client may store, for [`Geometry::region_len`]. The first also stands for any
-    /// personal weights, and their slot's longer header.
+    /// personal weights, and their slot's longer header. For a sparse or private rule, take
+    /// [`stored_parts_for`](Self::stored_parts_for).
     pub const fn stored_parts(model: &Model, training: &Training, quantized: bool) -> [usize; 4] {
         let shared = model.shared_len();
         let theta = if quantized { shared } else { 0 };
@@ -77,6 +86,29 @@ impl Client {
         };
         let kept = training.kept_state_len(model.trained_len());
         [first, kept, if training.corrected { shared } else { 0 }, kept]
+    }
+
+    /// The floats that a client may store under that rule, for [`Geometry::region_len`]: those of each
+    /// [`Part`](super::Part) in turn, and 0 for the rest that a slot can list.
+    ///
+    /// ```
+    /// use fedkern::link::{Client, Geometry};
+    /// use fedkern::*;
+    ///
+    /// const MODEL: Model = model![Layer::input(Shape::new([99])), Layer::linear(10)];
+    /// const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
+    /// const PARTS: [usize; 13] = Client::stored_parts_for(&MODEL, &TRAINING, &ClientRule::FEDAVG.sparse(10));
+    /// // θ, the residual and its candidate take 4,000 bytes each, in each of two slots.
+    /// assert_eq!(Geometry::new(4, 4096).region_len(&PARTS), 2 * 3 * 4096);
+    /// ```
+    pub const fn stored_parts_for(model: &Model, training: &Training, rule: &ClientRule) -> [usize; 13] {
+        let shared = model.shared_len();
+        let theta = if rule.needs_model() { shared } else { 0 };
+        let correction = if training.corrected { shared } else { 0 };
+        let kept = training.kept_state_len(model.trained_len());
+        let personal = model.personal_len();
+        let residual = if rule.top().is_some() { shared } else { 0 };
+        [theta, 0, kept, correction, kept, personal, personal, residual, residual, 0, 0, 0, 0]
     }
 }
 
@@ -124,6 +156,9 @@ impl<C: Channel> Client<C> {
     ///
     /// A device with no rows declines. So does one whose round fails, as on settings that its arena has no room
     /// for, or a flash that fails: the error is given once, and polling can go on.
+    ///
+    /// In a round whose noise the device adds, that would tell of the rows. There it sends noise alone if it has none,
+    /// or if one of them fails. That error is given too, and polling must go on.
     pub fn poll(
         &mut self,
         now: u64,

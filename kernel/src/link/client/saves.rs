@@ -2,7 +2,7 @@
 
 use crate::link::Stamp;
 
-/// No try at a round begins after this many saves. A quantised round takes two at its first try, and any takes one at each
+/// No try at a round begins after this many saves. A round that stores θ takes two at its first try, and any takes one at each
 /// further try on other rows.
 const FREE_SAVES: u32 = 4;
 

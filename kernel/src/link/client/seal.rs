@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{Channel, Client, Device, Sealing};
+use super::{Channel, Client, Device, REPEATED, Sealing};
 use crate::link::DeviceKey;
 use crate::link::seal::{Cipher, Greeter, HandshakeBytes, Opener, Sealer, Secret, SessionKeys};
 use crate::link::wire::{
@@ -13,7 +13,6 @@ use crate::{Error, Result};
 /// The hellos in a session. Their number then takes at most two bytes of a frame.
 const MAX_HELLOS: u32 = (1 << 14) - 1;
 
-const REPEATED: Error = Error::Order { rule: "the source of randomness must not repeat itself" };
 const NO_SESSION: Error = Error::Order { rule: "a sealed message needs a session" };
 
 /// The channel of a [sealed client](Client::sealed). It cannot be cloned, since two copies would share their nonces.

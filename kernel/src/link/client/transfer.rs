@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::channel::MaybeSeal;
 use super::{Action, Device};
 use crate::link::wire::{
-    Body, Frame, Head, Incoming, MIN_FRAME_LEN, Message, Outgoing, Payload, Progress, Status, sealed_len,
+    Body, Fields, Frame, Head, Incoming, MIN_FRAME_LEN, Message, Outgoing, Payload, Progress, Status,
 };
 use crate::math::blocks;
 use crate::{Result, Trainer, Vector};
@@ -95,6 +95,14 @@ impl Transfer {
         self.head
     }
 
+    /// Its message's fields, as far as they have come.
+    pub fn fields(&self) -> &Fields {
+        match &self.way {
+            Way::Down { message, .. } => message.fields(),
+            Way::Up { message, .. } => message.fields(),
+        }
+    }
+
     /// Completes an [unread](Outgoing::unread) message where it lies, and gives its checksum.
     pub fn read_through(&mut self, payload: Payload) -> Result<u64> {
         match &mut self.way {
@@ -149,7 +157,7 @@ impl Transfer {
                 Frame { head, body: Body::Piece { offset: *next, bytes: &[], last } }.write(out)?
             }
             Way::Up { message, next, frame_len, .. } => {
-                let end = end_of(head, message);
+                let end = head.end_of(message);
                 let mut read = |offset, out: &mut [u8]| match seal {
                     Some(seal) => seal.read(head, message, payload, offset, out),
                     None => message.read(offset, payload, out),
@@ -190,7 +198,7 @@ impl Transfer {
                 Way::Up { message, next, frame_len, probe, resumable },
             ) if awaited => {
                 // A coordinator that wants more than there is has misread something.
-                let is_past_end = offset >= end_of(head, message);
+                let is_past_end = offset >= head.end_of(message);
                 *next = if is_past_end { 0 } else { offset };
                 *frame_len = limit.min(device.frame_len);
                 *probe = false;
@@ -239,11 +247,6 @@ impl Transfer {
     fn request(&mut self, frames: u8) {
         (self.head.exchange, self.owed, self.until) = ((self.head.exchange + 1) % 32, frames, 0);
     }
-}
-
-/// The offset just past a message's last byte on the link.
-fn end_of(head: Head, message: &Outgoing) -> u32 {
-    if head.is_sealed { sealed_len(message.end()) } else { message.end() }
 }
 
 impl FloatWriter {

@@ -1,11 +1,20 @@
 //! The device's work in one round, between the transfers.
 
+use super::Action;
+#[cfg(feature = "budget")]
+use super::cache::Spending;
 use super::cache::{Cache, Holder, Kept, Tag};
 use super::saves::Saves;
 use crate::federation::RuleKind;
-use crate::link::wire::{Field, Fields, Outgoing};
+use crate::link::wire::{Field, Fields, Offer, Outgoing};
 use crate::link::{Part, Saving, Source, Stamp};
 use crate::{ClientRule, Error, Result, RoundStart, StartVector, Trainer, Turn, Upload, Vector};
+
+const NO_BUDGET: Error = if cfg!(feature = "budget") {
+    Error::Order { rule: "a round whose noise the device adds needs a `Budget`" }
+} else {
+    Error::Feature { name: "budget" }
+};
 
 /// A round that was offered.
 #[derive(Clone, Debug)]
@@ -19,6 +28,10 @@ pub(super) struct Work {
     kept: Option<Part>,
     /// Where the committed personal weights are stored.
     personal: Option<Part>,
+    /// Where the committed residual is stored. Without one it is zero.
+    residual: Option<Part>,
+    /// Whether only the coordinator clips, as θ cannot be stored.
+    leaves_clipping: bool,
     /// Whether the correction's state has to be fetched.
     pub lacks_correction: bool,
     /// The candidate of the save that is under way, or none yet for the round's start.
@@ -38,6 +51,8 @@ impl Work {
             upload: None,
             kept: None,
             personal: None,
+            residual: None,
+            leaves_clipping: false,
             lacks_correction: false,
             saving: None,
         }
@@ -57,15 +72,29 @@ impl Work {
     #[inline(never)]
     pub fn configure(
         &mut self,
-        offer: &Fields,
+        offer: &Offer,
         trainer: &mut Trainer,
         rows: usize,
         class_weights: &'static [f32],
-        cache: &dyn Cache,
+        cache: &mut dyn Cache,
     ) -> Result<()> {
         self.rule = offer.rule()?;
-        let training = offer.training(trainer.training(), rows)?;
-        trainer.set_training(offer.weighted(training, class_weights)?)?;
+        if cfg!(feature = "privacy") && self.leaves_clipping {
+            self.rule = self.rule.private(0.0, 0.0);
+        }
+        if self.rule.noise().is_some() && !has_budget(cache) {
+            return Err(NO_BUDGET);
+        }
+        // Under noise, whether the settings fit must not tell how many rows there are.
+        let training =
+            offer.training(trainer.training(), if self.adds_noise() { usize::MAX } else { rows })?;
+        let training = offer.weighted(training, class_weights)?;
+        match trainer.set_training(training) {
+            Err(Error::ShortBuffer { .. }) if self.adds_noise() => {
+                trainer.set_training(training.batch(trainer.training().batch_size()))?
+            }
+            outcome => outcome?,
+        }
         if let Some(scale) = self.rule.correction_scale() {
             trainer.set_correction_scale(scale)?;
         }
@@ -74,7 +103,12 @@ impl Work {
 
     /// Whether the store is more than a cache in this round.
     pub fn needs_store(&self, trainer: &Trainer) -> bool {
-        self.is_quantized() || keeps_state(trainer) || has_personal(trainer)
+        self.is_packed() || self.adds_noise() || keeps_state(trainer) || has_personal(trainer)
+    }
+
+    #[inline(always)]
+    pub fn adds_noise(&self) -> bool {
+        cfg!(feature = "budget") && self.rule.noise().is_some()
     }
 
     /// Loads the personal weights, and tells whether the store had them.
@@ -82,6 +116,17 @@ impl Work {
     pub fn load_personal(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<bool> {
         self.personal = self.holder.load(cache, trainer, Kept::Personal)?;
         Ok(self.personal.is_some())
+    }
+
+    /// Finds the residual of a sparse round, and tells whether it is lost.
+    #[cfg(feature = "sparse")]
+    #[inline(never)]
+    pub fn find_residual(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<bool> {
+        if self.rule.top().is_none() {
+            return Ok(false);
+        }
+        self.residual = self.holder.load(cache, trainer, Kept::Residual)?;
+        Ok(self.holder.accepted.round > 0 && self.residual.is_none())
     }
 
     /// Once the weights are θ: loads what the store has of the client's state, and tells whether the optimiser's is lost.
@@ -100,7 +145,8 @@ impl Work {
         if keeps_state(trainer) {
             self.kept = self.holder.load(cache, trainer, Kept::State)?;
         }
-        let lacks_model = self.is_quantized() && !cache.holds(Part::Weights, Source::Shared(trainer));
+        self.leaves_clipping = self.may_leave_clipping() && !(cache.exists() && saves.may_begin);
+        let lacks_model = self.stores_model() && !cache.holds(Part::Weights, Source::Shared(trainer));
         // A save ahead of the training finds a worn slot out in time. If it passes, the candidate gets the other slot.
         let tries_slot = saves.has_failed && self.needs_store(trainer);
         if lacks_model || tries_slot {
@@ -117,24 +163,45 @@ impl Work {
         cache: &mut dyn Cache,
         saves: &mut Saves,
     ) -> Result<bool> {
-        self.save_step(
-            [self.is_quantized().then_some(Source::Shared(trainer)), None, None, None],
-            cache,
-            saves,
-        )
+        let model = self.stores_model().then_some(Source::Shared(trainer));
+        self.save_step([model, None, None, None], None, cache, saves)
+    }
+
+    /// After that save has failed: goes on without θ if the round can, and gives what there is to report.
+    #[inline(always)]
+    pub fn do_without_model(&mut self, trainer: &Trainer, error: Error) -> Result<Option<Action>> {
+        let lacks_room = matches!(error, Error::ShortBuffer { .. });
+        if !self.may_leave_clipping() || (self.needs_store(trainer) && !lacks_room) {
+            return Err(error);
+        }
+        self.leaves_clipping = true;
+        Ok((!lacks_room).then_some(Action::StoreFailed))
     }
 
     /// Once the correction vector is the client's state: starts to train.
     #[inline(never)]
     pub fn begin(&mut self, trainer: &mut Trainer, rows: usize, cache: &mut dyn Cache) -> Result<()> {
         self.rows = rows;
-        self.rule.begin(trainer, self.turn, rows, &mut StoredModel(cache))
+        self.rule.begin(trainer, self.turn, rows, &mut StoredStart { cache, residual: self.residual })
+    }
+
+    /// Makes it the turn of a client without rows.
+    #[cfg(feature = "budget")]
+    #[inline(never)]
+    pub fn discard_training(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<()> {
+        cache.load(Part::Weights, trainer, Vector::Weights)?;
+        self.begin(trainer, 0, cache)
     }
 
     /// After training: ends the turn.
     #[inline(never)]
     pub fn finish(&mut self, trainer: &mut Trainer, cache: &mut dyn Cache) -> Result<()> {
-        self.upload = match self.rule.finish(trainer, &mut StoredModel(cache)) {
+        let upload = self.rule.finish(trainer, &mut StoredStart { cache, residual: self.residual });
+        #[cfg(feature = "budget")]
+        if let Some(budget) = cache.budget() {
+            budget.end();
+        }
+        self.upload = match upload {
             Err(Error::BadState { .. } | Error::BadUpdate { .. }) => None,
             upload => Some(upload?),
         };
@@ -145,10 +212,16 @@ impl Work {
     pub fn update(&self, trainer: Option<&Trainer>) -> Outgoing {
         let mut fields = self.fields();
         let Some(trainer) = trainer else { return Outgoing::unread(fields, 0) };
-        fields[Field::Rows] = self.rows as u64;
-        fields[Field::Steps] = trainer.training().steps_over(self.rows as u32);
-        fields[Field::Trained] = trainer.losses().rows();
-        fields[Field::LossSum] = trainer.losses().total().to_bits().into();
+        if self.adds_noise() {
+            // The least that a coordinator takes.
+            fields[Field::Rows] = 1;
+            fields[Field::Steps] = 1;
+        } else {
+            fields[Field::Rows] = self.rows as u64;
+            fields[Field::Steps] = trainer.training().steps_over(self.rows as u32);
+            fields[Field::Trained] = trainer.losses().rows();
+            fields[Field::LossSum] = trainer.losses().total().to_bits().into();
+        }
         Outgoing::unread(fields, self.upload.as_ref().map_or(0, Upload::bytes_len))
     }
 
@@ -163,7 +236,9 @@ impl Work {
         // A round that is offered again gives the same update, unless the rows have changed.
         let is_stored = cache.record() == Ok(self.holder.record(candidate));
         let caches = self.rule.keeps_state() && cache.exists() && saves.may_begin;
-        if !is_stored && (caches || keeps_state(trainer) || has_personal(trainer)) {
+        if !is_stored
+            && (caches || self.rule.top().is_some() || keeps_state(trainer) || has_personal(trainer))
+        {
             self.begin_save(candidate, saves);
         }
     }
@@ -177,12 +252,12 @@ impl Work {
         saves: &mut Saves,
     ) -> Result<bool> {
         let sources = [
-            self.is_quantized().then_some(Source::Stored(Part::Weights)),
+            self.is_packed().then_some(Source::Stored(Part::Weights)),
             self.rule.keeps_state().then_some(Source::Trainer(trainer, Vector::Correction)),
             keeps_state(trainer).then_some(Source::Trainer(trainer, Vector::State)),
             Some(Source::Personal(trainer)),
         ];
-        self.save_step(sources, cache, saves)
+        self.save_step(sources, Some(trainer), cache, saves)
     }
 
     fn begin_save(&mut self, candidate: Tag, saves: &mut Saves) {
@@ -190,17 +265,20 @@ impl Work {
         self.saving = Some((candidate, Saving::new()));
     }
 
-    /// The slot gets θ and the candidate's parts from those sources, beside what is committed. The old correction is not
-    /// kept: if this round's update does not count, it is fetched again.
-    fn save_step<'a>(
+    /// The slot gets θ and the candidate's parts from those sources, and the residual of a `finished` trainer, beside
+    /// what is committed. The old correction is not kept: if this round's update does not count, it is fetched again.
+    #[cfg_attr(not(feature = "sparse"), expect(unused_variables))]
+    fn save_step(
         &mut self,
-        sources: [Option<Source<'a>>; 4],
+        sources: [Option<Source>; 4],
+        finished: Option<&Trainer>,
         cache: &mut dyn Cache,
         saves: &mut Saves,
     ) -> Result<bool> {
         let Some((candidate, saving)) = &mut self.saving else { return Ok(false) };
         let [model, correction, state, personal] = sources;
-        let part = |part, source: Option<Source<'a>>| (part, source.unwrap_or(Source::Slice(&[])));
+        #[cfg(feature = "sparse")]
+        let sparse_upload = self.upload.as_ref().filter(|_| self.rule.top().is_some());
         let parts = [
             part(Part::Weights, model),
             part(Part::State, self.kept.map(Source::Stored)),
@@ -208,13 +286,23 @@ impl Work {
             part(Part::CandidateState, state),
             part(Part::Personal, self.personal.map(Source::Stored)),
             part(Part::CandidatePersonal, personal),
+            #[cfg(feature = "sparse")]
+            part(Part::Residual, self.residual.map(Source::Stored)),
+            #[cfg(feature = "sparse")]
+            part(
+                Part::CandidateResidual,
+                finished.zip(sparse_upload).map(|(trainer, upload)| Source::Residual(trainer, upload)),
+            ),
         ];
         let outcome = cache.save_step(saving, self.holder.record(*candidate), &parts);
         saves.has_failed |= outcome.is_err();
         if outcome != Ok(true) {
             self.saving = None;
+        }
+        if outcome == Ok(false) {
             self.kept = self.kept.and(Some(Part::State));
             self.personal = self.personal.and(Some(Part::Personal));
+            self.residual = self.residual.and(Some(Part::Residual));
         }
         outcome
     }
@@ -228,12 +316,41 @@ impl Work {
         out: &mut [u8],
     ) -> Result<()> {
         let Some(upload) = &mut self.upload else { return Ok(()) };
-        upload.read(trainer, &mut StoredModel(cache), offset, out)
+        upload.read(trainer, &mut StoredStart { cache, residual: None }, offset, out)
     }
 
-    fn is_quantized(&self) -> bool {
-        matches!(self.rule.quantizer(), Ok(Some(_)))
+    /// Whether the upload's bytes are worked out from θ, for as long as it lasts.
+    fn is_packed(&self) -> bool {
+        self.rule.private(0.0, 0.0).needs_model()
     }
+
+    /// Whether θ would serve only for a clip, which the coordinator does again.
+    #[inline(always)]
+    fn may_leave_clipping(&self) -> bool {
+        self.rule.clip().is_some() && self.rule.noise().is_none() && !self.is_packed()
+    }
+
+    fn stores_model(&self) -> bool {
+        self.rule.needs_model() && !(cfg!(feature = "privacy") && self.leaves_clipping)
+    }
+}
+
+#[inline(always)]
+fn part(part: Part, source: Option<Source>) -> (Part, Source) {
+    (part, source.unwrap_or(Source::Slice(&[])))
+}
+
+#[cfg_attr(not(feature = "budget"), expect(unused_variables))]
+fn has_budget(cache: &mut dyn Cache) -> bool {
+    #[cfg(feature = "budget")]
+    return cache.budget().is_some();
+    #[cfg(not(feature = "budget"))]
+    false
+}
+
+#[cfg(feature = "budget")]
+pub(super) fn budget_of(cache: &mut dyn Cache) -> Result<&mut dyn Spending> {
+    cache.budget().ok_or(NO_BUDGET)
 }
 
 fn keeps_state(trainer: &Trainer) -> bool {
@@ -244,12 +361,25 @@ pub(super) fn has_personal(trainer: &Trainer) -> bool {
     cfg!(feature = "personal") && trainer.shared_len() < trainer.vector_len(Vector::Weights)
 }
 
-/// The θ that a quantised round has stored. No offer's rule reads another vector.
-struct StoredModel<'a>(&'a mut dyn Cache);
+/// The θ that a round has stored, and any residual. No offer's rule reads another vector.
+struct StoredStart<'a> {
+    cache: &'a mut dyn Cache,
+    residual: Option<Part>,
+}
 
-impl RoundStart for StoredModel<'_> {
-    fn read(&mut self, _: StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
-        self.0.read(Part::Weights, offset, out)
+impl RoundStart for StoredStart<'_> {
+    fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
+        let is_residual = cfg!(feature = "sparse") && vector == StartVector::Residual;
+        let Some(part) = (if is_residual { self.residual } else { Some(Part::Weights) }) else {
+            out.fill(0.0);
+            return Ok(());
+        };
+        self.cache.read(part, offset, out)
+    }
+
+    #[cfg(feature = "budget")]
+    fn random(&mut self, words: &mut [u32]) -> Result<()> {
+        budget_of(self.cache)?.random(words)
     }
 
     fn has_controls(&self) -> bool {

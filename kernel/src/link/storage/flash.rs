@@ -116,6 +116,9 @@ impl Geometry {
     /// The largest word, in bytes.
     pub const MAX_WORD: u32 = 256;
 
+    /// The bytes of one copy of a budget's count.
+    pub(super) const COUNT_LEN: usize = 24;
+
     /// Flash that is read and written in multiples of `word` bytes, a power of two, and erased in multiples of
     /// `page` bytes.
     pub const fn new(word: u32, page: u32) -> Self {
@@ -136,6 +139,11 @@ impl Geometry {
     /// The bytes that a store needs: two slots.
     pub const fn region_len(&self, parts: &[usize]) -> u64 {
         self.erased_len(parts).saturating_mul(2)
+    }
+
+    /// The bytes that a `Budget` needs, whatever it allows: three pages, unless they are shorter than 24 bytes.
+    pub const fn budget_len(&self) -> u64 {
+        self.in_whole_pages(Self::COUNT_LEN as u64).saturating_mul(3)
     }
 
     /// Refuses sizes that a store cannot work in.

@@ -21,10 +21,14 @@ pub enum Part {
     Personal,
     /// The personal weights that hold if the update of [`Record::candidate_round`] was accepted.
     CandidatePersonal,
+    /// What [sparse](crate::ClientRule::sparse) uploads have kept back.
+    Residual,
+    /// The residual that holds if the update of [`Record::candidate_round`] was accepted.
+    CandidateResidual,
 }
 
 impl Part {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Weights,
         Self::Correction,
         Self::State,
@@ -32,6 +36,8 @@ impl Part {
         Self::CandidateState,
         Self::Personal,
         Self::CandidatePersonal,
+        Self::Residual,
+        Self::CandidateResidual,
     ];
 
     pub(super) const fn name(self) -> &'static str {
@@ -43,6 +49,8 @@ impl Part {
             Self::CandidateState => "the stored candidate optimiser state",
             Self::Personal => "the stored personal weights",
             Self::CandidatePersonal => "the stored candidate personal weights",
+            Self::Residual => "the stored residual",
+            Self::CandidateResidual => "the stored candidate residual",
         }
     }
 }

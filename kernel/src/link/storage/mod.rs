@@ -12,6 +12,8 @@ mod kept;
 mod mapped;
 mod ring;
 mod save;
+#[cfg(feature = "budget")]
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +29,8 @@ pub use kept::{Keeping, KeptModel, Stamp};
 pub use mapped::{Mapped, MappedFlash};
 pub use ring::{Element, RowFormat, SampleRing};
 pub use save::Saving;
+#[cfg(feature = "budget")]
+pub(super) use tally::{Counting, Tally};
 
 use crate::math::blocks;
 use crate::{Digest, Error, Result, Trainer, Vector};
@@ -51,6 +55,9 @@ pub enum Source<'a> {
     Slice(&'a [f32]),
     /// A part of the state that is stored now: to keep it, or to promote a candidate.
     Stored(Part),
+    /// The [residual](crate::Upload::residual) of a trainer's sparse upload, whose θ is the stored [`Part::Weights`].
+    #[cfg(feature = "sparse")]
+    Residual(&'a Trainer<'a>, &'a crate::Upload),
 }
 
 /// All of its weights.
@@ -408,6 +415,8 @@ impl<F: Flash> Store<F> {
             Source::Personal(trainer) => trainer.vector_len(Vector::Weights) - trainer.shared_len(),
             Source::Slice(values) => values.len(),
             Source::Stored(part) => self.part_len(part)?,
+            #[cfg(feature = "sparse")]
+            Source::Residual(trainer, _) => trainer.shared_len(),
         })
     }
 
@@ -422,6 +431,15 @@ impl<F: Flash> Store<F> {
                 return Ok(());
             }
             Source::Stored(part) => return self.fetch(self.extent(part)?, piece, buffer),
+            #[cfg(feature = "sparse")]
+            Source::Residual(trainer, upload) => {
+                return upload.residual(
+                    trainer,
+                    &mut StoredModel(self),
+                    piece.start,
+                    &mut buffer[..piece.len()],
+                );
+            }
         };
         trainer.read(vector, first + piece.start, &mut buffer[..piece.len()])
     }
@@ -483,6 +501,17 @@ impl<F: Flash> Store<F> {
 
     fn padded(&self, bytes: usize) -> usize {
         self.flash.geometry().in_whole_words(bytes)
+    }
+}
+
+/// θ, which is all that a residual is worked out from.
+#[cfg(feature = "sparse")]
+struct StoredModel<'a, F>(&'a mut Store<F>);
+
+#[cfg(feature = "sparse")]
+impl<F: Flash> crate::RoundStart for StoredModel<'_, F> {
+    fn read(&mut self, _: crate::StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
+        self.0.read(Part::Weights, offset, out)
     }
 }
 

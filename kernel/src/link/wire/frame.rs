@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{MAX_CLIENT, MAX_MESSAGE_LEN, MIN_FRAME_LEN, Payload, VERSION, varint};
+use super::{MAX_CLIENT, MAX_MESSAGE_LEN, MIN_FRAME_LEN, Outgoing, Payload, VERSION, sealed_len, varint};
 use crate::{Digest, Error, Result};
 
 static CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_IBM_3740);
@@ -133,6 +133,11 @@ impl Head {
         digest.update_bytes(id);
         let hash = digest.finish();
         Self::new(message, hash, (hash >> 16) as u32 & MAX_CLIENT, 0)
+    }
+
+    /// The offset just past a message's last byte on the link.
+    pub fn end_of(&self, message: &Outgoing) -> u32 {
+        if self.is_sealed { sealed_len(message.end()) } else { message.end() }
     }
 
     /// Writes a frame with as much of a message from `offset` to its `end` as `out` has room for, moves `offset` past

@@ -61,6 +61,11 @@ impl Outgoing {
         Ok(self.checksum)
     }
 
+    /// Its fields.
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
     /// The offset just past its last byte.
     pub fn end(&self) -> u32 {
         (self.payload_start + self.payload_len + TRAILER_LEN) as u32

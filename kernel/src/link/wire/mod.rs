@@ -6,12 +6,15 @@
 mod fields;
 mod frame;
 mod message;
+mod offer;
 #[cfg(test)]
 mod tests;
 
-pub use fields::{Field, Fields, StateSource};
+pub use fields::{Field, Fields};
 pub use frame::{Body, Frame, Head, Message, Status};
 pub use message::{Incoming, Outgoing, Payload, Progress, Sink};
+pub(crate) use offer::Offer;
+pub use offer::StateSource;
 
 pub use crate::federation::float_bytes;
 

@@ -93,16 +93,16 @@ fn settings_replace_the_devices_own_but_not_its_memory_layout() {
     let sent =
         Training::new(Loss::Mse, optimizer).lr_decay(0.5).steps(7).batch(6).shuffle(false).keep_state(true);
     let own = Training::new(Loss::CrossEntropy, Optimizer::sgd(1.0)).micro_batch(2).corrected(true);
-    let taken = Fields::EMPTY.with_training(&sent, 3).training(&own, 100).unwrap();
+    let taken = offer_of(&Fields::EMPTY.with_training(&sent, 3)).training(&own, 100).unwrap();
     assert_eq!(taken, sent.lr(0.125).lr_decay(1.0).micro_batch(2).corrected(true));
-    assert!(Fields::EMPTY.with(Field::Optimizer, 3_u8).training(&own, 100).is_err());
+    assert!(offer_of(&Fields::EMPTY.with(Field::Optimizer, 3_u8)).training(&own, 100).is_err());
 }
 
 #[test]
 fn a_device_takes_the_offers_class_weights_unless_they_are_a_list_that_it_lacks() {
     const OWN: &[f32] = &[1.0, 3.0];
     let plain = Training::new(Loss::CrossEntropy, Optimizer::sgd(1.0));
-    let offer = |training: &Training| Fields::EMPTY.with_training(training, 1);
+    let offer = |training: &Training| offer_of(&Fields::EMPTY.with_training(training, 1));
     let all = [plain, plain.balanced(true), plain.class_weights(OWN)];
     for (sent, held) in all.into_iter().flat_map(|sent| all.map(|held| (sent, held))) {
         assert_eq!(offer(&sent).weighted(held, OWN), Ok(sent));
@@ -157,4 +157,10 @@ proptest! {
         bytes.extend(&junk);
         prop_assert_ne!(read(&bytes).0, Progress::Whole);
     }
+}
+
+fn offer_of(fields: &Fields) -> Offer {
+    let mut offer = Offer::NONE;
+    offer.take(fields);
+    offer
 }

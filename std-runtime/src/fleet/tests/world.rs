@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use fedkern::link::{Action, Channel, Client, Device, Flash, Geometry, Part, Seal, Sealing, Store};
-use fedkern::{Purpose, Samples, Simd, Stream, Trainer, Vector};
+use fedkern::link::{
+    Action, Budget, Cache, Channel, Client, Device, Flash, Geometry, Part, Seal, Sealing, Store,
+};
+use fedkern::{ClientRule, Purpose, Samples, Simd, Stream, Trainer, Vector};
 
 use crate::base::{Error, Result};
 use crate::experiment::Setup;
@@ -91,16 +93,24 @@ impl Channel for MaybeSealed {
 }
 
 /// Rows that count how often they are read.
-struct Counted(Rows<'static>, usize);
+struct Counted {
+    rows: Rows<'static>,
+    len: usize,
+    reads: usize,
+    bad_read: Option<usize>,
+}
 
 impl Samples for Counted {
     fn len(&self) -> usize {
-        self.0.len()
+        self.len
     }
 
     fn read(&mut self, row: usize, features: &mut [f32], target: &mut [f32]) -> fedkern::Result<()> {
-        self.1 += 1;
-        self.0.read(row, features, target)
+        self.reads += 1;
+        if self.bad_read == Some(self.reads) {
+            return Err(fedkern::Error::Sample { row, code: 5 });
+        }
+        self.rows.read(row, features, target)
     }
 }
 
@@ -117,12 +127,21 @@ pub struct Board {
     pub gateway: &'static str,
     pub chip: SharedChip,
     pub has_store: bool,
+    /// The most uploads and the least noise, which count from the next reset on.
+    pub budget: Option<(u32, f32)>,
+    /// Where that is counted. If its power fails, so does the board's.
+    pub budget_chip: SharedChip,
+    /// How many of its rows it has, if not all.
+    pub rows: Option<usize>,
+    /// The read of a row that fails, counted within a poll.
+    pub bad_read: Option<usize>,
     pub is_on: bool,
     pub declines: bool,
     pub application: Option<Application>,
     pub client: Client<MaybeSealed>,
     pub trainer: Trainer<'static>,
     store: Store<SharedChip>,
+    open_budget: Option<Budget<SharedChip, Random>>,
     wake: u64,
     /// All but its frames, waits and steps of work.
     pub log: Vec<fedkern::Result<Action>>,
@@ -139,11 +158,19 @@ impl Board {
     pub fn new(setup: &'static Setup, number: u32, frame_len: u16) -> Self {
         let device = Device::new(DeviceId::of_client(number).0, setup.fingerprint()).client(number);
         let device = device.frame_len(frame_len).window(8).timeout(100).longest_sleep(2000);
-        let parts =
-            Client::stored_parts(&setup.network().model(), &setup.experiment().training().unwrap(), true);
+        // Any board has room for θ.
+        let rule = setup.uplink.complete(ClientRule::FEDAVG).quantized(1, 0);
+        let parts = Client::stored_parts_for(
+            &setup.network().model(),
+            &setup.experiment().training().unwrap(),
+            &rule,
+        );
         let chip = SharedChip::default();
         chip.get().bytes = vec![0xff; GEOMETRY.region_len(&parts) as usize];
         let (client, trainer, store) = boot(setup, device, None, &chip);
+        let budget_chip = SharedChip::default();
+        budget_chip.get().bytes = vec![0xff; GEOMETRY.budget_len() as usize];
+        let budget = rule.noise().map(|noise| (setup.experiment().rounds, noise));
         Self {
             setup,
             number,
@@ -152,6 +179,11 @@ impl Board {
             gateway: "air",
             chip,
             has_store: true,
+            budget,
+            open_budget: open_budget(budget, &budget_chip),
+            budget_chip,
+            rows: None,
+            bad_read: None,
             is_on: true,
             declines: false,
             application: None,
@@ -172,7 +204,14 @@ impl Board {
         self.chip.get().fails_at = None;
         (self.client, self.trainer, self.store) =
             boot(self.setup, self.device, self.key.as_ref(), &self.chip);
+        self.budget_chip.get().fails_at = None;
+        self.open_budget = open_budget(self.budget, &self.budget_chip);
         self.wake = 0;
+    }
+
+    /// The uploads that its flash has counted.
+    pub fn spent(&self) -> fedkern::Result<u32> {
+        open_budget(Some((0, 1.0)), &self.budget_chip).unwrap().spent()
     }
 
     /// The round and the values of the correction state in its flash.
@@ -192,7 +231,7 @@ impl Board {
         let mut sent = Vec::new();
         let mut frame = [0; 1024];
         let mut was_training = false;
-        while self.chip.step() {
+        while self.chip.step() && !self.budget_chip.has_failed() {
             let action = self.poll(now, &mut frame);
             let is_training = action == Ok(Action::Trained);
             self.trainings += usize::from(is_training && !was_training);
@@ -206,7 +245,7 @@ impl Board {
                 Ok(Action::Offered { .. }) if self.declines => self.client.decline(),
                 Ok(Action::Finished { .. }) => self.result = self.trainer.digest().ok(),
                 Ok(Action::Trained | Action::Working) => {}
-                _ if self.chip.has_failed() => {}
+                _ if self.chip.has_failed() || self.budget_chip.has_failed() => {}
                 _ => self.log.push(action),
             }
             if let Ok(Action::Model { round }) = action {
@@ -224,25 +263,36 @@ impl Board {
     }
 
     fn poll(&mut self, now: u64, frame: &mut [u8]) -> fedkern::Result<Action> {
-        let Self { setup, client, trainer, store, chip, .. } = self;
-        let mut rows = Counted(Rows::new(&setup.data().train, setup.clients().rows(self.number as usize)), 0);
+        let Self { setup, client, trainer, store, chip, open_budget, .. } = self;
+        let rows = Rows::new(&setup.data().train, setup.clients().rows(self.number as usize));
+        let mut rows =
+            Counted { len: self.rows.unwrap_or(rows.len()), rows, reads: 0, bad_read: self.bad_read };
         let erased = chip.get().bytes_erased;
         let written = chip.get().bytes_written;
-        let action = match self.has_store {
-            true => client.poll(now, trainer, &mut rows, store, frame),
-            false => client.poll(now, trainer, &mut rows, &mut (), frame),
+        let cache: &mut dyn Cache = if self.has_store { store } else { &mut () };
+        let action = match open_budget {
+            Some(budget) => client.poll(now, trainer, &mut rows, &mut budget.with(cache), frame),
+            None => client.poll(now, trainer, &mut rows, cache, frame),
         };
         let chip = chip.get();
-        let work = [rows.1, chip.bytes_erased - erased, chip.bytes_written - written];
+        let work = [rows.reads, chip.bytes_erased - erased, chip.bytes_written - written];
         self.most_in_a_poll = std::array::from_fn(|kind| work[kind].max(self.most_in_a_poll[kind]));
         action
     }
 }
 
+fn random() -> Random {
+    Box::new(|bytes| getrandom::fill(bytes).map_err(|_| 1))
+}
+
+fn open_budget(terms: Option<(u32, f32)>, chip: &SharedChip) -> Option<Budget<SharedChip, Random>> {
+    let region = 0..GEOMETRY.budget_len() as u32;
+    terms.map(|(uploads, noise)| Budget::open(chip.clone(), region, uploads, noise, random()).unwrap())
+}
+
 fn client_of(device: Device, key: Option<&DeviceKey>) -> Client<MaybeSealed> {
     let Some(key) = key else { return Client::over(device, MaybeSealed(None)).unwrap() };
-    let random: Random = Box::new(|bytes| getrandom::fill(bytes).map_err(|_| 1));
-    let mut seal = Seal::new(&device, key.key.clone(), random);
+    let mut seal = Seal::new(&device, key.key.clone(), random());
     Client::over(seal.start(device).unwrap(), MaybeSealed(Some(seal))).unwrap()
 }
 

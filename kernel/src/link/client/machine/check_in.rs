@@ -43,8 +43,11 @@ impl Machine {
         Ok(())
     }
 
+    /// Takes the offer that the transfer has just read.
     pub(super) fn take_offer(&mut self) {
-        let before = core::mem::replace(&mut self.work, Work::new(&self.offer)).holder.accepted;
+        let fields = self.transfer.fields();
+        self.offer.take(fields);
+        let before = core::mem::replace(&mut self.work, Work::new(fields)).holder.accepted;
         let accepted = self.work.holder.accepted;
         if accepted.round > 0 && accepted != before {
             self.news = Some(Ok(Action::Accepted { round: accepted.round }));
@@ -58,7 +61,7 @@ impl Machine {
         // The store remembers across a reset.
         let stored = cache.record().ok().filter(|record| record.run == run);
         let stored = stored.map_or(0, |record| record.round.max(record.candidate_round));
-        if self.offer.count(Field::Current) < stored {
+        if self.offer[Field::Current] < stored {
             self.offer[Field::Current] = 0;
         }
         self.phase = Phase::Decline;
@@ -84,14 +87,14 @@ impl Machine {
 
     /// Once an offer's work is done: fetches the current model if it follows the run, and else sleeps.
     pub(super) fn rest(&mut self, now: u64) {
-        let current = self.offer.count(Field::Current);
+        let current = self.offer[Field::Current];
         self.offer[Field::Current] = 0;
         self.offer[Field::Round] = 0;
         if self.follows && current > self.newest_round() {
             self.work.turn.round = current;
             self.fetch(Message::Model);
         } else {
-            self.sleep(now, self.offer.count(Field::Wait));
+            self.sleep(now, self.offer[Field::Wait]);
         }
     }
 }

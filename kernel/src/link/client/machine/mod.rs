@@ -9,8 +9,10 @@ use super::channel::MaybeSeal;
 use super::saves::Saves;
 use super::transfer::{Destination, End, Transfer};
 use super::work::Work;
+#[cfg(feature = "budget")]
+use super::work::budget_of;
 use super::{Action, Cache, Device};
-use crate::link::wire::{Field, Fields, Frame, Head, Incoming, Message};
+use crate::link::wire::{Field, Fields, Frame, Head, Incoming, Message, Offer};
 use crate::link::{Stamp, Status};
 use crate::train::Weighting;
 use crate::{Error, Result, Samples, Trainer};
@@ -24,7 +26,7 @@ pub(super) struct Machine {
     phase: Phase,
     transfer: Transfer,
     /// Its round is 0 once only a model is left to fetch.
-    offer: Fields,
+    offer: Offer,
     work: Work,
     saves: Saves,
     /// The checksum of the last hello.
@@ -57,6 +59,12 @@ enum Phase {
     SaveStart,
     Begin,
     Train,
+    /// The noise's key is to be drawn.
+    #[cfg(feature = "budget")]
+    Spend,
+    /// The upload goes into the budget's count, before any noise is made.
+    #[cfg(feature = "budget")]
+    Count,
     Finish,
     /// The update is ready, and waits for its candidate to be in the store.
     SaveCandidate,
@@ -73,7 +81,7 @@ impl Machine {
             follows: false,
             phase: Phase::Asleep { until: 0 },
             transfer: Transfer::down(Head::of_handshake(Message::Offer, &device.id)),
-            offer: Fields::EMPTY,
+            offer: Offer::NONE,
             work: Work::new(&Fields::EMPTY),
             saves: Saves::NONE,
             hello: 0,
@@ -85,7 +93,7 @@ impl Machine {
     }
 
     pub fn number(&self) -> Option<u32> {
-        (self.offer != Fields::EMPTY).then_some(self.work.turn.client)
+        self.offer.exists().then_some(self.work.turn.client)
     }
 
     pub fn is_fetching_model(&self) -> bool {
@@ -148,7 +156,6 @@ impl Machine {
             return self.sleep(now, self.device.longest_sleep);
         }
         if head.message == Message::Offer {
-            self.offer.clone_from(read.fields());
             self.take_offer();
         } else if verdict.is_ok() {
             self.downloaded(head.message, trainer);
@@ -209,8 +216,17 @@ impl Machine {
                 }
             }
             Phase::Offered => return Ok(self.weigh_offer(cache)),
-            Phase::Configure | Phase::Begin if samples.is_empty() => self.phase = Phase::Decline,
+            Phase::Configure | Phase::Begin if samples.is_empty() && offer.noise().is_none() => {
+                self.phase = Phase::Decline
+            }
             Phase::Configure => {
+                #[cfg(feature = "budget")]
+                if let Some(budget) = cache.budget()
+                    && let Some(refusal) = budget.refusal(offer.noise().unwrap_or(0.0))?
+                {
+                    self.phase = Phase::Decline;
+                    return Ok(Some(refusal));
+                }
                 if let Weighting::Given(own) = trainer.training().weighting() {
                     self.class_weights = own;
                 }
@@ -233,13 +249,19 @@ impl Machine {
                 }
             }
             Phase::Load => {
+                #[cfg(feature = "sparse")]
+                if work.find_residual(trainer, cache)? {
+                    self.news = Some(Ok(Action::ResidualLost));
+                }
                 let is_state_lost = work.load(trainer, cache, saves)?;
                 self.phase = Phase::SaveStart;
                 return Ok(is_state_lost.then_some(Action::StateLost));
             }
             Phase::SaveStart => {
-                if work.save_start(trainer, cache, saves)? {
-                    return Ok(Some(Action::Working));
+                match work.save_start(trainer, cache, saves) {
+                    Ok(true) => return Ok(Some(Action::Working)),
+                    Ok(false) => {}
+                    Err(error) => self.news = work.do_without_model(trainer, error)?.map(Ok),
                 }
                 self.phase = Phase::Begin;
                 if work.lacks_correction {
@@ -254,11 +276,33 @@ impl Machine {
             }
             Phase::Train => {
                 let has_more = match self.device.short_calls {
-                    true => trainer.micro_step(samples)?,
-                    false => trainer.step(samples)?,
+                    true => trainer.micro_step(samples),
+                    false => trainer.step(samples),
                 };
-                self.phase = if has_more { Phase::Train } else { Phase::Finish };
+                #[cfg(feature = "budget")]
+                if work.adds_noise() && !matches!(has_more, Ok(true)) {
+                    // To decline would tell which row is bad, so noise alone is sent.
+                    if let Err(error) = has_more {
+                        work.discard_training(trainer, cache)?;
+                        self.news = Some(Err(error));
+                    }
+                    self.phase = Phase::Spend;
+                    return Ok(Some(Action::Trained));
+                }
+                self.phase = if has_more? { Phase::Train } else { Phase::Finish };
                 return Ok(Some(Action::Trained));
+            }
+            #[cfg(feature = "budget")]
+            Phase::Spend => {
+                budget_of(cache)?.begin()?;
+                self.phase = Phase::Count;
+            }
+            #[cfg(feature = "budget")]
+            Phase::Count => {
+                if !budget_of(cache)?.step()? {
+                    self.phase = Phase::Finish;
+                }
+                return Ok(Some(Action::Working));
             }
             Phase::Finish => {
                 work.finish(trainer, cache)?;
@@ -322,7 +366,7 @@ impl Machine {
             (Message::Hello, Status::Received) => return self.fetch(Message::Offer),
             (Message::Update, Status::Received) => return self.rest(now),
             (_, Status::Received | Status::Unknown) => return self.sleep(now, self.device.timeout),
-            (_, Status::Late | Status::Rejected) => self.offer.count(Field::Wait),
+            (_, Status::Late | Status::Rejected) => self.offer[Field::Wait],
             _ => self.device.longest_sleep,
         };
         self.news =
