@@ -5,6 +5,8 @@
 #![no_std]
 #![no_main]
 
+#[cfg(feature = "budget")]
+mod budget;
 mod log;
 #[cfg(feature = "measure")]
 mod meter;
@@ -16,15 +18,24 @@ mod model;
 mod mps2;
 
 use fedkern::link::serial::{Decoder, encode, encoded_len};
-use fedkern::link::{Action, Client, Device, Store};
-use fedkern::{Result, Simd, Table, Trainer};
+use fedkern::link::{Action, Cache, Client, Device, Store};
+use fedkern::{ClientRule, Result, Simd, Table, Trainer};
 use fedkern_firmware::board::fail;
 use model::{ARENA_LEN, FINGERPRINT, MODEL, TRAINING};
 use mps2::{Board, Memory};
 
 const FRAME_LEN: usize = 244;
 const LINE_LEN: usize = encoded_len(FRAME_LEN);
-const STORE_LEN: u32 = Memory::GEOMETRY.region_len(&Client::stored_parts(&MODEL, &TRAINING, false)) as u32;
+/// Of the rules that the image can follow, one that stores the most. Its numbers do not matter.
+const LARGEST_RULE: ClientRule = if cfg!(feature = "sparse") {
+    model::RULE.sparse(1)
+} else if cfg!(feature = "privacy") {
+    model::RULE.private(1.0, 0.0)
+} else {
+    model::RULE
+};
+const STORE_LEN: u32 =
+    Memory::GEOMETRY.region_len(&Client::stored_parts_for(&MODEL, &TRAINING, &LARGEST_RULE)) as u32;
 
 /// Each board's pixels and labels, in flash. `build.rs` takes them from `experiments/fleet.csv`.
 static SAMPLES: [(&[u8], &[u8]); 3] = include!(concat!(env!("OUT_DIR"), "/fleet.rs"));
@@ -44,6 +55,8 @@ fn take_part() -> Result<u64> {
     let mut samples = Table::new(labels.len(), pixels, labels)?;
     let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), arena)?;
     let mut store = Store::open(Memory, 0..STORE_LEN, FINGERPRINT, 0)?;
+    #[cfg(feature = "budget")]
+    let mut budget = budget::open(STORE_LEN)?;
     // It asks for a number only because it holds that simulated client's rows.
     let device = Device::new(id, FINGERPRINT).client(number).frame_len(FRAME_LEN as u16).longest_sleep(2000);
     #[cfg(not(feature = "seal"))]
@@ -56,7 +69,21 @@ fn take_part() -> Result<u64> {
     let (mut frame, mut line, mut decoder) = ([0; FRAME_LEN], [0; LINE_LEN], Decoder::new([0; LINE_LEN]));
     let mut result = None;
     loop {
-        match (client.poll(board.now(), &mut trainer, &mut samples, &mut store, &mut frame)?, result) {
+        let cache: &mut dyn Cache = &mut store;
+        #[cfg(feature = "budget")]
+        let cache: &mut dyn Cache = match &mut budget {
+            Some(budget) => &mut budget.with(cache),
+            None => cache,
+        };
+        let action = match client.poll(board.now(), &mut trainer, &mut samples, cache, &mut frame) {
+            Ok(action) => action,
+            // The client has given up the round, and goes on.
+            Err(error) => {
+                log::text("declined:", error.summary().as_bytes());
+                continue;
+            }
+        };
+        match (action, result) {
             (Action::Send { len }, _) => {
                 let len = encode(&frame[..len], &mut line)?;
                 board.write(&line[..len]);
@@ -74,6 +101,12 @@ fn take_part() -> Result<u64> {
             (Action::Refused(status), _) => log::text("refused:", status.summary().as_bytes()),
             #[cfg(feature = "seal")]
             (Action::Unverified(status), _) => log::text("unverified:", status.summary().as_bytes()),
+            #[cfg(feature = "sparse")]
+            (Action::ResidualLost, _) => log::text("lost:", b"the residual"),
+            #[cfg(feature = "budget")]
+            (Action::BudgetSpent, _) => log::text("declined:", b"the budget is spent"),
+            #[cfg(feature = "budget")]
+            (Action::TooLittleNoise, _) => log::text("declined:", b"too little noise"),
             #[cfg(feature = "personal")]
             (Action::Finished { rounds }, _) => {
                 let turn = fedkern::Turn { seed: model::SEED, round: rounds + 1, client: number };

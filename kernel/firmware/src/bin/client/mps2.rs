@@ -24,6 +24,9 @@ const SERIAL_NUMBER: usize = 0x21ff_fff0;
 /// Where it puts the device's key, in place of protected storage.
 #[cfg(feature = "seal")]
 const KEY: usize = 0x21ff_ffd0;
+/// Where it puts the most uploads that the device's owner allows, in place of a setting from the factory.
+#[cfg(feature = "budget")]
+const MOST_UPLOADS: usize = 0x21ff_fff4;
 
 fn get(address: usize) -> u32 {
     // SAFETY: every address is one of the board's, from above.
@@ -65,9 +68,14 @@ impl Board {
         unsafe { (KEY as *const [u8; 32]).read_volatile() }
     }
 
+    #[cfg(feature = "budget")]
+    pub fn most_uploads() -> u32 {
+        get(MOST_UPLOADS)
+    }
+
     /// The board has no random number generator, so QEMU's host lends its own. A product reads its chip's here, and
     /// never a fixed seed.
-    #[cfg(feature = "seal")]
+    #[cfg(any(feature = "seal", feature = "budget"))]
     pub fn random(bytes: &mut [u8; 32]) -> Result<(), i32> {
         use semihosting::{fs::File, io::Read};
 
