@@ -122,7 +122,9 @@ pub fn print_results(summary: &Summary, folder: &Path) -> Result<(), Failure> {
         summary.personal_loss.map(|loss| format!("loss {}", decimal(loss))),
     ]);
     let ending = if summary.stopped_early { ", until patience ran out" } else { "" };
-    let trained = format!("{rounds} rounds, {samples_trained} samples in {train_seconds:.2} s{ending}");
+    // Devices that add their own noise do not tell how much they have trained.
+    let samples = if *samples_trained > 0 { format!(", {samples_trained} samples") } else { String::new() };
+    let trained = format!("{rounds} rounds{samples} in {train_seconds:.2} s{ending}");
     let lines = [
         ("test accuracy", summary.test_accuracy.map(percent)),
         ("test macro F1", summary.test_macro_f1.map(percent)),

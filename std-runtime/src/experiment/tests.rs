@@ -42,6 +42,16 @@ fn the_template_is_valid_with_and_without_its_commented_keys() {
 }
 
 #[test]
+fn the_template_is_valid_with_its_commented_sections() {
+    let text = TEMPLATE.replace("\n# [", "\n[").replace("\n#   ", "\n");
+    let (_, text) = text.split_once("Paths are relative to this file.").unwrap();
+    let experiment = Experiment::parse(text, ".", &["algorithm.name=fedavg"]).unwrap();
+    assert_eq!(experiment.privacy.unwrap().noise, Some(1.1));
+    assert_eq!(experiment.attack.unwrap().share, Some(0.2));
+    assert_eq!(Experiment::parse(&experiment.to_toml().unwrap(), ".", &[]).unwrap(), experiment);
+}
+
+#[test]
 fn only_the_data_and_the_layers_are_required() {
     let (data, layers) = ("data.train = 'a.csv'\n", "model.layers = [{ type = 'relu' }]\n");
     let refused_key = |text| Experiment::parse(text, ".", &[]).unwrap_err().problem().key().map(String::from);

@@ -19,6 +19,7 @@ mod mpi;
 mod notes;
 mod personal;
 mod predict;
+mod privacy;
 mod recordings;
 mod replay;
 mod report;
@@ -27,6 +28,7 @@ mod run;
 mod scores;
 mod status;
 mod sweep;
+mod uplink;
 mod weighting;
 
 use std::fs;
@@ -38,6 +40,11 @@ use tempfile::TempDir;
 
 /// Makes the built-in experiment quick.
 const QUICK: [&str; 4] = ["--set", "rounds=3", "--set", "local.epochs=1"];
+
+/// A `--set` for each.
+fn sets<'a>(overrides: &[&'a str]) -> Vec<&'a str> {
+    overrides.iter().flat_map(|&set| ["--set", set]).collect()
+}
 
 /// An empty working directory.
 struct Desk(TempDir);
@@ -57,6 +64,17 @@ impl Desk {
 
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The cells under that name in a CSV file.
+    fn column(&self, file: &str, name: &str) -> Vec<String> {
+        let text = self.read(file);
+        let (header, rows) = text.split_once('\n').unwrap();
+        // Only a row's first cell may hold commas.
+        let later = header.rsplit(',').position(|other| other == name).unwrap();
+        let cell =
+            |row: &str| row.rsplitn(header.split(',').count(), ',').nth(later).unwrap().replace('"', "");
+        rows.lines().map(cell).collect()
     }
 
     fn command(&self, arguments: &[&str]) -> Command {

@@ -12,17 +12,13 @@ mod ranks {
     use std::process::{Command, Stdio};
 
     use crate::personal::{EACH_CLIENT, PERSONAL};
-    use crate::{Desk, QUICK};
+    use crate::{Desk, QUICK, sets, uplink};
 
     const FEDKERN: &str = env!("CARGO_BIN_EXE_fedkern");
 
     /// One rank's command line.
     fn rank<'a>(out: &'a str, arguments: &[&'a str]) -> Vec<&'a str> {
         [&[FEDKERN, "run", "--mpi", "--out", out], &QUICK[..], arguments].concat()
-    }
-
-    fn sets<'a>(overrides: &[&'a str]) -> Vec<&'a str> {
-        overrides.iter().flat_map(|&set| ["--set", set]).collect()
     }
 
     impl Desk {
@@ -70,6 +66,13 @@ mod ranks {
                 desk.assert_same_results(out, "alone");
                 assert_eq!(desk.summary(out)["ranks"], count);
             }
+        }
+        for case in uplink::CASES.map(sets) {
+            let desk = Desk::new();
+            let case = [&case[..], &["--set=rounds=8"]].concat();
+            desk.run("alone", &case);
+            desk.job_ends(0, &vec![rank("two", &case); 2]);
+            desk.assert_same_results("two", "alone");
         }
     }
 

@@ -2,15 +2,11 @@
 
 use serde_json::Value;
 
-use crate::{Desk, QUICK};
+use crate::{Desk, QUICK, sets};
 
 pub const PERSONAL: &str = "model.layers=[{type='flatten'},{type='linear',out=9,personal=true},{type='relu'},\
                             {type='linear',out=8},{type='linear',out=10,personal=true}]";
 pub const EACH_CLIENT: &str = "data.hold_out=each_client";
-
-fn sets<'a>(overrides: &[&'a str]) -> Vec<&'a str> {
-    overrides.iter().flat_map(|&set| ["--set", set]).collect()
-}
 
 /// What a run of the quick built-in experiment notes.
 fn notes(overrides: &[&str]) -> String {

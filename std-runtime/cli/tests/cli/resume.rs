@@ -40,7 +40,7 @@ impl Desk {
     }
 
     /// Refused with status 2 and these words, and nothing in the folder changes.
-    fn refuses_to_resume(&self, arguments: &[&str], words: &[&str]) {
+    pub fn refuses_to_resume(&self, arguments: &[&str], words: &[&str]) {
         let before = files(&self.path("a"));
         let message = self.fails(2, &[&RESUME[..], arguments].concat());
         assert!(words.iter().all(|word| message.contains(word)), "{message}");
@@ -56,7 +56,7 @@ impl Desk {
         }
     }
 
-    fn start(&self, arguments: &[&str], rounds: usize) -> Child {
+    pub fn start(&self, arguments: &[&str], rounds: usize) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fedkern"));
         command.current_dir(self.path("")).args(arguments).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();

@@ -6,11 +6,19 @@ const FIRST_COLUMNS: usize = 10;
 
 /// A run of two rounds, as it was stored before those columns. It gives the lines of its `metrics.csv` too.
 fn stored(has_checkpoint: bool, has_checksums: bool) -> (tempfile::TempDir, Vec<String>) {
+    stored_with(FIRST_COLUMNS, has_checkpoint, has_checksums)
+}
+
+fn stored_with(
+    columns: usize,
+    has_checkpoint: bool,
+    has_checksums: bool,
+) -> (tempfile::TempDir, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let _disk = Faults::watch(folder.path(), None);
     open(&setup(&["rounds=2"]), folder.path()).unwrap().finish(|_, _| {}).unwrap();
     let path = folder.path().join(METRICS_FILE);
-    let narrowed = |line: &str| Vec::from_iter(line.split(',').take(FIRST_COLUMNS)).join(",");
+    let narrowed = |line: &str| Vec::from_iter(line.split(',').take(columns)).join(",");
     let lines = Vec::from_iter(fs::read_to_string(&path).unwrap().lines().map(narrowed));
     let text = lines.join("\n") + "\n";
     fs::write(path, &text).unwrap();
@@ -72,6 +80,19 @@ fn the_old_rows_survive_every_fault_at_every_step() {
             assert_widened(folder, &lines, &context);
         }
     }
+}
+
+#[test]
+fn a_file_that_lacks_only_the_latest_column_keeps_the_others() {
+    let (folder, lines) = stored_with(14, true, true);
+    let folder = folder.path();
+    // The first resume widens the file and takes no checkpoint, so the second meets the checksum from before.
+    for rounds in ["rounds=2", "rounds=3"] {
+        open(&setup(&[rounds]), folder).unwrap().finish(|_, _| {}).unwrap();
+        let start = format!("{},epsilon\n{},\n{},\n", lines[0], lines[1], lines[2]);
+        assert!(fs::read_to_string(folder.join(METRICS_FILE)).unwrap().starts_with(&start));
+    }
+    assert_eq!(Metrics::read(folder).unwrap().len(), 3);
 }
 
 #[test]
