@@ -215,6 +215,11 @@ impl Simulation {
         self.backend.evaluate_clients(&self.federation, &self.model)
     }
 
+    /// Whether it is a private fleet, whose cohorts and noise follow a secret, and not the seed.
+    pub(crate) fn has_secret(&self) -> bool {
+        self.backend.secret().is_some()
+    }
+
     /// The floats that it would keep for each row, as the outputs of a frozen prefix.
     pub(crate) fn prefix_width(&self) -> usize {
         self.backend.prefix_width()
@@ -243,7 +248,7 @@ impl Simulation {
         outcomes.sort_unstable_by_key(|outcome| outcome.client);
 
         let federation = &self.federation;
-        let traffic = federation.algorithm.traffic(parameters).packed(federation.uplink.packing, parameters);
+        let traffic = federation.uplink.traffic(&*federation.algorithm, parameters);
         let mut report = RoundReport::new(number, outcomes, meeting, traffic);
         report.epsilon = federation.uplink.privacy.as_ref().map(|privacy| privacy.epsilon(number));
         let members = self.backend.members_after(&report.outcomes);
@@ -317,7 +322,9 @@ impl Simulation {
         if self.is_gossip() {
             self.finish_gossip(report)?;
         }
-        if let Some((client, cause)) = report.rejected().next().filter(|_| !any_accepted) {
+        // A private fleet goes on, or the round that it ended in would tell of an update, without noise.
+        let has_failed = !any_accepted && !self.has_secret();
+        if let Some((client, cause)) = report.rejected().next().filter(|_| has_failed) {
             self.failed_rounds = self.failed_rounds.saturating_add(1);
             if self.failed_rounds >= MAX_FAILED_ROUNDS {
                 return Ok(Some(format!(
@@ -327,7 +334,7 @@ impl Simulation {
         }
         if let Some(privacy) = &self.federation.uplink.privacy {
             // In an empty round too, or a model that stood still would tell who was not there.
-            let draws = self.draws(Purpose::Noise, report.round);
+            let draws = self.draws(Purpose::Noise, report.round).tied_to(&self.model, self.updates.sum(0)?);
             privacy.seal_sum(&mut self.updates, draws)?;
         } else if !any_accepted && !self.is_gossip() {
             return Ok(None);

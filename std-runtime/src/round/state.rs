@@ -123,7 +123,8 @@ impl Simulation {
         if then.privacy != now.privacy {
             let [then, now] = [then.privacy, now.privacy].map(Spending::shown);
             return Err(manifest.refusal(format_args!(
-                "it ran with {then}, and this has {now}; a private run cannot change that, as `--first-come` does"
+                "it ran with {then}, but would go on with {now}; its epsilon holds only while those stay the same, so \
+                 give `--first-come` if it was started with that, and only then"
             )));
         }
         self.round = then.round;

@@ -4,10 +4,10 @@
 //! client: forge, or clip and add noise → add the residual → pack        server: decode → clip
 //! ```
 
-use fedkern::backend::{MIN_CLIP, Packing, Sparsifier, clip_update, hide_update};
+use fedkern::backend::{MIN_CLIP, Packing, RuleKind, Sparsifier, clip_update, hide_update};
 use fedkern::{ClientRule, Purpose, Quantizer, Training, Turn};
 
-use super::algorithm::{Algorithm, Broadcast};
+use super::algorithm::{Algorithm, Broadcast, Traffic};
 use super::attack::{Attack, Attackers};
 use super::privacy::{Draws, Mechanism, NoisePlace, Privacy};
 use crate::base::{Error, Result};
@@ -116,6 +116,36 @@ impl Uplink {
     /// The floats that a client keeps of what it has not sent.
     pub fn residual_len(&self, shared_len: usize) -> usize {
         if matches!(self.packing, Packing::Sparse(_)) { shared_len } else { 0 }
+    }
+
+    /// What a fleet's devices do under that algorithm, if they can do its clients' part at all.
+    pub fn device_rule(&self, algorithm: &dyn Algorithm, shared_len: usize) -> Option<ClientRule> {
+        let has_state = algorithm.client_state_len(shared_len) > 0;
+        let rule = match (algorithm.client_rule(), algorithm.correction_scale()) {
+            (_, Some(alpha)) if self.sends_state(algorithm) => ClientRule::of(RuleKind::Sent(alpha)),
+            (Some(rule), _) if rule.kind() != RuleKind::Scaffold => rule,
+            // The coordinator keeps the state, and sends the whole correction.
+            (_, Some(0.0)) => ClientRule::of(RuleKind::Sent(0.0)),
+            (_, None) if !has_state => ClientRule::FEDAVG,
+            _ => return None,
+        };
+        Some(self.complete(rule))
+    }
+
+    /// The bytes that one client receives and sends in a round.
+    pub fn traffic(&self, algorithm: &dyn Algorithm, shared_len: usize) -> Traffic {
+        let mut traffic = algorithm.traffic(shared_len).packed(self.packing, shared_len);
+        if self.sends_state(algorithm) {
+            traffic.down += Traffic::of_model(shared_len).down;
+        }
+        traffic
+    }
+
+    /// A device cannot know that it was clipped, and so cannot work out FedDyn's gₖ. It fetches that in every round.
+    fn sends_state(&self, algorithm: &dyn Algorithm) -> bool {
+        let is_feddyn =
+            algorithm.client_rule().is_some_and(|rule| matches!(rule.kind(), RuleKind::FedDyn(_)));
+        is_feddyn && self.bound.is_some()
     }
 
     /// An algorithm's `rule`, with an honest client's part of this.

@@ -1,8 +1,9 @@
 //! The randomness of a private run that has real clients.
 
+use blake2::{Blake2s256, Digest};
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::{Rng, SeedableRng};
-use fedkern::{Purpose, Stream};
+use fedkern::{ExactSum, Purpose, Stream};
 use zeroize::Zeroizing;
 
 /// What a private fleet's cohorts and noise follow, in place of the seed. Whoever has it can take the noise out again.
@@ -20,6 +21,20 @@ impl Draws {
         let mut generator = ChaCha20Rng::from_seed(*secret.0);
         generator.set_stream((purpose as u64) << 32 | u64::from(round));
         Self::Secret(Box::new(generator))
+    }
+
+    /// Has secret words depend on the `model` and the `sum` that they are to hide, too.
+    ///
+    /// An older copy of a folder repeats rounds with other answers. Under the same noise, the difference of the two
+    /// models would have none.
+    pub fn tied_to(self, model: &[f32], sum: &mut ExactSum<Vec<i64>>) -> Self {
+        let Self::Secret(mut generator) = self else { return self };
+        let mut key = Zeroizing::new([0; 32]);
+        generator.fill_bytes(&mut *key);
+        let mut hash = Blake2s256::new_with_prefix(&key[..]);
+        model.iter().for_each(|weight| hash.update(weight.to_le_bytes()));
+        sum.reduce(|words| words.iter().for_each(|word| hash.update(word.to_le_bytes())));
+        Self::Secret(Box::new(ChaCha20Rng::from_seed(hash.finalize().into())))
     }
 
     pub fn word(&mut self) -> u32 {
