@@ -153,6 +153,10 @@ impl<'a> Run<'a> {
             let _ = fs::remove_dir_all(self.folder.file(checkpoint::FOLDER));
             return trained.map(|()| self.summary);
         }
+        // A resume repeats a round that has no checkpoint, and ε counts only one of the two models.
+        if self.simulation.has_secret() && self.simulation.round() > self.checkpointed.unwrap_or(0) {
+            return trained.map(|()| self.summary);
+        }
         let written = self.write_results(&trained);
         self.folder.check_in_place()?;
         trained.and(written).map(|()| self.summary)
@@ -249,6 +253,6 @@ impl<'a> Run<'a> {
 
 /// The note on a private run that has no secret, as only a fleet has.
 fn study_note(simulation: &Simulation) -> Option<String> {
-    let is_study = simulation.federation.uplink.privacy.is_some() && simulation.backend.secret().is_none();
+    let is_study = simulation.federation.uplink.privacy.is_some() && !simulation.has_secret();
     is_study.then(|| "a simulation's noise follows the seed, so this is a study, and protects nobody".into())
 }

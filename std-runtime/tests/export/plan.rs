@@ -79,13 +79,20 @@ fn the_device_figures_are_what_a_trainer_and_a_store_use() {
 
 #[test]
 fn the_traffic_is_what_a_run_reports() {
-    let setup = Setup::new(Experiment::builtin(&["rounds=1", "clients.per_round=3"]).unwrap()).unwrap();
+    ["seed=0", "upload.top=0.01", "upload={top=0.1, levels=7}", "server.clip=1"]
+        .into_iter()
+        .for_each(assert_traffic_is_planned);
+}
+
+fn assert_traffic_is_planned(change: &str) {
+    let changes = ["rounds=1", "clients.per_round=3", "local.steps=1", change];
+    let setup = Setup::new(Experiment::builtin(&changes).unwrap()).unwrap();
     let summary = std::fs::read(crate::run(&setup).path().join("summary.json")).unwrap();
     let [summary, plan]: [serde_json::Value; 2] =
         [&summary, plan(&setup).to_json().as_bytes()].map(|json| serde_json::from_slice(json).unwrap());
     assert_eq!((&plan["parameters"], &plan["round"]["clients"]), (&summary["parameters"], &3.into()));
     for key in ["bytes_up", "bytes_down"] {
-        assert_eq!(plan["round"][key], summary[key].as_u64().unwrap());
+        assert_eq!(plan["round"][key], summary[key].as_u64().unwrap(), "{change}");
     }
 }
 
@@ -108,6 +115,44 @@ fn a_personal_layer_is_stored_twice_and_never_sent() {
     let end = plan.device.fleet_store_bytes.unwrap() as u32;
     let flash = CountingFlash { bytes: vec![0; end as usize], ..Default::default() };
     Store::open(flash, 0..end, 0, 0).unwrap().save(Record::default(), &parts).unwrap();
+}
+
+#[test]
+fn a_sparse_rule_stores_its_residual_and_a_private_one_its_model() {
+    let fedavg = "algorithm={name='fedavg'}";
+    let vector = vec![0.0; 2410];
+    let assert_just_holds = |bytes: u64, parts: &[Part]| {
+        let parts = Vec::from_iter(parts.iter().map(|&part| (part, Source::Slice(&vector))));
+        let save = |region| {
+            let flash = CountingFlash { bytes: vec![0; bytes as usize], ..Default::default() };
+            Store::open(flash, region, 0, 0)?.save(Record::default(), &parts)
+        };
+        assert!(save(0..bytes as u32).is_ok() && save(256..bytes as u32).is_err());
+    };
+
+    let sparse = builtin_plan(&[fedavg, "upload.top=0.01"]).device;
+    assert_just_holds(sparse.store_bytes, &[Part::Weights, Part::Residual]);
+    assert_just_holds(
+        sparse.fleet_store_bytes.unwrap(),
+        &[Part::Weights, Part::Residual, Part::CandidateResidual],
+    );
+    assert_eq!((sparse.fleet_saves_per_round, sparse.budget_bytes), (Some(2), None));
+
+    let private = builtin_plan(&[fedavg, "privacy={clip=1, noise=1, where='device'}"]).device;
+    assert_just_holds(private.fleet_store_bytes.unwrap(), &[Part::Weights]);
+    assert_eq!((private.fleet_saves_per_round, private.budget_bytes), (Some(1), Some(3 * 256)));
+    assert_eq!(builtin_plan(&[fedavg]).device.fleet_store_bytes, None);
+}
+
+#[test]
+fn the_host_s_figures_cover_the_residuals_of_a_drawn_cohort_whatever_its_first_round() {
+    // With one client in a round on average, a third of the first rounds are empty.
+    let host = |seed: u64| {
+        let private = ["algorithm={name='fedavg'}", "privacy={clip=1, noise=1}", "clients.per_round=1"];
+        let plan = builtin_plan(&[&private[..], &["upload.top=0.1", &format!("seed={seed}")]].concat());
+        (plan.round.clients, plan.host.state_bytes, plan.host.threads > 0)
+    };
+    (0..8).for_each(|seed| assert_eq!(host(seed), (1, 20 * 4 * 2410, true)));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod uplink;
 
 use std::sync::Arc;
 
-use fedkern::{Model, Training};
+use fedkern::{ClientRule, Model, Training};
 
 use crate::base::{Error, Result, little_endian};
 use crate::data::partition::Clients;
@@ -148,8 +148,12 @@ impl Setup {
 
     /// The bytes that one chosen client receives and sends in a round.
     pub(crate) fn traffic(&self) -> Traffic {
-        let parameters = self.shared_len();
-        self.algorithm.traffic(parameters).packed(self.uplink.packing, parameters)
+        self.uplink.traffic(&*self.algorithm, self.shared_len())
+    }
+
+    /// The rule that a fleet's offers carry, if the algorithm has one.
+    pub(crate) fn device_rule(&self) -> Option<ClientRule> {
+        self.algorithm.client_rule().and(self.uplink.device_rule(&*self.algorithm, self.shared_len()))
     }
 
     /// What the user should know: keys without effect, what reading the data did, how the starting model was read, a sigmoid

@@ -108,12 +108,7 @@ impl Messages {
         let clients = setup.clients();
         let client = clients.holders().last().unwrap_or(clients.len() - 1) as u32;
         let can_be_served = setup.shared_len() > 0 && client <= MAX_CLIENT;
-        let Some(mut rule) = setup.algorithm().client_rule().filter(|_| can_be_served) else {
-            return Ok(None);
-        };
-        if let Some(quantizer) = experiment.quantizer()? {
-            rule = rule.quantized(quantizer.levels(), quantizer.bucket());
-        }
+        let Some(rule) = setup.device_rule().filter(|_| can_be_served) else { return Ok(None) };
         let round = experiment.rounds.max(1);
         let training = setup.training()?;
         let turn = Fields::of_turn(ANY_U64, client, round);
@@ -137,12 +132,16 @@ impl Messages {
 
         let rows = clients.holders().map(|client| clients.rows(client).len()).max().unwrap_or(1);
         let steps = training.steps_over(rows as u32);
-        let update = turn
-            .clone()
-            .with(Field::Rows, rows as u64)
-            .with(Field::Steps, steps)
-            .with(Field::Trained, steps.saturating_mul(training.batch_size().min(rows) as u64))
-            .with(Field::LossSum, ANY_U32);
+        let update = match rule.noise() {
+            // A device that adds its own noise tells nothing of its rows.
+            Some(_) => turn.clone().with(Field::Rows, 1_u32).with(Field::Steps, 1_u32),
+            None => turn
+                .clone()
+                .with(Field::Rows, rows as u64)
+                .with(Field::Steps, steps)
+                .with(Field::Trained, steps.saturating_mul(training.batch_size().min(rows) as u64))
+                .with(Field::LossSum, ANY_U32),
+        };
 
         let floats = 4 * setup.shared_len();
         let packed = setup.uplink.packing.bytes_len(setup.shared_len());

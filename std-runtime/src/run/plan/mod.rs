@@ -4,8 +4,8 @@ mod link;
 mod table;
 
 use fedkern::backend::Weighting;
-use fedkern::link::{Client, Geometry};
-use fedkern::{FineTuning, Model, Training};
+use fedkern::link::{Client, Geometry, Part};
+use fedkern::{ClientRule, FineTuning, Model, Training};
 pub use link::{Frames, Link, LinkPlan};
 use serde::Serialize;
 
@@ -67,11 +67,17 @@ pub struct DevicePlan {
     /// What `export` writes: weights, frozen weights, scaling, class weights and any int8 trunk. Code and samples are not
     /// counted.
     pub flash_bytes: u64,
-    /// The two slots of a store that holds the weights, the client's state and any kept optimiser state.
+    /// The two slots of a store that holds the weights, the client's state, any kept optimiser state and any residual.
     pub store_bytes: u64,
-    /// The two slots of a fleet's client, if the model has personal layers, which it stores twice.
+    /// The two slots of a fleet's client, if the model has personal layers or the rule is sparse or private.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet_store_bytes: Option<u64>,
+    /// With that, how many of those slots a round erases and writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet_saves_per_round: Option<u64>,
+    /// The region in which a device counts its uploads, if it adds its own noise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_bytes: Option<u64>,
     /// The two slots of a [`KeptModel`](fedkern::link::KeptModel), which is a region of its own.
     pub kept_model_bytes: u64,
     /// What one save of the weights and the state writes.
@@ -151,8 +157,9 @@ impl Plan {
         let trunk_bytes = model.trunk().map_or(0, |trunk| trunk.bytes().len() as u64);
         let training = experiment.training()?;
         let parts = stored_parts(&model, experiment)?;
-        let is_quantized = experiment.quantizer()?.is_some();
-        let fleet_parts = Client::stored_parts(&model, &training, is_quantized);
+        let rule = setup.device_rule().unwrap_or(ClientRule::FEDAVG);
+        let has_fleet_store = model.personal_len() > 0 || rule.top().is_some() || rule.clip().is_some();
+        let fleet_parts = Client::stored_parts_for(&model, &training, &rule);
         let tuning =
             setup.fine_tuning().map(|tuning| FineTuning::new(model, tuning.network.model(), tuning.training));
         let scaled_targets = setup.data().train.target_scaling().map_or(0, |scaling| scaling.mean.len());
@@ -168,7 +175,9 @@ impl Plan {
             predict_ram_bytes: floats(model.predict_len(1)),
             flash_bytes: floats(float_parameters + 2 * scaling_len + class_weights_len) + trunk_bytes,
             store_bytes: flash.region_len(&parts),
-            fleet_store_bytes: (model.personal_len() > 0).then(|| flash.region_len(&fleet_parts)),
+            fleet_store_bytes: has_fleet_store.then(|| flash.region_len(&fleet_parts)),
+            fleet_saves_per_round: has_fleet_store.then(|| saves_per_round(&model, &training, &rule)),
+            budget_bytes: rule.noise().map(|_| flash.budget_len()),
             kept_model_bytes: flash.kept_model_len(&model),
             flash_written_per_round: flash.written_len(&parts),
             flash_erased_per_round: flash.erased_len(&parts),
@@ -231,9 +240,20 @@ impl ArithmeticPlan {
     }
 }
 
-/// The floats that a device saves after a round: its weights, its correction vector and its kept optimiser state.
-pub(crate) fn stored_parts(model: &Model, experiment: &Experiment) -> Result<[usize; 3]> {
+/// The floats of each [`Part`] that a device saves after a round.
+pub(crate) fn stored_parts(model: &Model, experiment: &Experiment) -> Result<Vec<usize>> {
     let trained = model.trained_len();
     let correction = if experiment.is_corrected()? { model.shared_len() } else { 0 };
-    Ok([trained, correction, experiment.training()?.kept_state_len(trained)])
+    let mut parts = vec![trained, correction, experiment.training()?.kept_state_len(trained)];
+    if experiment.uplink(0)?.top.is_some() {
+        parts.resize(Part::Residual as usize, 0);
+        parts.push(model.shared_len());
+    }
+    Ok(parts)
+}
+
+/// A fleet's client saves θ before it trains, if its upload is worked out from that, and its next state before it uploads.
+fn saves_per_round(model: &Model, training: &Training, rule: &ClientRule) -> u64 {
+    let has_own_state = model.personal_len() > 0 || training.kept_state_len(model.trained_len()) > 0;
+    u64::from(rule.needs_model()) + u64::from(has_own_state || rule.keeps_state() || rule.top().is_some())
 }

@@ -34,8 +34,11 @@ fn device(f: &mut Formatter<'_>, device: &DevicePlan) -> fmt::Result {
     bytes(f, "device flash, store", device.store_bytes, "two slots")?;
     bytes(f, "  written per round", device.flash_written_per_round, "one save")?;
     bytes(f, "  erased per round", device.flash_erased_per_round, "each page in every second round")?;
-    if let Some(store) = device.fleet_store_bytes {
-        bytes(f, "  in a fleet's client", store, "two slots, each with the personal layers twice")?;
+    if let Some((store, saves)) = device.fleet_store_bytes.zip(device.fleet_saves_per_round) {
+        bytes(f, "  in a fleet's client", store, format_args!("two slots, of which a round erases {saves}"))?;
+    }
+    if let Some(budget) = device.budget_bytes {
+        bytes(f, "device flash, budget", budget, "the count of its uploads")?;
     }
     bytes(f, "device flash, kept model", device.kept_model_bytes, "two slots, if the device keeps the result")
 }
