@@ -123,13 +123,23 @@ impl Directory {
     /// Replaces a file whole, or not at all. Which of the two is certain after a power cut only once the folder is
     /// [synced](Self::sync).
     pub fn replace(&self, name: impl AsRef<OsStr>, bytes: &[u8]) -> Result<()> {
-        self.replace_by(name.as_ref(), bytes, perform)
+        self.replace_by(name.as_ref(), bytes, Self::open_file, perform)
+    }
+
+    /// As [`replace`](Self::replace), for a file that only its owner can ever have opened.
+    pub fn replace_private(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let create_afresh = |folder: &Self, path: &Path| {
+            // One that was left there has another mode, or is open elsewhere. If it stays, the next step fails.
+            let _ = folder.remove(path);
+            folder.create_private(path)
+        };
+        self.replace_by(name.as_ref(), bytes, create_afresh, perform)
     }
 
     /// As [`replace`](Self::replace), for a file that no run counts on. It does not wait for the disk, so a power cut
     /// may leave it damaged.
     pub fn replace_unsynced(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.replace_by(name.as_ref(), bytes, |step, path| match step {
+        self.replace_by(name.as_ref(), bytes, Self::open_file, |step, path| match step {
             Step::Sync(_) => Ok(()),
             step => step.take(path),
         })
@@ -139,12 +149,13 @@ impl Directory {
         &self,
         name: &OsStr,
         bytes: &[u8],
+        open: fn(&Self, &Path) -> io::Result<File>,
         perform: fn(Step, &Path) -> io::Result<()>,
     ) -> Result<()> {
         let path = self.path.join(name);
         let mut partial = path.clone();
         partial.as_mut_os_string().push(".partial");
-        let replaced = self.open_file(&partial).and_then(|file| {
+        let replaced = open(self, &partial).and_then(|file| {
             file.set_len(0)?;
             perform(Step::Write(&file, 0, bytes), &partial)?;
             perform(Step::Sync(&file), &partial)?;
@@ -229,6 +240,18 @@ pub(crate) fn sync_folder(path: &Path) -> Result<()> {
     Directory::open(path)?.sync().map(drop)
 }
 
+/// Whether the mode of that file lets more than its owner read it.
+#[cfg(unix)]
+pub(crate) fn others_can_read(path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().is_ok_and(|file| file.mode() & 0o044 != 0)
+}
+
+#[cfg(not(unix))]
+pub(crate) fn others_can_read(_: &Path) -> bool {
+    false
+}
+
 fn name_of(path: &Path) -> &OsStr {
     path.file_name().unwrap_or_default()
 }
@@ -250,15 +273,18 @@ fn is_unsupported(cause: &io::Error) -> bool {
 #[cfg(unix)]
 impl Directory {
     fn open_folder(&self, path: &Path) -> io::Result<Handle> {
-        Handle::from_file(self.open_within(path, OFlags::RDONLY)?)
+        Handle::from_file(self.open_within(path, OFlags::RDONLY, Mode::empty())?)
     }
 
     fn open_file(&self, path: &Path) -> io::Result<File> {
-        self.open_within(path, OFlags::RDWR | OFlags::CREATE)
+        self.open_within(path, OFlags::RDWR | OFlags::CREATE, Mode::from_raw_mode(0o666))
     }
 
-    fn open_within(&self, path: &Path, flags: OFlags) -> io::Result<File> {
-        let mode = Mode::from_raw_mode(0o666);
+    fn create_private(&self, path: &Path) -> io::Result<File> {
+        self.open_within(path, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR)
+    }
+
+    fn open_within(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
         Ok(rustix::fs::openat(self.handle.as_file(), name_of(path), flags | OFlags::CLOEXEC, mode)?.into())
     }
 
@@ -285,6 +311,11 @@ impl Directory {
 
     fn open_file(&self, path: &Path) -> io::Result<File> {
         File::options().read(true).write(true).create(true).truncate(false).open(path)
+    }
+
+    /// It has the folder's own permissions.
+    fn create_private(&self, path: &Path) -> io::Result<File> {
+        File::create_new(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

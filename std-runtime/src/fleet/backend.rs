@@ -1,41 +1,30 @@
 //! The back end for a fleet: devices train, and the host evaluates.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use fedkern::backend::RuleKind;
 use fedkern::link::wire::{Field, Fields};
 use fedkern::{ClientRule, Training};
 
+use super::secret::KeptSecret;
 use super::{Call, Hub, Mirror, Upload};
 use crate::base::sync::lock;
 use crate::base::{Error, Options, Outcome, Result, Verdict};
 use crate::model::learner::{Assessment, Learner, Rows};
-use crate::round::algorithm::{Algorithm, Update, Updates};
+use crate::round::algorithm::{Update, Updates};
 use crate::round::checkpoint::{Manifest, Record};
-use crate::round::{Backend, ClientState, ClientStore, Cpu, Federation, Members, RecordLayout, Round};
+use crate::round::{
+    Backend, ClientState, ClientStore, Cpu, Federation, Members, RecordLayout, Round, Secret,
+};
 
 pub(super) struct Devices {
     hub: Arc<Mutex<Hub>>,
     rule: ClientRule,
     training: Training,
     cpu: Cpu,
-}
-
-/// What devices do for an algorithm, if they can do its clients' part at all.
-pub(super) fn device_rule(algorithm: &dyn Algorithm, parameters: usize) -> Result<ClientRule> {
-    let has_state = algorithm.client_state_len(parameters) > 0;
-    let rule = match (algorithm.client_rule(), algorithm.correction_scale()) {
-        (Some(rule), _) if rule.kind() != RuleKind::Scaffold => return Ok(rule),
-        // The coordinator keeps the state, and sends the whole correction.
-        (_, Some(0.0)) => Some(ClientRule::of(RuleKind::Sent(0.0))),
-        (_, None) if !has_state => Some(ClientRule::FEDAVG),
-        _ => None,
-    };
-    rule.ok_or_else(|| {
-        let name = algorithm.name();
-        let reason = format!("devices cannot follow {name}, whose `client_rule` is none of theirs");
-        Error::setting("algorithm.name", reason)
-    })
+    /// Every private run has one.
+    secret: Option<KeptSecret>,
 }
 
 impl Devices {
@@ -46,8 +35,14 @@ impl Devices {
         federation: &Federation,
         options: &Options,
     ) -> Result<Self> {
-        let rule = federation.uplink.complete(device_rule(&*federation.algorithm, federation.shared_len())?);
-        Ok(Self { hub, rule, training, cpu: Cpu::new(options)? })
+        let Federation { algorithm, uplink, .. } = federation;
+        let Some(rule) = uplink.device_rule(&**algorithm, federation.shared_len()) else {
+            let name = algorithm.name();
+            let reason = format!("devices cannot follow {name}, whose `client_rule` is none of theirs");
+            return Err(Error::setting("algorithm.name", reason));
+        };
+        let secret = uplink.privacy.is_some().then(KeptSecret::generate).transpose()?;
+        Ok(Self { hub, rule, training, cpu: Cpu::new(options)?, secret })
     }
 }
 
@@ -88,12 +83,29 @@ impl Backend for Devices {
         Some(lock(&self.hub).newcomers(outcomes))
     }
 
+    fn secret(&self) -> Option<&Secret> {
+        self.secret.as_ref().map(KeptSecret::get)
+    }
+
     fn restore(&mut self, manifest: &mut Manifest) -> Result<()> {
-        lock(&self.hub).restore(manifest)
+        lock(&self.hub).restore(manifest)?;
+        self.secret.iter_mut().try_for_each(|secret| secret.restore(manifest))
+    }
+
+    fn open_store(
+        &mut self,
+        store: &mut ClientStore,
+        folder: &Path,
+        budget: u64,
+        saved: &[Record],
+    ) -> Result<()> {
+        self.secret.iter_mut().try_for_each(|secret| secret.open(folder))?;
+        self.cpu.open_store(store, folder, budget, saved)
     }
 
     fn save(&mut self, store: &mut ClientStore, manifest: &mut Manifest) -> Result<Vec<Record>> {
         lock(&self.hub).save(manifest)?;
+        self.secret.iter().for_each(|secret| secret.save(manifest));
         store.save()
     }
 }
@@ -110,7 +122,8 @@ impl Mirror for RoundMirror<'_> {
     fn state(&mut self, client: u32) -> Result<Vec<f32>> {
         let Round { federation, server, store, .. } = self.round;
         let state = store.get(client)?.unwrap_or_else(|| vec![0.0; store.layout().len()]);
-        if !matches!(self.rule.kind(), RuleKind::Sent(_)) {
+        // With any other scale, the device adds that multiple of θ to FedDyn's gₖ itself.
+        if self.rule.kind() != RuleKind::Sent(0.0) {
             return Ok(state);
         }
         let mut correction = vec![0.0; server.model.len()];

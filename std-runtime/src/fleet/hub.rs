@@ -104,6 +104,10 @@ impl Hub {
     /// Runs a round until it closes. Its receipts are announced from the next frame on.
     pub fn run(&mut self, call: Call, mirror: &mut dyn Mirror) -> Result<Vec<Outcome>> {
         let round = call.round;
+        if call.cohort.is_empty() {
+            // It closes at once, and a long row of such rounds must not outlast Ctrl-C.
+            self.check_stop()?;
+        }
         let outcomes = self.offer(call, mirror)?;
         self.rounds = round;
         self.show();
@@ -167,13 +171,7 @@ impl Hub {
     fn answer(&mut self, until: u64, mirror: &mut dyn Mirror) -> Result<()> {
         self.tell();
         self.show();
-        if self.stop.load(Ordering::Relaxed) {
-            let (watch, scene) = self.scene();
-            watch.tell_of_stop(&scene);
-            self.tidy_roster()?;
-            let path = self.folder.as_ref().map(|(folder, _)| folder.path().into()).unwrap_or_default();
-            return Err(Error::Stopped { round: self.rounds, path });
-        }
+        self.check_stop()?;
         let until = until.min(self.transport.now().saturating_add(PAUSE_MS));
         let Some(packet) = self.transport.receive(until)? else { return Ok(()) };
         self.coordinator.longest_frame = self.transport.longest_frame().clamp(MIN_FRAME_LEN, MAX_FRAME_LEN);
@@ -181,6 +179,17 @@ impl Hub {
         self.save_roster()?;
         self.tell();
         replies.iter().try_for_each(|frame| self.transport.send(frame))
+    }
+
+    fn check_stop(&mut self) -> Result<()> {
+        if !self.stop.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let (watch, scene) = self.scene();
+        watch.tell_of_stop(&scene);
+        self.tidy_roster()?;
+        let path = self.folder.as_ref().map(|(folder, _)| folder.path().into()).unwrap_or_default();
+        Err(Error::Stopped { round: self.rounds, path })
     }
 
     fn save_roster(&mut self) -> Result<()> {

@@ -6,15 +6,18 @@ use super::{DeviceList, FleetKey};
 use crate::base::Size;
 
 /// Who may take part in a fleet, and when a round closes. None of it is part of the experiment, so any of it may
-/// change on a resume.
+/// change on a resume, unless that changes a private run's ε.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rules {
     /// How long a round waits for the clients that it chose. The default is 10 minutes.
     pub deadline: Duration,
     /// A round with fewer updates stays open, and is then offered to whoever checks in. The default is 1.
+    ///
+    /// A private run refuses any but 0.
     pub min_answers: usize,
-    /// Offers each round to whoever checks in, until it has `clients.per_round` updates.
+    /// Offers each round to whoever checks in, until it has `clients.per_round` updates. A private run then claims no
+    /// amplification by sampling.
     pub first_come: bool,
     /// How many devices must enrol before the first round. The default is one for each client, or each
     /// of `devices` if they are fewer.

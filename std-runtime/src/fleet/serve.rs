@@ -10,19 +10,22 @@ use super::coordinator::Coordinator;
 use super::id::unique_number;
 use super::roster::Roster;
 use super::setup::{check_clients, check_model};
-use super::{Hub, Notes, Rules, Transport};
+use super::{Hub, Notes, Rules, Transport, privacy};
 use crate::base::sync::lock;
 use crate::base::{Error, Result};
 use crate::experiment::{AlgorithmName, Experiment, Setup};
 use crate::folder::{Folder, Metrics, Summary};
 use crate::model::SavedModel;
-use crate::round::{RoundReport, Simulation, SimulationBuilder};
+use crate::round::{RoundReport, Simulation, SimulationBuilder, UplinkSettings};
 use crate::run::Run;
 
 /// A [`Run`] whose clients are devices: what `fedkern serve` does.
 ///
 /// Each round is in the checkpoint before any device hears that its update counted, so the process may be killed
 /// at any time and resumed. [`FleetStatus`](super::FleetStatus) reads from its folder how it is doing.
+///
+/// In a private run the cohorts and the noise follow a secret from the system, which the checkpoint's folder keeps, and
+/// [`Rules::min_answers`] must be 0.
 ///
 /// ```no_run
 /// use std::sync::Arc;
@@ -98,7 +101,16 @@ impl<'a> Serve<'a> {
 
     /// Refuses what [`new`](Self::new) would refuse in an experiment or its rules, before any transport is opened.
     pub fn check(setup: &Setup, rules: &Rules) -> Result<()> {
+        Self::check_with(setup, &setup.uplink.settings, rules)
+    }
+
+    /// A program may have given its simulation another `uplink` than the experiment's.
+    fn check_with(setup: &Setup, uplink: &UplinkSettings, rules: &Rules) -> Result<()> {
         check_algorithm(setup.experiment())?;
+        check_no_attack(uplink)?;
+        if uplink.privacy.is_some() {
+            privacy::check_rules(rules)?;
+        }
         let numbers = client_numbers(setup);
         let wait_for = rules.wait_for.unwrap_or(1);
         check_clients(setup.clients().len())?;
@@ -134,12 +146,13 @@ impl<'a> Serve<'a> {
         run_id: u64,
         open: impl FnOnce(Simulation) -> Result<Run<'a>>,
     ) -> Result<Self> {
-        Self::check(setup, &rules)?;
+        Self::check_with(setup, &parts.federation.uplink.settings, &rules)?;
         let numbers = client_numbers(setup);
         let roster = Roster::new(&numbers, rules.devices.clone())?;
         let wait_for = rules.wait_for.unwrap_or(rules.most_devices(numbers.len()));
         parts.options.state_memory = rules.state_memory.or(parts.options.state_memory);
-        let coordinator = Coordinator::new(run_id, setup.fingerprint(), roster, rules);
+        parts.first_come = rules.first_come;
+        let coordinator = Coordinator::new(run_id, setup.fingerprint(), roster, rules.clone());
         let rounds = setup.experiment().rounds;
         let hub = Arc::new(Mutex::new(Hub::new(coordinator, transport, wait_for, rounds, notes.clone())));
 
@@ -154,8 +167,10 @@ impl<'a> Serve<'a> {
         let simulation = parts.build_on(|federation, options| {
             Ok(Box::new(Devices::new(hub.clone(), training, federation, options)?))
         })?;
+        let uplink = simulation.federation.uplink.clone();
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
         run.notes().iter().for_each(|note| notes(note));
+        privacy::notes(&uplink, rounds, &rules, &run.folder()).iter().for_each(|note| notes(note));
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })
     }
@@ -212,4 +227,11 @@ pub(super) fn check_algorithm(experiment: &Experiment) -> Result<()> {
     };
     let reason = format!("a fleet runs feddyn, fedavg, fedprox, scaffold or fedpaq, not {refused}");
     Err(Error::setting("algorithm.name", reason))
+}
+
+fn check_no_attack(uplink: &UplinkSettings) -> Result<()> {
+    if uplink.attack.is_none() {
+        return Ok(());
+    }
+    Err(Error::setting("attack", "is for simulated clients, and a fleet's are real; `fedkern run` takes it"))
 }

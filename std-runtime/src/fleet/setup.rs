@@ -6,6 +6,7 @@ use fedkern::link::wire::MAX_CLIENT;
 use crate::base::{Error, Result};
 use crate::data::{Data, Demands, shown_files};
 use crate::experiment::{Experiment, LossName, Setup, Start};
+use crate::round::NoisePlace;
 
 /// θ must fit in a message, with its fields.
 const MAX_PARAMETERS: usize = 60_000_000;
@@ -38,6 +39,9 @@ impl Setup {
         // The coordinator chooses the round, on rows of its own.
         experiment.keep = Default::default();
         experiment.patience = None;
+        // These depend on the whole fleet. An offer tells a device its part.
+        experiment.attack = None;
+        experiment.privacy = experiment.privacy.filter(|privacy| privacy.place == NoisePlace::Device);
         let start = Start::open(experiment)?;
         check_described(&start, "a device that trains on a file of its own must know the whole fleet's")?;
         Self::of_files(start, |_| Ok(()))

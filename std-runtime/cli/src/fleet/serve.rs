@@ -35,10 +35,10 @@ pub struct ServeArguments {
     /// How long a round waits for its clients
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "600")]
     deadline: Duration,
-    /// A round with fewer updates stays open, to whoever checks in
-    #[arg(long, value_name = "N", default_value = "1")]
-    min_answers: usize,
-    /// Offer each round to whoever checks in, in place of the simulator's draw
+    /// A round with fewer updates stays open, to whoever checks in [default: 1; in a private run 0, and no more]
+    #[arg(long, value_name = "N")]
+    min_answers: Option<usize>,
+    /// Offer each round to whoever checks in, in place of the simulator's draw. A private run then claims no amplification
     #[arg(long)]
     first_come: bool,
     /// Start once this many devices have enrolled [default: one for each client, or all of --devices]
@@ -63,13 +63,14 @@ pub fn serve(arguments: ServeArguments) -> Result<(), Failure> {
     rules.deadline = arguments.deadline;
     rules.check_in = arguments.check_in;
     rules.linger = arguments.linger;
-    rules.min_answers = arguments.min_answers;
     rules.first_come = arguments.first_come;
     rules.wait_for = arguments.wait_for;
     rules.state_memory = arguments.state_memory;
     rules.devices = arguments.devices.as_deref().map(DeviceList::read).transpose().or_bad_input()?;
     arguments.keys.apply(&mut rules)?;
     let experiment = arguments.folder.situate(arguments.experiment.load()?);
+    let default_answers = if experiment.privacy.is_some() { 0 } else { rules.min_answers };
+    rules.min_answers = arguments.min_answers.unwrap_or(default_answers);
     let setup = Setup::for_coordinator(experiment).or_bad_input()?;
     tell_notes(setup.notes());
     Serve::check(&setup, &rules).or_bad_input()?;

@@ -1,0 +1,51 @@
+//! What a private run asks of a fleet's rules, and tells its operator.
+
+use std::path::Path;
+
+use super::Rules;
+use super::secret::KeptSecret;
+use crate::base::disk::others_can_read;
+use crate::base::{Error, Result};
+use crate::round::{NoisePlace, Uplink};
+
+/// With no answers needed, a round never goes into overtime, where anyone could join it.
+pub(super) fn check_rules(rules: &Rules) -> Result<()> {
+    match rules.min_answers {
+        0 => Ok(()),
+        count => Err(Error::fleet(format_args!(
+            "`--min-answers` is {count}, but must be 0 in a private run: a round that waited for answers would go to \
+             devices that were not drawn, and its end would tell that some had come"
+        ))),
+    }
+}
+
+/// What the operator of the run in that folder must know, for the ε of that many `rounds` to hold.
+pub(super) fn notes(uplink: &Uplink, rounds: u32, rules: &Rules, folder: &Path) -> Vec<String> {
+    let Some(privacy) = &uplink.privacy else { return Vec::new() };
+    let cost = format!(
+        "{rounds} rounds spend an epsilon of {:.3} at a delta of {:e}",
+        privacy.epsilon(rounds),
+        privacy.delta
+    );
+    if privacy.place == NoisePlace::Device {
+        return vec![format!(
+            "{cost}; devices add a noise of {:.3} themselves, and decline if their budgets do not allow that",
+            privacy.noise
+        )];
+    }
+    let secret = KeptSecret::path_in(folder);
+    let mut notes =
+        vec![format!("{cost}, on the model alone; publish neither the logs nor {}", secret.display())];
+    if rules.keys.is_empty() || rules.allow_plain {
+        notes.push(
+            "a plain link shows each update, without noise, to whoever reaches it; see `--key-file`".into(),
+        );
+    }
+    if others_can_read(&secret) {
+        notes.push(format!(
+            "others can read {}, which the noise follows; give it the mode 600",
+            secret.display()
+        ));
+    }
+    notes
+}
