@@ -14,6 +14,7 @@ use selection::Selection;
 
 use super::bits::{BitReader, NORM_BITS};
 use super::pieces::of_slices;
+use crate::math::fpu::Fpu;
 use crate::math::{blocks, in_standard_mode, positive_zero};
 use crate::{Error, Quantizer, Result};
 
@@ -27,7 +28,7 @@ pub struct Sparsifier {
 }
 
 /// The magnitudes that a quantised upload's levels stand for. They run from the least change that is sent to the
-/// greatest, and a change takes the nearest.
+/// greatest, and a change takes the nearest. They grow with the level's square, since most changes lie near the least.
 ///
 /// The dense quantiser's random rounding would not do. Its error can exceed the change, and would grow as it is fed back.
 #[derive(Clone, Copy, Debug)]
@@ -38,20 +39,25 @@ struct Ladder {
 
 impl Ladder {
     fn new(low: f32, high: f32, levels: u32) -> Self {
-        Self { low, step: (high - low) / levels as f32 }
+        Self { low, step: (high - low) / square(levels) }
     }
 
     /// The level, and below it a bit for a negative change.
     fn code(self, levels: u32, change: f32) -> u32 {
-        // Where all changes are alike this is NaN, which becomes 0.
-        let level = ((change.abs() - self.low) / self.step + 0.5) as u32;
+        let steps = (change.abs() - self.low) / self.step;
+        // Halfway from l² to (l + 1)² is (l + ½)² + ¼. Near 0, or where all changes are alike, NaN becomes level 0.
+        let level = (Fpu::BASELINE.sqrt(steps - 0.25) + 0.5) as u32;
         level.min(levels) << 1 | u32::from(change < 0.0)
     }
 
     fn decoded(self, theta: f32, code: u32) -> f32 {
-        let magnitude = self.low + self.step * (code >> 1) as f32;
+        let magnitude = self.low + self.step * square(code >> 1);
         positive_zero(if code & 1 == 1 { theta - magnitude } else { theta + magnitude })
     }
+}
+
+fn square(level: u32) -> f32 {
+    level as f32 * level as f32
 }
 
 impl Sparsifier {

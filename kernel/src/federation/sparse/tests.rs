@@ -32,16 +32,16 @@ fn update(len: usize, kinds: f32) -> (Vec<f32>, Vec<f32>) {
 #[test]
 fn an_upload_has_the_bits_of_the_specification() {
     let model = [0.0; 9];
-    let weights = [0.5, -4.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 3.0];
-    // Three of nine make blocks of two. A code of 3 levels has 3 bits, and these levels stand for 1, 2, 3 and 4.
+    let weights = [0.5, -10.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 3.6];
+    // Three of nine make blocks of two. A code of 3 levels has 3 bits, and these levels stand for 1, 2, 5 and 10.
     let stream = ["1 1 111 0", "0", "0", "1 0 000 0", "1 0 001 0"].concat().replace(' ', "");
-    let mut expected = [1_f32.to_le_bytes(), 4_f32.to_le_bytes()].concat();
+    let mut expected = [1_f32.to_le_bytes(), 10_f32.to_le_bytes()].concat();
     for byte in stream.as_bytes().chunks(8) {
         expected.push(byte.iter().rev().fold(0, |byte, bit| byte << 1 | (bit - b'0')));
     }
     assert_eq!(packed(sparsifier(3, 3), &model, &weights), expected);
     let decoded = unpacked(sparsifier(3, 3), &expected, &model).unwrap();
-    assert_eq!(decoded, [0.0, -4.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 3.0]);
+    assert_eq!(decoded, [0.0, -10.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 5.0]);
 }
 
 #[test]
