@@ -1,30 +1,59 @@
 //! A host's stand-in for a device's flash.
 
+use std::fs;
+use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fedkern::link::{Flash, Geometry};
 
 use crate::base::{Error, Result, disk};
 
-pub(super) const GEOMETRY: Geometry = Geometry::new(4, 4096);
+const PAGE: u32 = 4096;
+pub(super) const GEOMETRY: Geometry = Geometry::new(4, PAGE);
 const ERASED: u8 = 0xff;
 
-/// Two slots in memory, and in a file if there is one.
+/// A region in memory, and in a file if there is one.
 #[derive(Debug)]
-pub(super) struct HostFlash<'a> {
+pub(super) struct HostFlash {
     bytes: Vec<u8>,
-    file: Option<&'a Path>,
+    file: Option<PathBuf>,
+    /// A write at a multiple of this completes something, and so goes to the file.
+    stride: usize,
 }
 
-impl<'a> HostFlash<'a> {
-    /// A file of another length was another experiment's, and is replaced by the first save.
-    pub fn open(len: u32, file: Option<&'a Path>) -> Result<Self> {
-        let saved = file
-            .filter(|path| path.exists())
-            .map(|path| std::fs::read(path).map_err(Error::file("read", path)));
-        let bytes = saved.transpose()?.filter(|bytes| bytes.len() == len as usize);
-        Ok(Self { bytes: bytes.unwrap_or_else(|| vec![ERASED; len as usize]), file })
+impl HostFlash {
+    /// For a store of at least `len` bytes. A shorter file grows, as a region may from one firmware to the next. One that
+    /// is not two slots of whole pages is replaced by the first save.
+    pub fn of_store(len: u32, file: Option<PathBuf>) -> Result<Self> {
+        let is_region = |len: u64| len.is_multiple_of(2 * u64::from(PAGE)) && len <= u32::MAX.into();
+        let mut bytes = Vec::new();
+        if let Some(path) = &file
+            && len_of(path)?.is_some_and(is_region)
+        {
+            bytes = fs::read(path).map_err(Error::file("read", path))?;
+        }
+        bytes.resize(bytes.len().max(len as usize), ERASED);
+        // A save ends with the header, at the start of its slot. Nothing counts before that.
+        Ok(Self { stride: bytes.len() / 2, bytes, file })
+    }
+
+    /// For a budget. It gives `None` for a file of another length, which must not pass for a new one.
+    pub fn of_budget(file: Option<PathBuf>) -> Result<Option<Self>> {
+        let mut bytes = vec![ERASED; GEOMETRY.budget_len() as usize];
+        if let Some(path) = &file
+            && let Some(len) = len_of(path)?
+        {
+            if len != GEOMETRY.budget_len() {
+                return Ok(None);
+            }
+            bytes = fs::read(path).map_err(Error::file("read", path))?;
+        }
+        Ok(Some(Self { bytes, file, stride: PAGE as usize }))
+    }
+
+    pub fn region(&self) -> Range<u32> {
+        0..self.bytes.len() as u32
     }
 
     fn part(&mut self, range: Range<usize>) -> Result<&mut [u8], i32> {
@@ -32,7 +61,7 @@ impl<'a> HostFlash<'a> {
     }
 }
 
-impl Flash for HostFlash<'_> {
+impl Flash for HostFlash {
     fn geometry(&self) -> Geometry {
         GEOMETRY
     }
@@ -44,8 +73,7 @@ impl Flash for HostFlash<'_> {
 
     fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), i32> {
         self.part(offset as usize..offset as usize + bytes.len())?.copy_from_slice(bytes);
-        // A save ends with the header, at the start of its slot. Nothing counts before that.
-        let Some(path) = self.file.filter(|_| (offset as usize).is_multiple_of(self.bytes.len() / 2)) else {
+        let Some(path) = self.file.as_ref().filter(|_| (offset as usize).is_multiple_of(self.stride)) else {
             return Ok(());
         };
         let saved =
@@ -58,5 +86,14 @@ impl Flash for HostFlash<'_> {
 
     fn erase(&mut self, from: u32, to: u32) -> Result<(), i32> {
         self.part(from as usize..to as usize).map(|part| part.fill(ERASED))
+    }
+}
+
+/// A file's length, or `None` if it is missing.
+fn len_of(path: &Path) -> Result<Option<u64>> {
+    match fs::metadata(path) {
+        Ok(metadata) => Ok(Some(metadata.len())),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::file("read", path)(cause)),
     }
 }

@@ -20,7 +20,7 @@ impl Cache for () {}
 impl Cache for Budgeted<'_> {}
 
 #[cfg(feature = "budget")]
-pub(super) use sealed::{Budgeted, Spending};
+pub(in crate::link) use sealed::{Budgeted, Spending};
 
 mod sealed {
     use super::*;

@@ -15,6 +15,8 @@ mod work;
 #[cfg(feature = "budget")]
 pub use budget::{Budget, NoiseSource};
 pub use cache::Cache;
+#[cfg(all(test, feature = "budget"))]
+pub(super) use cache::Spending;
 pub use channel::{Channel, Plain, Sealing};
 pub use device::{Action, Device};
 use machine::Machine;

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::link::serial::{Decoder, encode, encoded_len};
 use crate::testing::cases;
-use crate::{Digest, Error, Loss, Optimizer, Training};
+use crate::{ClientRule, Digest, Error, Loss, Optimizer, Training};
 
 /// A message as `docs/protocol.md` defines it, from the bytes of its fields.
 fn sealed(fields: &[u8]) -> Vec<u8> {
@@ -113,6 +113,34 @@ fn a_device_takes_the_offers_class_weights_unless_they_are_a_list_that_it_lacks(
     // Release 0.1 knows the tags up to 33, and declines an offer with another below 128.
     assert_eq!(Field::Weighting as u8, 34);
     assert_eq!(all.map(|training| offer(&training)[Field::Weighting] != 0), [false, true, true]);
+}
+
+#[test]
+fn release_0_1_declines_a_sparse_or_noisy_offer_and_takes_one_with_only_a_bound() {
+    // It knows the tags up to 33, and skips those from 128.
+    let is_declined = |rule: ClientRule| {
+        let mut bytes = Vec::new();
+        Fields::EMPTY.with_rule(&rule).unwrap().encode(&mut |byte| bytes.push(byte));
+        let starts = core::iter::successors(Some(0), |&at| Some(at + 2 + usize::from(*bytes.get(at + 1)?)));
+        starts.filter_map(|at| bytes.get(at)).any(|tag| (34..128).contains(tag))
+    };
+    let known = ClientRule::feddyn(0.1).quantized(7, 512);
+    let rules = [known, known.private(1.0, 0.0), known.private(1.0, 0.5), known.sparse(3)];
+    assert_eq!(rules.map(is_declined), [false, false, true, true]);
+    for rule in rules {
+        assert_eq!(offer_of(&Fields::EMPTY.with_rule(&rule).unwrap()).rule(), Ok(rule));
+    }
+}
+
+#[test]
+fn an_offer_with_noise_needs_a_bound() {
+    for (bound, noise) in
+        [(0.0, 1.0), (f32::INFINITY, 1.0), (1.0, f32::INFINITY), (1.0, f32::NAN), (1.0, -1.0)]
+    {
+        let fields =
+            Fields::EMPTY.with(Field::Bound, f32::to_bits(bound)).with(Field::Noise, f32::to_bits(noise));
+        assert!(matches!(offer_of(&fields).rule(), Err(Error::Setting { .. })), "{bound} {noise}");
+    }
 }
 
 proptest! {

@@ -26,7 +26,7 @@ pub struct JoinArguments {
     /// The last level of its topics [default: the user, the certificate's common name, or else the id]
     #[arg(long)]
     gateway: Option<String>,
-    /// Where to keep its id and its state, and to write the run's model [default: nowhere]
+    /// Where to keep its id, its state and its count of uploads, and to write the run's model [default: nowhere]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     /// 32 hexadecimal digits [default: from --key-file or --client, or else a new one that --state keeps]
@@ -35,6 +35,9 @@ pub struct JoinArguments {
     /// Seal the link with this device's own key, from `fedkern key --key-file FLEET_KEY --id ID`
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// With privacy.where = "device": the most uploads, over all runs that --state has counted [default: rounds]
+    #[arg(long, value_name = "N")]
+    budget: Option<u32>,
     /// Leave the run for good
     #[arg(long)]
     retire: bool,
@@ -43,7 +46,10 @@ pub struct JoinArguments {
 pub fn join(arguments: JoinArguments) -> Result<(), Failure> {
     let JoinArguments { client, mqtt, broker, state, .. } = &arguments;
     let key = arguments.key_file.as_deref().map(DeviceKey::read).transpose().or_bad_input()?;
-    let experiment = arguments.experiment.load()?;
+    let mut experiment = arguments.experiment.load()?;
+    if experiment.attack.take().is_some() {
+        tell(format_args!("note: [attack] has no effect on join, which is an honest client"));
+    }
     let setup = if client.is_some() { Setup::new(experiment) } else { Setup::for_device(experiment) }
         .or_bad_input()?;
     tell_notes(setup.notes());
@@ -51,6 +57,9 @@ pub fn join(arguments: JoinArguments) -> Result<(), Failure> {
     let mut join = Join::new(&setup, *client, id, state.as_deref()).or_bad_input()?;
     if let Some(key) = key {
         join = join.sealed(key).or_bad_input()?;
+    }
+    if let Some(uploads) = arguments.budget {
+        join = join.budget(uploads).or_bad_input()?;
     }
     let gateway = match &arguments.gateway {
         Some(name) => name.clone(),

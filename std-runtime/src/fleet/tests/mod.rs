@@ -4,14 +4,17 @@ mod faults;
 mod flash;
 mod following;
 mod forgery;
+mod joined;
 mod keys;
 mod members;
+mod noise;
 mod operator;
 mod peer;
 mod personal;
 mod planned;
 mod rounds;
 mod sealed;
+mod sparse;
 mod world;
 
 use std::fs;

@@ -149,13 +149,16 @@ fn assert_planned(changes: &[&str], links: &[Link]) {
 
 #[test]
 fn every_algorithm_takes_the_planned_frames() {
-    let cases: [&[&str]; 6] = [
+    let cases: [&[&str]; 9] = [
         &[],
         &["algorithm={name='fedavg'}", "rounds=1"],
         &["algorithm={name='fedprox'}", "local.clip=1", "seed=70000"],
         &["algorithm={name='scaffold'}"],
         &["algorithm={name='fedpaq'}", "upload.levels=7"],
         &["upload.levels=15", "local.class_weights=balanced"],
+        &["server.clip=0.1"],
+        &["upload.top=0.1"],
+        &["upload.top=0.1", "upload.levels=3"],
     ];
     for changes in cases {
         assert_planned(changes, &[Link::new(20, 1), Link::default()]);

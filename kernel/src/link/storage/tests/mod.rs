@@ -1,5 +1,7 @@
 //! On a mock of NOR flash that loses power, wears and decays.
 
+#[cfg(feature = "budget")]
+mod budget;
 mod chip;
 mod faults;
 mod kept;

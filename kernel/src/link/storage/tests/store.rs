@@ -118,7 +118,7 @@ fn a_later_format_and_impossible_lengths_are_refused_and_the_sequence_wraps() {
     let (mut later, mut long) = (chip.clone(), chip.clone());
     rewrite_first_header(&mut later, |header| header.version = 3);
     assert!(matches!(later.open().record(), Err(Error::Version { found: 3, known: 2, .. })));
-    rewrite_first_header(&mut long, |header| header.lens = [u32::MAX; 7]);
+    rewrite_first_header(&mut long, |header| header.lens = [u32::MAX; _]);
     assert!(matches!(long.open().verify(Part::State), Err(Error::ShortBuffer { .. })));
     rewrite_first_header(&mut chip, |header| header.sequence = u32::MAX);
     save(&mut chip.open(), 2).unwrap();

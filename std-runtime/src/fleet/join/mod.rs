@@ -1,10 +1,13 @@
 //! A device's side of a fleet, on a host.
 
+mod budget;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use budget::{HostNoise, Terms};
 use fedkern::link::{Action, Channel, Client, Device, Status, Store};
-use fedkern::{Simd, Training, Turn, Vector};
+use fedkern::{ClientRule, Simd, Training, Turn, Vector};
 
 use super::flash::{GEOMETRY, HostFlash};
 use super::id::unique_number;
@@ -23,7 +26,12 @@ const SILENCE_MS: u64 = 15_000;
 const WINDOW: u8 = 16;
 const LONGEST_SLEEP_MS: u32 = 5_000;
 
+type Random = fn(&mut [u8; 32]) -> Result<(), i32>;
+
 /// One client, which runs the kernel's [`Client`] on its rows: what `fedkern join` does.
+///
+/// If its experiment has `where = "device"` under `[privacy]`, it has a [budget](fedkern::link::Budget): as many uploads
+/// as that has `rounds`, each with at least its noise. Else it adds whatever noise its coordinator asks for.
 #[derive(Debug)]
 pub struct Join<'a> {
     setup: &'a Setup,
@@ -31,6 +39,7 @@ pub struct Join<'a> {
     id: DeviceId,
     state: Option<PathBuf>,
     key: Option<DeviceKey>,
+    terms: Option<Terms>,
 }
 
 /// What a client has once the run is over.
@@ -80,7 +89,19 @@ impl<'a> Join<'a> {
                 ));
             }
         };
-        Ok(Self { setup, client, id, state: state.map(|folder| folder.join(STATE_FILE)), key: None })
+        let state = state.map(|folder| folder.join(STATE_FILE));
+        Ok(Self { setup, client, id, state, key: None, terms: Terms::of(setup) })
+    }
+
+    /// Allows that many uploads in all, in place of the experiment's `rounds`. Those that the folder of its state has
+    /// counted, in any run, are among them.
+    pub fn budget(self, uploads: u32) -> Result<Self> {
+        let Some(terms) = self.terms else {
+            let reason =
+                "must be \"device\" for a budget, since only noise that the device adds can be counted on";
+            return Err(Error::setting("privacy.where", reason));
+        };
+        Ok(Self { terms: Some(Terms { uploads, ..terms }), ..self })
     }
 
     /// Seals its link with that key. It then takes nothing that is not sealed, and only a sealed refusal ends it.
@@ -163,8 +184,6 @@ impl<'a> Join<'a> {
         let Some(DeviceKey { key, .. }) = &self.key else {
             return self.take_part(Client::new(device)?, transport, notes, retire);
         };
-        let random =
-            |bytes: &mut [u8; 32]| getrandom::fill(bytes).map_err(|error| error.raw_os_error().unwrap_or(-1));
         self.take_part(Client::sealed(device, key.clone(), random)?, transport, notes, retire)
     }
 
@@ -191,11 +210,16 @@ impl<'a> Join<'a> {
             learner.trainer(Simd::best(), if has_classes { balanced } else { training }, &mut memory)?;
         trainer.set_training(training)?;
 
-        let parts = Client::stored_parts(&network.model(), &training.keep_state(true), true);
+        // No rule stores more than a sparse one.
+        let rule = ClientRule::FEDAVG.sparse(1);
+        let parts = Client::stored_parts_for(&network.model(), &training.keep_state(true), &rule);
         let len = u32::try_from(GEOMETRY.region_len(&parts))
             .map_err(|_| Error::fleet("a client's state must fit in 4 GiB"))?;
-        let fingerprint = setup.fingerprint();
-        let mut store = Store::open(HostFlash::open(len, self.state.as_deref())?, 0..len, fingerprint, 0)?;
+        let folder = self.state.as_deref().and_then(Path::parent);
+        let mut noise = HostNoise::open(self.terms.filter(|_| !retire), folder, &**notes)?;
+        let flash = HostFlash::of_store(len, self.state.clone())?;
+        let region = flash.region();
+        let mut store = Store::open(flash, region, setup.fingerprint(), 0)?;
         if retire {
             client.retire();
         }
@@ -213,7 +237,10 @@ impl<'a> Join<'a> {
         let mut unanswered_since = None;
         loop {
             client.set_frame_len(transport.longest_frame().min(MAX_FRAME_LEN))?;
-            match client.poll(transport.now(), &mut trainer, &mut rows, &mut store, &mut frame)? {
+            let now = transport.now();
+            match noise
+                .with(&mut store, |cache| client.poll(now, &mut trainer, &mut rows, cache, &mut frame))?
+            {
                 Action::Send { len } => {
                     let now = transport.now();
                     if now.saturating_sub(*unanswered_since.get_or_insert(now)) >= SILENCE_MS {
@@ -243,8 +270,14 @@ impl<'a> Join<'a> {
                 Action::PersonalLost => note(
                     "the personal layers are lost, and start again from the model's starting weights".into(),
                 ),
+                Action::ResidualLost => {
+                    note("what sparse uploads had kept back is lost, and starts again from zero".into())
+                }
+                action @ (Action::BudgetSpent | Action::TooLittleNoise) => {
+                    self.terms.iter().for_each(|terms| note(terms.reason(action)))
+                }
                 Action::StoreFailed => {
-                    note("the state could not be saved, so it will be fetched again".into())
+                    note("the state could not be saved, so this round does without it".into())
                 }
                 Action::OutOfSaves => note("this round was tried too often, and is declined".into()),
                 Action::OldRound { round, .. } => {
@@ -262,6 +295,10 @@ impl<'a> Join<'a> {
             }
         }
     }
+}
+
+fn random(bytes: &mut [u8; 32]) -> Result<(), i32> {
+    getrandom::fill(bytes).map_err(|error| error.raw_os_error().unwrap_or(-1))
 }
 
 fn kept_id(folder: &Path) -> Result<DeviceId> {
