@@ -107,21 +107,26 @@ fn each_loss_and_its_gradient_match() {
 
 #[test]
 fn whole_runs_match() {
-    for case in cases("experiments", 55) {
+    for case in cases("experiments", 71) {
         let setup = Setup::new(Experiment::load(case.join("experiment.toml"), &[]).unwrap()).unwrap();
         let expected = Tensors::read(case.join("expected.safetensors")).unwrap();
         let cohorts: Vec<Vec<u32>> = serde_json::from_str(&expected.metadata()["cohorts"]).unwrap();
-        let losses: Vec<f64> = serde_json::from_str(&expected.metadata()["train_loss"]).unwrap();
+        let losses: Vec<Option<f64>> = serde_json::from_str(&expected.metadata()["train_loss"]).unwrap();
         assert_eq!([cohorts.len(), losses.len()], [setup.experiment().rounds as usize; 2]);
 
+        // Given cohorts lose no update, and a private run takes none.
+        let draws_cohorts = setup.experiment().privacy.is_some() || setup.experiment().clients.dropout > 0.0;
         let mut simulation = setup.simulation().unwrap().build().unwrap();
         for (cohort, theirs) in cohorts.iter().zip(losses) {
-            let ours = simulation.step_with(cohort).unwrap().train_loss().unwrap();
-            assert!(
-                (ours - theirs).abs() <= TOLERANCE.into(),
-                "the loss of {}: {ours} against {theirs}",
-                case.display()
-            );
+            let report =
+                if draws_cohorts { simulation.step() } else { simulation.step_with(cohort) }.unwrap();
+            assert!(report.outcomes.iter().map(|outcome| &outcome.client).eq(cohort), "{}", case.display());
+            let ours = report.train_loss();
+            let is_close = match ours.zip(theirs) {
+                Some((ours, theirs)) => (ours - theirs).abs() <= TOLERANCE.into(),
+                None => ours == theirs,
+            };
+            assert!(is_close, "the loss of {}: {ours:?} against {theirs:?}", case.display());
         }
         let tensors_of =
             |weights: &[f32]| setup.network().with_weights(weights).unwrap().to_tensors().unwrap();

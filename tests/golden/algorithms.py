@@ -133,17 +133,6 @@ class FedDyn:
         return theta + total / len(updates) - self.h / self.alpha
 
 
-def quantize(delta, upload, uniforms):
-    levels, size, parts = upload["levels"], upload.get("bucket", 512) or len(delta), []
-    for v, uniform in zip(delta.split(size), uniforms.split(size), strict=True):
-        norm = v.norm()
-        u = levels * v.abs() / norm if norm > 0 else torch.zeros_like(v)
-        nearest = (u.frac() - uniform).abs().min().item()
-        assert nearest > 2e-6 * levels, f"a draw is {nearest:.1e} from its threshold; change the seed"
-        parts.append(norm * v.sign() * (u.floor() + (uniform < u.frac())) / levels)
-    return torch.cat(parts)
-
-
 # Central training is the average over a single client, and local training an average of no weights.
 ALGORITHMS = {
     "fedavg": FedAvg,

@@ -6,9 +6,10 @@ from itertools import cycle, islice
 import draws
 import numpy as np
 import torch
-from algorithms import ALGORITHMS, Gossip, Update, quantize
+from algorithms import ALGORITHMS, Gossip, Update
 from model import LOSSES, standardize
 from torch.nn.utils import clip_grad_norm_, parameters_to_vector, vector_to_parameters
+from uplink import Uplink
 
 
 def load_clients(experiment, folder, dtype):
@@ -119,9 +120,12 @@ def fine_tune(model, experiment, x, y):
 
 
 def train(model, experiment, clients, cohorts):
-    """Leaves the saved model in `model`. Returns each round's training loss, and each client's own model."""
+    """Leaves the saved model in `model`. Returns each round's loss or None, and each client's own model."""
     local = experiment["local"]
     algorithm = ALGORITHMS[experiment["algorithm"]["name"]](experiment, len(clients))
+    uplink = Uplink(experiment, len(clients))
+    dropout = experiment.get("clients", {}).get("dropout", 0.0)
+    last_class = max(y.max() for _, y in clients)
     trained = trained_parameters(model)
     personal = personal_parameters(model, experiment)
     shared = [parameter for parameter in trained if not any(parameter is other for other in personal)]
@@ -140,6 +144,8 @@ def train(model, experiment, clients, cohorts):
         if not local.get("keep_state"):
             optimizer.state.clear()
         x, y = clients[client]
+        if uplink.attack_of(client) == "label_flip":
+            y = last_class - y
         steps = list(batches(x, y, local))
         criterion = criterion_of(experiment, y)
         losses = descend(
@@ -151,10 +157,7 @@ def train(model, experiment, clients, cohorts):
             lambda: algorithm.penalty(client, vector(shared), theta),
         )
         kept[client] = vector(personal).detach()
-        delta = vector(shared).detach() - theta
-        if "upload" in experiment:
-            uniforms = draws.roundings(experiment.get("seed", 0), round_number, client, len(delta))
-            delta = quantize(delta, experiment["upload"], uniforms)
+        delta = uplink.send(round_number, client, vector(shared).detach() - theta)
         return Update(client, len(x), len(steps), lr, delta), losses
 
     def own_model(client, theta):
@@ -167,9 +170,12 @@ def train(model, experiment, clients, cohorts):
     train_loss = []
     for number, cohort in enumerate(cohorts, start=1):
         starts = algorithm.starts(theta) if isinstance(algorithm, Gossip) else [theta] * len(clients)
-        updates, losses = zip(*(local_update(k, starts[k], number) for k in cohort), strict=True)
-        theta = algorithm.aggregate(theta, updates)
-        train_loss.append(float(np.concatenate(losses).mean()))
+        # A lost update leaves no trace, so its client need not train.
+        arrivals = [k for k in cohort if not draws.is_lost(uplink.seed, number, k, dropout)]
+        turns = [local_update(k, starts[k], number) for k in arrivals]
+        if updates := uplink.gather(number, [update for update, _ in turns], theta):
+            theta = algorithm.aggregate(theta, updates)
+        train_loss.append(float(np.concatenate([losses for _, losses in turns]).mean()) if turns else None)
     own_models = [own_model(client, theta) for client in range(len(clients))]
     load(theta, torch.stack(kept).mean(dim=0))
     return train_loss, own_models

@@ -7,6 +7,7 @@ import random
 import tomllib
 from pathlib import Path
 
+import draws
 import federation
 import numpy as np
 import safetensors.torch
@@ -20,7 +21,18 @@ HERE = Path(__file__).parent
 TOLERANCE = 2e-5  # what the Rust tests allow
 CLEAR_CHANGE = 100 * TOLERANCE
 BATCH = 3
-PERSONALIZE_KEYS = ("epochs", "lr", "train_last")
+# Those of `local` and `server` come on top.
+OPTIONS = [
+    ("data", "normalize_targets"),
+    ("clients", "dropout"),
+    ("personalize", "epochs"),
+    ("personalize", "lr"),
+    ("personalize", "train_last"),
+    ("upload", "levels"),
+    ("upload", "top"),
+    ("attack", "scale"),
+    ("privacy", "where"),
+]
 
 
 def with_sorted_header(file):
@@ -125,11 +137,15 @@ def variations(experiment):
     for table in ("local", "server"):
         for key in experiment.get(table, {}).keys() - {"lr", "batch", "shuffle"}:
             yield key, experiment | {table: without(experiment[table], key)}
-    for table, key in [("data", "normalize_targets"), *(("personalize", key) for key in PERSONALIZE_KEYS)]:
+    for table, key in OPTIONS:
         if key in experiment.get(table, {}):
             yield key, experiment | {table: without(experiment[table], key)}
-    for table in experiment.keys() & {"upload", "personalize"}:
+    for table in experiment.keys() & {"attack", "personalize"}:
         yield table, without(experiment, table)
+    if privacy := experiment.get("privacy"):
+        yield "noise", experiment | {"privacy": privacy | {"noise": 0.0}}
+        unbounded = {"clip": privacy["clip"] * 1e6, "noise": privacy["noise"] / 1e6}
+        yield "clip", experiment | {"privacy": privacy | unbounded}
     if experiment["algorithm"]["name"] == "gossip":
         yield "group", experiment | {"algorithm": experiment["algorithm"] | {"group": 1}}
 
@@ -145,25 +161,40 @@ def watch_kinks(name):
     return torch.nn.modules.module.register_module_forward_pre_hook(check)
 
 
+def cohorts_of(experiment, client_count):
+    per_round = experiment.get("clients", {}).get("per_round", client_count)
+    rounds = range(1, experiment["rounds"] + 1)
+    if "privacy" not in experiment:
+        lottery = random.Random(0)
+        return [sorted(lottery.sample(range(client_count), per_round)) for _ in rounds]
+    seed = experiment.get("seed", 0)
+    cohorts = [draws.private_cohort(seed, number, client_count, per_round) for number in rounds]
+    sizes = [len(cohort) for cohort in cohorts]
+    assert min(sizes) == 0 and max(sizes) > per_round, (
+        "no cohort is empty, or none too large; change the seed"
+    )
+    return cohorts
+
+
 def write_experiment(folder):
     experiment = tomllib.loads((folder / "experiment.toml").read_text()) | {"folder": folder}
     clients = federation.load_clients(experiment, folder, torch.float32)
     torch.manual_seed(0)
     start = random_model(experiment["model"]["layers"], clients[0][0])
-    per_round = experiment.get("clients", {}).get("per_round", len(clients))
-    lottery = random.Random(0)
-    cohorts = [sorted(lottery.sample(range(len(clients)), per_round)) for _ in range(experiment["rounds"])]
+    cohorts = cohorts_of(experiment, len(clients))
 
     def compute(dtype, experiment=experiment):
         model = copy.deepcopy(start).to(dtype)
         clients = federation.load_clients(experiment, folder, dtype)
         losses, models = federation.train(model, experiment, clients, cohorts)
         own = {f"{k}/{name}": tensor for k, tensors in enumerate(models) for name, tensor in tensors.items()}
-        return model.state_dict() | own | {"train_loss": torch.tensor(losses, dtype=torch.float64)}
+        # 0 stands for a round that has no loss.
+        train_loss = torch.tensor([loss or 0.0 for loss in losses], dtype=torch.float64)
+        return model.state_dict() | own | {"train_loss": train_loss}
 
     with watch_kinks(folder.name):
         weights = in_both_precisions(folder.name, compute)
-    train_loss = weights.pop("train_loss").tolist()
+    train_loss = [loss or None for loss in weights.pop("train_loss").tolist()]
     for name, parameter in start.named_parameters():
         moved = distance(parameter, weights[name])
         assert moved > CLEAR_CHANGE or not parameter.requires_grad, f"{folder.name}: {name} barely moved"
