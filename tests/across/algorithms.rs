@@ -2,78 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-use fedkern::{LossSum, Quantizer, Simd, Training, TrimmedMean, Turn};
+use fedkern::{Quantizer, Simd, TrimmedMean};
 use fedkern_runtime::algorithm::{FedAvg, FedDyn, Scaffold, Server};
-use fedkern_runtime::learner::{Learner, LocalUpdate, NetworkLearner, Worker};
-use fedkern_runtime::simulation::{SimulationBuilder, Verdict};
-use fedkern_runtime::{Error, Options, Result, Setup, Simulation};
+use fedkern_runtime::simulation::Verdict;
+use fedkern_runtime::{Error, Options};
 use proptest::prelude::*;
 
-use crate::{cases, digits, simulate};
-
-/// Changes the outcome of a local update.
-type Fault = fn(Turn, &mut [f32], &mut [f32]);
-
-/// A learner, or one of its workers, whose weights and kept state go through a fault.
-struct Faulty<T>(T, Fault);
-
-impl Learner for Faulty<NetworkLearner> {
-    fn training(&self) -> &Training {
-        self.0.training()
-    }
-
-    fn parameters(&self) -> usize {
-        self.0.parameters()
-    }
-
-    fn outputs(&self) -> usize {
-        self.0.outputs()
-    }
-
-    fn worker<'a>(
-        &'a self,
-        simd: Simd,
-        corrected: bool,
-        memory: &'a mut Vec<f32>,
-    ) -> Result<Box<dyn Worker + 'a>> {
-        Ok(Box::new(Faulty(self.0.worker(simd, corrected, memory)?, self.1)))
-    }
-
-    fn predict(
-        &self,
-        simd: Simd,
-        weights: &[f32],
-        x: &[f32],
-        y: &mut [f32],
-        memory: &mut Vec<f32>,
-    ) -> Result<()> {
-        self.0.predict(simd, weights, x, y, memory)
-    }
-}
-
-impl Worker for Faulty<Box<dyn Worker + '_>> {
-    fn train(&mut self, mut update: LocalUpdate) -> Result<LossSum> {
-        let losses = self.0.train(update.reborrow())?;
-        self.1(update.turn, update.weights, update.kept_state);
-        Ok(losses)
-    }
-}
-
-fn faulty(setup: &Setup, fault: Fault) -> SimulationBuilder {
-    let (network, training) = (setup.network(), setup.experiment().training().unwrap());
-    let learner = Faulty(NetworkLearner::new(network.clone(), training).unwrap(), fault);
-    Simulation::builder(learner, network.weights(), setup.data().train.clone(), setup.clients().clone())
-}
-
-fn every_fourth_is_bad(turn: Turn, weights: &mut [f32], _: &mut [f32]) {
-    if (turn.round + turn.client).is_multiple_of(4) {
-        weights[100] = [f32::NAN, f32::INFINITY, 1e9][turn.round as usize % 3];
-    }
-}
-
-fn states(simulation: &mut Simulation) -> Vec<Option<Vec<f32>>> {
-    (0..20).map(|client| simulation.client_state(client).unwrap()).collect()
-}
+use crate::faulty::{Fault, every_fourth_is_bad, faulty};
+use crate::{cases, digits, simulate, states};
 
 proptest! {
     #![proptest_config(cases(16))]
@@ -163,13 +99,22 @@ fn a_robust_aggregate_withstands_clients_that_wreck_the_mean() {
 
 #[test]
 fn no_thread_count_or_instruction_set_changes_any_algorithm() {
-    let runs: [&[&str]; 6] = [
+    let runs: [&[&str]; 9] = [
         &["algorithm.name=fedprox", "server.optimizer=adam", "server.lr=0.01"],
         &["algorithm.name=scaffold", "upload.levels=15"],
         &["algorithm.name=feddyn", "upload.levels=7", "upload.bucket=0"],
         &["algorithm.name=fedpaq", "upload.levels=2", "server.aggregate=trimmed_mean", "server.trim=0.25"],
         &["algorithm.name=fedavg", "server.aggregate=median", "server.momentum=0.5"],
         &["algorithm.name=gossip", "algorithm.group=3"],
+        &["algorithm.name=feddyn", "upload.top=0.05", "upload.levels=3", "server.clip=0.05"],
+        &[
+            "algorithm.name=fedavg",
+            "privacy.clip=0.05",
+            "privacy.noise=1",
+            "attack.share=0.3",
+            "attack.kind=noise",
+        ],
+        &["algorithm.name=fedavg", "privacy.clip=0.05", "privacy.noise=1", "privacy.where=device"],
     ];
     for changes in runs {
         let setup = digits(&[changes, &["clients.dropout=0.2"]].concat());

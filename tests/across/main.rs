@@ -3,10 +3,13 @@
 mod algorithms;
 mod cuda;
 mod faults;
+mod faulty;
 mod federation;
 mod golden;
 mod gossip;
+mod label_flip;
 mod layers;
+mod noise;
 mod personal;
 mod personal_devices;
 mod pipelines;
@@ -16,6 +19,7 @@ mod shim;
 mod stored;
 mod trunk;
 mod turn;
+mod uplink;
 mod weighting;
 
 use fedkern_runtime::experiment::Experiment;
@@ -54,4 +58,9 @@ fn simulate(setup: &Setup, options: Options) -> Simulation {
         assert_eq!(simulation.step().unwrap().rejected().count(), 0);
     }
     simulation
+}
+
+/// The record of each of the 20 clients of [`digits`].
+fn states(simulation: &mut Simulation) -> Vec<Option<Vec<f32>>> {
+    (0..20).map(|client| simulation.client_state(client).unwrap()).collect()
 }
