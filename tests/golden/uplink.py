@@ -34,7 +34,8 @@ def sparsify(delta, upload):
     assert gap > 1e-6, f"the last change that is sent leads by {gap:.1e}; change a setting slightly"
     sizes, indices = sizes[:count], indices[:count]
     if "levels" in upload:
-        rungs = torch.linspace(sizes[-1], sizes[0], upload["levels"] + 1, dtype=delta.dtype)
+        shares = torch.linspace(0, 1, upload["levels"] + 1, dtype=delta.dtype).square()
+        rungs = torch.lerp(sizes[-1], sizes[0], shares)
         errors, order = (sizes[:, None] - rungs).abs().sort(dim=1)
         gap = (errors[:, 1] - errors[:, 0]).min().item()
         assert gap > 1e-6, f"a change is {gap:.1e} from halfway between rungs; change a setting slightly"
