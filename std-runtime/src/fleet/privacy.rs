@@ -6,7 +6,8 @@ use super::Rules;
 use super::secret::KeptSecret;
 use crate::base::disk::others_can_read;
 use crate::base::{Error, Result};
-use crate::round::{NoisePlace, Uplink};
+use crate::experiment::Guarantee;
+use crate::round::NoisePlace;
 
 /// With no answers needed, a round never goes into overtime, where anyone could join it.
 pub(super) fn check_rules(rules: &Rules) -> Result<()> {
@@ -19,18 +20,14 @@ pub(super) fn check_rules(rules: &Rules) -> Result<()> {
     }
 }
 
-/// What the operator of the run in that folder must know, for the ε of that many `rounds` to hold.
-pub(super) fn notes(uplink: &Uplink, rounds: u32, rules: &Rules, folder: &Path) -> Vec<String> {
-    let Some(privacy) = &uplink.privacy else { return Vec::new() };
-    let cost = format!(
-        "{rounds} rounds spend an epsilon of {:.3} at a delta of {:e}",
-        privacy.epsilon(rounds),
-        privacy.delta
-    );
-    if privacy.place == NoisePlace::Device {
+/// What the operator of the run in that folder must know, for the guarantee of all its rounds to hold.
+pub(super) fn notes(guarantee: &Guarantee, rules: &Rules, folder: &Path) -> Vec<String> {
+    let Guarantee { delta, noise, place, .. } = *guarantee;
+    let epsilon = Guarantee::rounded_up(guarantee.epsilon);
+    let cost = format!("the whole run spends an epsilon of {epsilon} at a delta of {delta:e}");
+    if place == NoisePlace::Device {
         return vec![format!(
-            "{cost}; devices add a noise of {:.3} themselves, and decline if their budgets do not allow that",
-            privacy.noise
+            "{cost}; devices add a noise of {noise:.3} themselves, and decline if their budgets do not allow that"
         )];
     }
     let secret = KeptSecret::path_in(folder);

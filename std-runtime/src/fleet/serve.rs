@@ -13,7 +13,7 @@ use super::setup::{check_clients, check_model};
 use super::{Hub, Notes, Rules, Transport, privacy};
 use crate::base::sync::lock;
 use crate::base::{Error, Result};
-use crate::experiment::{AlgorithmName, Experiment, Setup};
+use crate::experiment::{AlgorithmName, Experiment, Guarantee, Setup};
 use crate::folder::{Folder, Metrics, Summary};
 use crate::model::SavedModel;
 use crate::round::{RoundReport, Simulation, SimulationBuilder, UplinkSettings};
@@ -167,10 +167,12 @@ impl<'a> Serve<'a> {
         let simulation = parts.build_on(|federation, options| {
             Ok(Box::new(Devices::new(hub.clone(), training, federation, options)?))
         })?;
-        let uplink = simulation.federation.uplink.clone();
+        let guarantee = Guarantee::of(&simulation, rounds);
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
         run.notes().iter().for_each(|note| notes(note));
-        privacy::notes(&uplink, rounds, &rules, &run.folder()).iter().for_each(|note| notes(note));
+        if let Some(guarantee) = guarantee {
+            privacy::notes(&guarantee, &rules, &run.folder()).iter().for_each(|note| notes(note));
+        }
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })
     }
