@@ -22,7 +22,12 @@ fn bad_input_is_named_and_makes_no_folder() {
     let desk = Desk::new();
     desk.write("list.csv", "id,client\n00000000000000000000000000000001,500\n");
     let (serve, broker) = (["serve", "--out", "run", "--serial", "none"], ["--mqtt", "mqtt://127.0.0.1:1"]);
-    let cases: [(&[&str], &[&str], &str); 9] = [
+    let private =
+        [&serve[..], &["--set", "privacy={clip=1,noise=1}", "--set", "algorithm={name='fedavg'}"]].concat();
+    let cases: [(&[&str], &[&str], &str); 12] = [
+        (&private, &["--min-answers", "1"], "`--min-answers` is 1, but must be 0 in a private run"),
+        (&private, &["--min-answers", "2", "--first-come"], "`--min-answers` is 2"),
+        (&serve, &["--set", "attack={share=0.2,kind='sign_flip'}"], "`attack`: is for simulated clients"),
         (&serve, &["--set", "algorithm.name=local"], "fedpaq, not local"),
         (&serve, &["--set", "algorithm.name=gossip"], "fedpaq, not gossip"),
         (&serve, &["--wait-for", "0"], "devices to wait for is 0, but must be from 1"),

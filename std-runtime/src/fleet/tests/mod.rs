@@ -1,5 +1,6 @@
 //! The kernel's client against the real coordinator, round loop and checkpoints, with only the air simulated.
 
+mod clipped;
 mod faults;
 mod flash;
 mod following;
@@ -12,6 +13,7 @@ mod operator;
 mod peer;
 mod personal;
 mod planned;
+mod private;
 mod rounds;
 mod sealed;
 mod sparse;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::sync::Arc;
 
 use fedkern_runtime::fedkern::link::serial::encode;
@@ -124,4 +124,23 @@ fn only_hold_keeps_dtr_up_at_the_close_and_a_port_without_the_line_is_noted() {
             hangs_up
         );
     }
+}
+
+#[test]
+fn a_private_run_needs_no_answers_and_keeps_its_secret_through_a_kill() {
+    let desk = Desk::new();
+    let _board = Board::plug_in(&desk, "port");
+    let words =
+        "--out run --resume --serial port --set privacy={clip=1,noise=1} --set algorithm={name='fedavg'}";
+    let text = desk.serving(words).text();
+    assert!(text.contains("publish neither the logs nor run/checkpoint/secret"), "{text}");
+    assert!(text.contains("a plain link") && !text.contains("protects nobody"), "{text}");
+    let path = desk.path("run/checkpoint/secret");
+    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
+
+    let secret = fs::read(&path).unwrap();
+    drop(desk.serving(&format!("{words} --min-answers 0")));
+    assert_eq!(fs::read(&path).unwrap(), secret);
+    fs::write(&path, &secret[1..]).unwrap();
+    assert!(desk.launch("serve", words).ends(2).contains("run/checkpoint/secret is damaged"));
 }
