@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arbitrary::Arbitrary;
+use fedkern::backend::{Packing, Sparsifier};
 use fedkern::link::DeviceKey;
 use fedkern::link::seal::{Cipher, Greeter, Secret, SessionKeys};
 use fedkern::link::wire::{Body, Field, Fields, Frame, Head, Message, Progress};
-use fedkern::{ARITHMETIC_VERSION, Quantizer, Turn};
+use fedkern::{ARITHMETIC_VERSION, Turn};
 use fedkern_fuzz::draft::{Edit, burst, float_bytes, frame, message, with_crc};
 use fedkern_fuzz::runs::{CLIENTS, PARAMETERS, tiny};
 use fedkern_fuzz::sealing::{FLEET_KEY, Reader, sealed};
@@ -20,12 +21,17 @@ use fedkern_fuzz::{Scratch, noise};
 use fedkern_runtime::fleet::{FleetKey, Packet, Rules, Serve, Transport};
 use fedkern_runtime::{Error, Result, SavedModel, Setup};
 
-static SETUPS: LazyLock<[Setup; 4]> = LazyLock::new(|| {
+static SETUPS: LazyLock<[Setup; 8]> = LazyLock::new(|| {
     [
         tiny(&[]),
         tiny(&["algorithm.name=scaffold", "clients.per_round=2"]),
         tiny(&["algorithm.name=fedavg", "server.aggregate=median"]),
         tiny(&["upload.levels=2", "upload.bucket=4"]),
+        tiny(&["upload.top=0.3", "server.clip=1"]),
+        tiny(&["upload.top=0.5", "upload.levels=2"]),
+        // These draw every client, so that a failure repeats whatever the secret.
+        tiny(&["algorithm.name=fedavg", "privacy={clip=1,noise=1}"]),
+        tiny(&["algorithm.name=fedavg", "privacy={clip=1,noise=1,where='device'}", "upload.top=0.2"]),
     ]
 });
 
@@ -85,7 +91,7 @@ enum Step {
 struct Devices {
     steps: VecDeque<(u8, Step)>,
     fingerprint: u64,
-    quantizer: Option<Quantizer>,
+    packing: Packing,
     stop: Arc<AtomicBool>,
     now: u64,
     /// From the offers.
@@ -105,9 +111,13 @@ struct Devices {
 }
 
 libfuzzer_sys::fuzz_target!(|case: Case| {
-    let (setup, folder) = (&SETUPS[usize::from(case.setup % 4)], Scratch::default());
+    let setup = &SETUPS[usize::from(case.setup) % SETUPS.len()];
+    let folder = Scratch::default();
     let mut rules = Rules::default();
     (rules.first_come, rules.wait_for) = (case.first_come, Some(1));
+    if setup.experiment().privacy.is_some() {
+        rules.min_answers = 0;
+    }
     let first_sealed = case.first_sealed % 3 * 2;
     if first_sealed <= CLIENTS {
         rules.keys = FleetKey::read(Scratch::default().write("fleet.key", "0f".repeat(32))).unwrap();
@@ -125,7 +135,7 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     let devices = Devices {
         steps: case.steps.into_iter().take(40).chain((0..4).flat_map(good_round)).collect(),
         fingerprint: setup.fingerprint(),
-        quantizer: setup.experiment().quantizer().unwrap(),
+        packing: packing_of(setup),
         first_sealed,
         ..Devices::default()
     };
@@ -142,6 +152,14 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     SavedModel::open(folder.path()).expect("the model is finite");
     start(Devices::default()).expect("the run can be resumed");
 });
+
+fn packing_of(setup: &Setup) -> Packing {
+    let quantizer = setup.experiment().quantizer().unwrap();
+    let Some(share) = setup.experiment().upload.top else {
+        return quantizer.map_or(Packing::Plain, Packing::Quantized);
+    };
+    Packing::Sparse(Sparsifier::new((share * PARAMETERS as f64).round() as usize, quantizer).unwrap())
+}
 
 impl Devices {
     fn take(&mut self, client: u8, step: Step) {
@@ -232,12 +250,14 @@ impl Devices {
 
     fn update(&self, client: u8, edits: &[Edit]) -> Vec<u8> {
         let weights = noise(client.into(), PARAMETERS);
-        let payload = self.quantizer.map_or(float_bytes(&weights), |quantizer| {
-            let (turn, mut packed) =
-                (Turn { seed: 0, round: 1, client: 0 }, vec![0; quantizer.packed_len(PARAMETERS)]);
-            quantizer.pack(turn, &[0.0; PARAMETERS], &weights, &mut packed).unwrap();
-            packed
-        });
+        let model = [0.0; PARAMETERS];
+        let turn = Turn { seed: 0, round: 1, client: 0 };
+        let mut payload = vec![0; self.packing.bytes_len(PARAMETERS)];
+        match self.packing {
+            Packing::Plain => payload = float_bytes(&weights),
+            Packing::Quantized(quantizer) => quantizer.pack(turn, &model, &weights, &mut payload).unwrap(),
+            Packing::Sparse(sparsifier) => sparsifier.pack(&model, &weights, &mut payload).unwrap(),
+        }
         let fields = Fields::of_turn(self.run, client.into(), self.round).with(Field::Steps, 1_u8);
         message(fields.with(Field::Rows, 4_u8).with(Field::Trained, 4_u8), payload, edits).0
     }

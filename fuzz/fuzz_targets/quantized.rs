@@ -1,8 +1,9 @@
-//! Any floats as an update, and any bytes as a quantised upload.
+//! Any floats as an update, and any bytes as a quantised or a sparse upload.
 
 #![no_main]
 
 use arbitrary::Arbitrary;
+use fedkern::backend::{Packing, Sparsifier};
 use fedkern::{Quantizer, Simd, Turn};
 use fedkern_fuzz::same;
 
@@ -12,6 +13,7 @@ struct Case {
     halvings: u8,
     bucket: u8,
     piece: u8,
+    top: u8,
     /// Each parameter before and after training.
     update: Vec<(Value, Value)>,
     damage: Vec<(u16, u8)>,
@@ -32,6 +34,10 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
         Value::Any(value) => value,
     };
     let (theta, w): (Vec<_>, Vec<_>) = case.update.iter().map(|(theta, w)| (float(theta), float(w))).unzip();
+    for levels in [None, Some(quantizer)] {
+        let sparsifier = Sparsifier::new(1 + usize::from(case.top), levels).unwrap();
+        check_sparse(sparsifier, &theta, &w, &case.damage);
+    }
     let (turn, piece) = (Turn { seed: 1, round: 2, client: 3 }, 1 + usize::from(case.piece));
     let (mut upload, mut decoded) = (vec![0; quantizer.packed_len(w.len())], vec![0.0; w.len()]);
     quantizer.pack(turn, &theta, &w, &mut upload).unwrap();
@@ -74,11 +80,39 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
         assert!(norm.is_nan() || norm > 1e19, "only an update whose square overflows is refused");
     }
 
-    for (at, byte) in case.damage {
-        let at = usize::from(at) % upload.len().max(1);
-        upload.iter_mut().skip(at).take(1).for_each(|old| *old = byte);
-    }
+    spoil(&mut upload, &case.damage);
     if quantizer.unpack(&upload, &vec![0.0; w.len()], &mut decoded).is_ok() {
         assert!(!decoded.iter().any(|weight| weight.is_nan()));
     }
 });
+
+fn check_sparse(sparsifier: Sparsifier, theta: &[f32], w: &[f32], damage: &[(u16, u8)]) {
+    if w.is_empty() {
+        // Nothing is uploaded of a model that shares no weight.
+        return;
+    }
+    let packing = Packing::Sparse(sparsifier);
+    let mut upload = vec![0; packing.bytes_len(w.len())];
+    let mut decoded = vec![0.0; w.len()];
+    sparsifier.pack(theta, w, &mut upload).unwrap();
+    let unpacked = packing.unpack(&upload, theta, &mut decoded);
+
+    // The simulator gets the same weights, or an error too, without the bytes.
+    let mut simulated = w.to_vec();
+    let outcome =
+        sparsifier.round_trip(theta, &mut simulated, &mut vec![0.0; w.len()], &mut vec![0; w.len()]);
+    assert_eq!(outcome.is_ok(), unpacked.is_ok());
+    assert!(outcome.is_err() || same(&simulated, &decoded));
+
+    spoil(&mut upload, damage);
+    if packing.unpack(&upload, &vec![0.0; w.len()], &mut decoded).is_ok() {
+        assert!(decoded.iter().filter(|&&weight| weight != 0.0).count() <= sparsifier.count());
+    }
+}
+
+fn spoil(upload: &mut [u8], damage: &[(u16, u8)]) {
+    for &(at, byte) in damage {
+        let at = usize::from(at) % upload.len().max(1);
+        upload.iter_mut().skip(at).take(1).for_each(|old| *old = byte);
+    }
+}

@@ -29,8 +29,8 @@ pub fn message(fields: Fields, mut payload: Vec<u8>, edits: &[Edit]) -> (Vec<u8>
             payload.iter_mut().skip(at).zip(new).for_each(|(old, new)| *old = *new);
         };
         match *edit {
-            Edit::Count { tag, value } => put(&mut bytes, 2 + tag % 35, &[value]),
-            Edit::Float { tag, value } => put(&mut bytes, 2 + tag % 35, &value.to_le_bytes()),
+            Edit::Count { tag, value } => put(&mut bytes, 2 + tag % 37, &[value]),
+            Edit::Float { tag, value } => put(&mut bytes, 2 + tag % 37, &value.to_le_bytes()),
             Edit::Field { tag, ref value } => put(&mut bytes, tag.max(2), value),
             Edit::Weight { index, value } => overwrite(4 * usize::from(index % 16), &value.to_le_bytes()),
             Edit::Byte { index, value } => overwrite(usize::from(index % 64), &[value]),
