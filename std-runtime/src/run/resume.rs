@@ -27,8 +27,9 @@ impl<'a> Run<'a> {
     /// Goes on with the run in `folder` from its checkpoint, or starts it if it has none yet. `simulation` must be
     /// new, and `replay` the one that the run was [started with](Self::replaying).
     ///
-    /// The experiment's `rounds` may have been raised, which takes a run whose `patience` ran out no further, unless
-    /// `privacy.epsilon` or a cosine schedule depends on them. Any other change, to the data too, is refused, and so is a damaged checkpoint or log; the folder then stays as it
+    /// The experiment's `rounds` may have been raised, unless `privacy.epsilon` or a cosine schedule depends on them.
+    /// That takes a run whose `patience` ran out no further.
+    /// Any other change, to the data too, is refused, and so is a damaged checkpoint or log; the folder then stays as it
     /// was. Rounds that have no checkpoint are trained again, and [`finish`](Self::finish) changes nothing unless they
     /// end as they did.
     ///

@@ -251,7 +251,7 @@ impl Traffic {
     }
 
     /// The same, but with the model that goes up packed in that way.
-    pub(crate) fn packed(self, packing: Packing, parameters: usize) -> Self {
+    pub(super) fn packed(self, packing: Packing, parameters: usize) -> Self {
         if packing == Packing::Plain {
             return self;
         }
