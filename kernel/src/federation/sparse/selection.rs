@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::federation::bits::BAD_NORM;
-use crate::federation::pieces::{ReadUpdate, each_piece};
+use crate::federation::pieces::{PIECE, ReadUpdate, each_piece};
 
 /// The bits of the threshold that one pass finds. Its counts take 64 bytes of stack.
 const DIGIT_BITS: u32 = 4;
@@ -28,7 +28,7 @@ impl Selection {
     #[inline(never)]
     pub fn of_pieces(count: usize, parameters: usize, update: &mut ReadUpdate) -> Result<Self> {
         let mut each_key = |take: &mut dyn FnMut(usize, u32)| {
-            each_piece(0..parameters, update, |start, model, weights| {
+            each_piece::<PIECE>(0..parameters, update, |start, model, weights| {
                 for (index, (theta, w)) in (start..).zip(model.iter().zip(weights)) {
                     take(index, key(w - theta));
                 }
@@ -45,7 +45,8 @@ impl Selection {
                 }
             })?;
             let mut digit = counts.len() - 1;
-            while digit > 0 && counts[digit] < wanted {
+            // An update without elements wants none, and its threshold stays 0.
+            while digit > 0 && counts[digit] < wanted.max(1) {
                 wanted -= counts[digit];
                 digit -= 1;
             }
