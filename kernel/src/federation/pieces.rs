@@ -9,6 +9,9 @@ use crate::{Error, Result};
 /// The elements that are read at once. A norm adds up its pieces' sums in order, so this is part of the rule.
 pub(super) const PIECE: usize = 32;
 
+/// The same where no bit depends on it, and the stack is short. It is even, since noise is drawn in pairs.
+pub(super) const SHORT_PIECE: usize = 16;
+
 /// Given an offset, fills its first slice with θ and its second with the trained weights, from that offset on.
 pub type ReadUpdate<'a> = dyn FnMut(usize, &mut [f32], &mut [f32]) -> Result<()> + 'a;
 
@@ -30,14 +33,14 @@ pub(super) fn piece_sum(model: &[f32], weights: &[f32]) -> f32 {
     sum_pairs(model, weights, |theta, w| (w - theta) * (w - theta))
 }
 
-/// Reads `elements` a piece at a time, and runs `work` on each in the standard mode.
-pub(super) fn each_piece(
+/// Reads `elements` in pieces of `LEN`, and runs `work` on each in the standard mode.
+pub(super) fn each_piece<const LEN: usize>(
     elements: Range<usize>,
     update: &mut ReadUpdate,
     mut work: impl FnMut(usize, &[f32], &[f32]),
 ) -> Result<()> {
-    let (mut model, mut weights) = ([0.0; PIECE], [0.0; PIECE]);
-    for piece in blocks(elements.len(), PIECE) {
+    let (mut model, mut weights) = ([0.0; LEN], [0.0; LEN]);
+    for piece in blocks(elements.len(), LEN) {
         let (start, model, weights) =
             (elements.start + piece.start, &mut model[..piece.len()], &mut weights[..piece.len()]);
         update(start, model, weights)?;

@@ -175,7 +175,9 @@ pub(super) fn hide_in_pieces(
 fn fit_in_pieces(bound: f32, trainer: &Trainer, start: &mut dyn RoundStart) -> Result<Fit> {
     let mut squares = Squares::default();
     let elements = 0..trainer.shared_len();
-    each_piece(elements, &mut update(trainer, start), |_, model, weights| squares.add(model, weights))?;
+    each_piece::<PIECE>(elements, &mut update(trainer, start), |_, model, weights| {
+        squares.add(model, weights)
+    })?;
     Ok(in_standard_mode(|| squares.fit(bound)))
 }
 

@@ -1,8 +1,9 @@
 //! A client's turn, under any algorithm: what it does before its local update, and after it.
 
+use super::pieces::SHORT_PIECE;
 use super::privacy::{check_clip, hide_in_pieces};
 use super::sparse::feed_back;
-use super::upload::{PIECE, change_weights};
+use super::upload::change_weights;
 use super::{
     ExactSum, FedDyn, FedProx, Packing, Quantizer, RoundStart, Scaffold, Sparsifier, StartVector, Upload,
     add_multiple,
@@ -231,9 +232,9 @@ impl ClientRule {
 
     #[inline(never)]
     fn correct_in_pieces(&self, trainer: &mut Trainer, start: &mut dyn RoundStart) -> Result<()> {
-        let mut control = [0.0; PIECE];
-        let mut state = [0.0; PIECE];
-        for piece in blocks(trainer.shared_len(), PIECE) {
+        let mut control = [0.0; SHORT_PIECE];
+        let mut state = [0.0; SHORT_PIECE];
+        for piece in blocks(trainer.shared_len(), SHORT_PIECE) {
             let control = &mut control[..piece.len()];
             let state = &mut state[..piece.len()];
             start.read(StartVector::Control, piece.start, control)?;
@@ -252,43 +253,41 @@ impl ClientRule {
         upload: &mut Upload,
         distance: Distance,
     ) -> Result<()> {
-        let mut weights = [0.0; PIECE];
-        let mut offset = [0.0; PIECE];
-        for piece in blocks(trainer.shared_len(), PIECE) {
+        let mut weights = [0.0; SHORT_PIECE];
+        for piece in blocks(trainer.shared_len(), SHORT_PIECE) {
             let weights = &mut weights[..piece.len()];
-            let offset = &mut offset[..piece.len()];
             upload.decoded(trainer, start, piece.start, weights)?;
-            trainer.read(Vector::Correction, piece.start, offset)?;
-            match self.kind {
-                // It was refused before. With this arm the compiler knows that, and leaves out the next.
-                RuleKind::Scaffold if !start.has_controls() => {}
-                RuleKind::Scaffold => {
-                    self.advance_control(trainer.simd(), start, piece.start, weights, distance, offset)?
-                }
-                _ => self.advance(trainer.simd(), [&[]; 3], weights, distance, offset)?,
-            }
-            trainer.write(Vector::Correction, piece.start, offset)?;
+            self.advance_piece(trainer, start, piece.start, weights, distance)?;
         }
         Ok(())
     }
 
     /// It is apart so that its pieces and the quantiser's are not on the stack together.
     #[inline(never)]
-    fn advance_control(
+    fn advance_piece(
         &self,
-        simd: Simd,
-        start: &mut dyn RoundStart,
+        trainer: &mut Trainer,
+        start: &mut impl RoundStart,
         first: usize,
         weights: &[f32],
         distance: Distance,
-        offset: &mut [f32],
     ) -> Result<()> {
-        let mut pieces = [[0.0; PIECE]; 3];
-        for (vector, piece) in StartVector::OF_SCAFFOLD.into_iter().zip(&mut pieces) {
-            start.read(vector, first, &mut piece[..weights.len()])?;
+        let offset = &mut [0.0; SHORT_PIECE][..weights.len()];
+        trainer.read(Vector::Correction, first, offset)?;
+        let mut pieces = [[0.0; SHORT_PIECE]; 3];
+        match self.kind {
+            // It was refused before. With this arm the compiler knows that, and leaves out the next.
+            RuleKind::Scaffold if !start.has_controls() => {}
+            RuleKind::Scaffold => {
+                for (vector, piece) in StartVector::OF_SCAFFOLD.into_iter().zip(&mut pieces) {
+                    start.read(vector, first, &mut piece[..weights.len()])?;
+                }
+                let pieces = pieces.each_ref().map(|piece| &piece[..weights.len()]);
+                self.advance(trainer.simd(), pieces, weights, distance, offset)?;
+            }
+            _ => self.advance(trainer.simd(), [&[]; 3], weights, distance, offset)?,
         }
-        let pieces = pieces.each_ref().map(|piece| &piece[..weights.len()]);
-        self.advance(simd, pieces, weights, distance, offset)
+        trainer.write(Vector::Correction, first, offset)
     }
 }
 

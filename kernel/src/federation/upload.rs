@@ -1,14 +1,10 @@
 //! What a turn reads from outside its trainer, and the bytes that it sends.
 
+use super::pieces::SHORT_PIECE;
 use super::sparse::{SparsePacker, kept_back};
 use super::{Packer, Quantizer, Sparsifier};
 use crate::math::{blocks, in_standard_mode, positive_zero};
 use crate::{Error, Result, Trainer, Turn, Vector};
-
-/// The elements that are worked on at once, where a vector comes from outside the trainer. They lie on the stack.
-///
-/// It is even, since noise is drawn in pairs.
-pub(super) const PIECE: usize = 16;
 
 /// A vector as it was when the round started. It has an element for each shared parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -228,19 +224,28 @@ impl Upload {
         offset: usize,
         out: &mut [f32],
     ) -> Result<()> {
-        let Form::Sparse(packer) = &self.form else {
-            return Err(Error::Order { rule: "only a sparse upload has a residual" });
-        };
-        packer.weights(offset, out, &mut update(trainer, start))?;
-        let mut weights = [0.0; PIECE];
-        for piece in blocks(out.len(), PIECE) {
-            let weights = &mut weights[..piece.len()];
-            trainer.read(Vector::Weights, offset + piece.start, weights)?;
-            in_standard_mode(|| {
-                out[piece].iter_mut().zip(weights).for_each(|(place, w)| *place = kept_back(*w, *place));
-            });
+        self.sparse_packer()?.replace_model(offset, out, &mut update(trainer, start), kept_back)
+    }
+
+    /// The same, for a caller that has read θ into `values`.
+    #[cfg(feature = "sparse")]
+    pub(crate) fn turn_into_residual(
+        &self,
+        trainer: &Trainer,
+        offset: usize,
+        values: &mut [f32],
+    ) -> Result<()> {
+        let update =
+            &mut |first, _: &mut [f32], weights: &mut [f32]| trainer.read(Vector::Weights, first, weights);
+        self.sparse_packer()?.replace_model(offset, values, update, kept_back)
+    }
+
+    #[inline(always)]
+    fn sparse_packer(&self) -> Result<&SparsePacker> {
+        match &self.form {
+            Form::Sparse(packer) if cfg!(feature = "sparse") => Ok(packer),
+            _ => Err(Error::Order { rule: "only a sparse upload has a residual" }),
         }
-        Ok(())
     }
 
     /// Fills `out` with the weights that the server decodes, from `offset` on.
@@ -273,9 +278,9 @@ pub(super) fn change_weights(
     vector: StartVector,
     change: &mut ChangeWeights,
 ) -> Result<()> {
-    let mut other = [0.0; PIECE];
-    let mut weights = [0.0; PIECE];
-    for piece in blocks(trainer.shared_len(), PIECE) {
+    let mut other = [0.0; SHORT_PIECE];
+    let mut weights = [0.0; SHORT_PIECE];
+    for piece in blocks(trainer.shared_len(), SHORT_PIECE) {
         let other = &mut other[..piece.len()];
         let weights = &mut weights[..piece.len()];
         start.read(vector, piece.start, other)?;

@@ -50,6 +50,7 @@ impl Packer {
     /// Fills `out` with the upload's bytes from `offset` on.
     ///
     /// An update that is not finite is packed too, as one that the server rejects.
+    #[inline(never)] // Its frame stays out of a sparse upload's way.
     pub fn bytes(&mut self, offset: usize, out: &mut [u8], update: &mut ReadUpdate) -> Result<()> {
         check_part(offset, out.len(), self.quantizer.packed_len(self.parameters))?;
         Error::check_limit("parameters of an update", crate::MAX_LEN, self.parameters)?;
@@ -114,7 +115,7 @@ impl Packer {
             return Ok(norm);
         }
         let mut squares = 0.0;
-        each_piece(bucket.clone(), update, |_, model, weights| {
+        each_piece::<PIECE>(bucket.clone(), update, |_, model, weights| {
             squares += piece_sum(model, weights);
         })?;
         let norm = in_standard_mode(|| Fpu::BASELINE.sqrt(squares));
@@ -132,7 +133,7 @@ impl Packer {
         update: &mut ReadUpdate,
         take: &mut TakeCodes,
     ) -> Result<()> {
-        each_piece(elements, update, |start, model, weights| {
+        each_piece::<PIECE>(elements, update, |start, model, weights| {
             self.quantize_piece(start, model, weights, norm, take)
         })
     }

@@ -2,7 +2,8 @@
 
 use super::{Selection, Sparsifier, decoded};
 use crate::federation::bits::{NORM_BITS, put};
-use crate::federation::pieces::{PIECE, ReadUpdate, check_part, each_piece};
+use crate::federation::pieces::{ReadUpdate, SHORT_PIECE, check_part, each_piece};
+use crate::math::{blocks, in_standard_mode};
 use crate::{Error, Result};
 
 /// Gives any part of one sparse update, as often as it is asked. The update must not change.
@@ -42,8 +43,8 @@ impl SparsePacker {
             );
         }
         while self.bit > wanted.start && self.element > 0 {
-            let bits = self.put_piece(self.element - PIECE, 0, &mut [], 0, update)?;
-            self.element -= PIECE;
+            let bits = self.put_piece(self.element - SHORT_PIECE, 0, &mut [], 0, update)?;
+            self.element -= SHORT_PIECE;
             self.bit = self.bit.saturating_sub(bits);
         }
         while self.element < self.parameters {
@@ -51,25 +52,48 @@ impl SparsePacker {
             if end > wanted.end {
                 break;
             }
-            self.element += PIECE;
+            self.element += SHORT_PIECE;
             self.bit = end;
         }
         Ok(())
     }
 
     /// Fills `out` with the weights that the server decodes, from `offset` on.
-    #[inline(never)]
+    #[inline(always)]
     pub fn weights(&self, offset: usize, out: &mut [f32], update: &mut ReadUpdate) -> Result<()> {
+        self.replace_model(offset, out, update, |_, decoded| decoded)
+    }
+
+    /// Puts a `value` of each trained weight and its decoded one in the place of θ. To spare the stack, `update` reads θ
+    /// into `out`, or leaves it there.
+    #[inline(never)]
+    pub fn replace_model(
+        &self,
+        offset: usize,
+        out: &mut [f32],
+        update: &mut ReadUpdate,
+        value: fn(f32, f32) -> f32,
+    ) -> Result<()> {
         check_part(offset, out.len(), self.parameters)?;
-        each_piece(offset..offset + out.len(), update, |start, model, weights| {
-            let ladder = self.sparsifier.ladder(&self.selection);
-            for (index, (&theta, &w)) in (start..).zip(model.iter().zip(weights)) {
-                out[index - offset] = match self.selection.has(index, w - theta) {
-                    true => decoded(ladder, theta, self.sparsifier.value(ladder, theta, w)),
-                    false => theta,
-                };
-            }
-        })
+        let mut weights = [0.0; SHORT_PIECE];
+        for piece in blocks(out.len(), SHORT_PIECE) {
+            let start = offset + piece.start;
+            let weights = &mut weights[..piece.len()];
+            let out = &mut out[piece];
+            update(start, out, weights)?;
+            in_standard_mode(|| {
+                let ladder = self.sparsifier.ladder(&self.selection);
+                for (index, (place, &w)) in (start..).zip(out.iter_mut().zip(&*weights)) {
+                    let theta = *place;
+                    let decoded = match self.selection.has(index, w - theta) {
+                        true => decoded(ladder, theta, self.sparsifier.value(ladder, theta, w)),
+                        false => theta,
+                    };
+                    *place = value(w, decoded);
+                }
+            });
+        }
+        Ok(())
     }
 
     /// Sets the bits of the piece from element `first` on, which start at `bit`, as far as they lie in `out`. It gives
@@ -84,23 +108,27 @@ impl SparsePacker {
     ) -> Result<u64> {
         let place_bits = self.sparsifier.place_bits(self.parameters);
         let last_place = (1 << place_bits) - 1;
-        each_piece(first..self.parameters.min(first + PIECE), update, |start, model, weights| {
-            let ladder = self.sparsifier.ladder(&self.selection);
-            for (index, (&theta, &w)) in (start..).zip(model.iter().zip(weights)) {
-                let place = index as u32 & last_place;
-                if self.selection.has(index, w - theta) {
-                    let value = self.sparsifier.value(ladder, theta, w);
-                    for (width, field) in
-                        [(1 + place_bits, place << 1 | 1), (self.sparsifier.value_bits, value)]
-                    {
-                        put(out, offset, bit, width, &[field]);
-                        bit += u64::from(width);
+        each_piece::<SHORT_PIECE>(
+            first..self.parameters.min(first + SHORT_PIECE),
+            update,
+            |start, model, weights| {
+                let ladder = self.sparsifier.ladder(&self.selection);
+                for (index, (&theta, &w)) in (start..).zip(model.iter().zip(weights)) {
+                    let place = index as u32 & last_place;
+                    if self.selection.has(index, w - theta) {
+                        let value = self.sparsifier.value(ladder, theta, w);
+                        for (width, field) in
+                            [(1 + place_bits, place << 1 | 1), (self.sparsifier.value_bits, value)]
+                        {
+                            put(out, offset, bit, width, &[field]);
+                            bit += u64::from(width);
+                        }
                     }
+                    // The zero that ends a block.
+                    bit += u64::from(place == last_place);
                 }
-                // The zero that ends a block.
-                bit += u64::from(place == last_place);
-            }
-        })?;
+            },
+        )?;
         Ok(bit)
     }
 }

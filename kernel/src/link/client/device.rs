@@ -72,7 +72,8 @@ impl Device {
         Self { short_calls, ..self }
     }
 
-    pub(super) const fn check(&self) -> Result<()> {
+    #[doc(hidden)] // For C, which builds its client in place.
+    pub const fn check(&self) -> Result<()> {
         let (name, value, rule) = match *self {
             Self { frame_len: ..MIN_FRAME_LEN, .. } => ("frame_len", self.frame_len as u32, "at least 20"),
             Self { window: 0, .. } => ("window", 0, "at least 1"),

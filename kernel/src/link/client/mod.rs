@@ -119,7 +119,13 @@ impl<C: Channel> Client<C> {
     #[inline(always)]
     pub fn over(device: Device, channel: C) -> Result<Self> {
         device.check()?;
-        Ok(Self { machine: Machine::new(device), channel })
+        Ok(Self::unchecked(device, channel))
+    }
+
+    #[doc(hidden)] // For C, which checks first. What cannot fail is built in place, and not on the stack.
+    #[inline(always)]
+    pub fn unchecked(device: Device, channel: C) -> Self {
+        Self { machine: Machine::new(device), channel }
     }
 
     /// Its number in the run, once it has had an offer.

@@ -155,19 +155,7 @@ impl Work {
         Ok(keeps_state(trainer) && has_history && self.kept.is_none())
     }
 
-    /// Does a step of any save that `load` has begun, and tells whether more is to do.
-    #[inline(never)]
-    pub fn save_start(
-        &mut self,
-        trainer: &Trainer,
-        cache: &mut dyn Cache,
-        saves: &mut Saves,
-    ) -> Result<bool> {
-        let model = self.stores_model().then_some(Source::Shared(trainer));
-        self.save_step([model, None, None, None], None, cache, saves)
-    }
-
-    /// After that save has failed: goes on without θ if the round can, and gives what there is to report.
+    /// After the save that `load` began has failed: goes on without θ if the round can, and gives what there is to report.
     #[inline(always)]
     pub fn do_without_model(&mut self, trainer: &Trainer, error: Error) -> Result<Option<Action>> {
         let lacks_room = matches!(error, Error::ShortBuffer { .. });
@@ -243,63 +231,63 @@ impl Work {
         }
     }
 
-    /// Does a step of any save that `begin_candidate` has begun, and tells whether more is to do.
-    #[inline(never)]
-    pub fn save_candidate(
-        &mut self,
-        trainer: &Trainer,
-        cache: &mut dyn Cache,
-        saves: &mut Saves,
-    ) -> Result<bool> {
-        let sources = [
-            self.is_packed().then_some(Source::Stored(Part::Weights)),
-            self.rule.keeps_state().then_some(Source::Trainer(trainer, Vector::Correction)),
-            keeps_state(trainer).then_some(Source::Trainer(trainer, Vector::State)),
-            Some(Source::Personal(trainer)),
-        ];
-        self.save_step(sources, Some(trainer), cache, saves)
-    }
-
     fn begin_save(&mut self, candidate: Tag, saves: &mut Saves) {
         saves.count();
         self.saving = Some((candidate, Saving::new()));
     }
 
-    /// The slot gets θ and the candidate's parts from those sources, and the residual of a `finished` trainer, beside
-    /// what is committed. The old correction is not kept: if this round's update does not count, it is fetched again.
+    /// What a slot gets: θ and the candidate's parts, if it `has_candidate`, beside what is committed. The old
+    /// correction is not kept: if this round's update does not count, it is fetched again.
+    #[inline(never)] // Its frame is off the stack while the store works.
     #[cfg_attr(not(feature = "sparse"), expect(unused_variables))]
-    fn save_step(
-        &mut self,
-        sources: [Option<Source>; 4],
-        finished: Option<&Trainer>,
-        cache: &mut dyn Cache,
-        saves: &mut Saves,
-    ) -> Result<bool> {
-        let Some((candidate, saving)) = &mut self.saving else { return Ok(false) };
-        let [model, correction, state, personal] = sources;
-        #[cfg(feature = "sparse")]
-        let sparse_upload = self.upload.as_ref().filter(|_| self.rule.top().is_some());
-        let parts = [
+    fn slot_parts<'a>(
+        &self,
+        has_candidate: bool,
+        trainer: &'a Trainer,
+        upload: Option<&'a Upload>,
+    ) -> [(Part, Source<'a>); if cfg!(feature = "sparse") { 8 } else { 6 }] {
+        let model = match has_candidate {
+            true => self.is_packed().then_some(Source::Stored(Part::Weights)),
+            false => self.stores_model().then_some(Source::Shared(trainer)),
+        };
+        let candidate = |is_kept: bool, source| (has_candidate && is_kept).then_some(source);
+        [
             part(Part::Weights, model),
             part(Part::State, self.kept.map(Source::Stored)),
-            part(Part::CandidateCorrection, correction),
-            part(Part::CandidateState, state),
+            part(
+                Part::CandidateCorrection,
+                candidate(self.rule.keeps_state(), Source::Trainer(trainer, Vector::Correction)),
+            ),
+            part(
+                Part::CandidateState,
+                candidate(keeps_state(trainer), Source::Trainer(trainer, Vector::State)),
+            ),
             part(Part::Personal, self.personal.map(Source::Stored)),
-            part(Part::CandidatePersonal, personal),
+            part(Part::CandidatePersonal, candidate(true, Source::Personal(trainer))),
             #[cfg(feature = "sparse")]
             part(Part::Residual, self.residual.map(Source::Stored)),
             #[cfg(feature = "sparse")]
             part(
                 Part::CandidateResidual,
-                finished.zip(sparse_upload).map(|(trainer, upload)| Source::Residual(trainer, upload)),
+                upload.and_then(|upload| {
+                    candidate(self.rule.top().is_some(), Source::Residual(trainer, upload))
+                }),
             ),
-        ];
+        ]
+    }
+
+    /// Does a step of any save that `load` or `begin_candidate` has begun, and tells whether more is to do.
+    #[inline(never)]
+    pub fn save_step(&mut self, trainer: &Trainer, cache: &mut dyn Cache, saves: &mut Saves) -> Result<bool> {
+        let has_candidate = self.saving.as_ref().is_some_and(|(candidate, _)| candidate.round > 0);
+        let parts = self.slot_parts(has_candidate, trainer, self.upload.as_ref());
+        let Some((candidate, saving)) = &mut self.saving else { return Ok(false) };
         let outcome = cache.save_step(saving, self.holder.record(*candidate), &parts);
         saves.has_failed |= outcome.is_err();
-        if outcome != Ok(true) {
+        if !matches!(outcome, Ok(true)) {
             self.saving = None;
         }
-        if outcome == Ok(false) {
+        if matches!(outcome, Ok(false)) {
             self.kept = self.kept.and(Some(Part::State));
             self.personal = self.personal.and(Some(Part::Personal));
             self.residual = self.residual.and(Some(Part::Residual));

@@ -416,7 +416,14 @@ impl<F: Flash> Store<F> {
             Source::Slice(values) => values.len(),
             Source::Stored(part) => self.part_len(part)?,
             #[cfg(feature = "sparse")]
-            Source::Residual(trainer, _) => trainer.shared_len(),
+            Source::Residual(trainer, _) => {
+                Error::check_length(
+                    Part::Weights.name(),
+                    trainer.shared_len(),
+                    self.part_len(Part::Weights)?,
+                )?;
+                trainer.shared_len()
+            }
         })
     }
 
@@ -433,12 +440,8 @@ impl<F: Flash> Store<F> {
             Source::Stored(part) => return self.fetch(self.extent(part)?, piece, buffer),
             #[cfg(feature = "sparse")]
             Source::Residual(trainer, upload) => {
-                return upload.residual(
-                    trainer,
-                    &mut StoredModel(self),
-                    piece.start,
-                    &mut buffer[..piece.len()],
-                );
+                self.fetch(self.extent(Part::Weights)?, piece.clone(), buffer)?;
+                return upload.turn_into_residual(trainer, piece.start, &mut buffer[..piece.len()]);
             }
         };
         trainer.read(vector, first + piece.start, &mut buffer[..piece.len()])
@@ -501,17 +504,6 @@ impl<F: Flash> Store<F> {
 
     fn padded(&self, bytes: usize) -> usize {
         self.flash.geometry().in_whole_words(bytes)
-    }
-}
-
-/// θ, which is all that a residual is worked out from.
-#[cfg(feature = "sparse")]
-struct StoredModel<'a, F>(&'a mut Store<F>);
-
-#[cfg(feature = "sparse")]
-impl<F: Flash> crate::RoundStart for StoredModel<'_, F> {
-    fn read(&mut self, _: crate::StartVector, offset: usize, out: &mut [f32]) -> Result<()> {
-        self.0.read(Part::Weights, offset, out)
     }
 }
 

@@ -258,7 +258,7 @@ impl Machine {
                 return Ok(is_state_lost.then_some(Action::StateLost));
             }
             Phase::SaveStart => {
-                match work.save_start(trainer, cache, saves) {
+                match work.save_step(trainer, cache, saves) {
                     Ok(true) => return Ok(Some(Action::Working)),
                     Ok(false) => {}
                     Err(error) => self.news = work.do_without_model(trainer, error)?.map(Ok),
@@ -274,22 +274,13 @@ impl Machine {
                 work.begin(trainer, samples.len(), cache)?;
                 self.phase = Phase::Train;
             }
+            #[cfg(feature = "budget")]
+            Phase::Train if work.adds_noise() => {
+                self.train_under_noise(trainer, samples, cache)?;
+                return Ok(Some(Action::Trained));
+            }
             Phase::Train => {
-                let has_more = match self.device.short_calls {
-                    true => trainer.micro_step(samples),
-                    false => trainer.step(samples),
-                };
-                #[cfg(feature = "budget")]
-                if work.adds_noise() && !matches!(has_more, Ok(true)) {
-                    // To decline would tell which row is bad, so noise alone is sent.
-                    if let Err(error) = has_more {
-                        work.discard_training(trainer, cache)?;
-                        self.news = Some(Err(error));
-                    }
-                    self.phase = Phase::Spend;
-                    return Ok(Some(Action::Trained));
-                }
-                self.phase = if has_more? { Phase::Train } else { Phase::Finish };
+                self.phase = if self.step(trainer, samples)? { Phase::Train } else { Phase::Finish };
                 return Ok(Some(Action::Trained));
             }
             #[cfg(feature = "budget")]
@@ -313,7 +304,7 @@ impl Machine {
                 self.phase = Phase::SaveCandidate;
             }
             Phase::SaveCandidate => {
-                let outcome = work.save_candidate(trainer, cache, saves);
+                let outcome = work.save_step(trainer, cache, saves);
                 if outcome == Ok(true) {
                     return Ok(Some(Action::Working));
                 } else if work.needs_store(trainer) {
@@ -330,6 +321,33 @@ impl Machine {
             }
         }
         Ok(None)
+    }
+
+    /// Trains for as long as a poll may, and tells whether more is left.
+    #[inline(always)]
+    fn step(&self, trainer: &mut Trainer, samples: &mut dyn Samples) -> Result<bool> {
+        if self.device.short_calls { trainer.micro_step(samples) } else { trainer.step(samples) }
+    }
+
+    /// To decline would tell which row is bad, so after one fails, noise alone is sent.
+    #[cfg(feature = "budget")]
+    #[inline(never)]
+    fn train_under_noise(
+        &mut self,
+        trainer: &mut Trainer,
+        samples: &mut dyn Samples,
+        cache: &mut dyn Cache,
+    ) -> Result<()> {
+        match self.step(trainer, samples) {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(error) => {
+                self.work.discard_training(trainer, cache)?;
+                self.news = Some(Err(error));
+            }
+        }
+        self.phase = Phase::Spend;
+        Ok(())
     }
 
     #[cfg_attr(not(feature = "personal"), expect(unused_variables))]
