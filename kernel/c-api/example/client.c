@@ -15,7 +15,12 @@
 #define FRAME_LEN 20
 #endif
 #define LINE_LEN FEDKERN_LINE_LEN(FRAME_LEN)
-#define FLASH_BYTES (2 * MODEL_SLOT_BYTES)
+#define STORE_BYTES (2 * MODEL_SLOT_BYTES)
+#ifdef MODEL_MOST_UPLOADS
+#define BUDGET_BYTES (3 * RAM_FLASH_PAGE)
+#else
+#define BUDGET_BYTES 0
+#endif
 
 static FedkernModel model;
 static FedkernNode nodes[MODEL_NODES_LEN];
@@ -27,8 +32,23 @@ static FedkernDecoder decoder;
 static float arena[MODEL_ARENA_LEN];
 static uint8_t frame[FRAME_LEN], line_out[LINE_LEN], line_in[LINE_LEN];
 
+#ifdef MODEL_MOST_UPLOADS
+// The experiment has each device add its own noise, and this one holds every coordinator to that.
+static FedkernBudget *open_budget(uint8_t *region) {
+    static FedkernBudget budget;
+    FedkernFlash flash = ram_flash(region, BUDGET_BYTES);
+    FedkernBudgetSpec spec = {.uploads = MODEL_MOST_UPLOADS, .least_noise = MODEL_NOISE, .random = port_random};
+    check(fedkern_budget_open(&budget, &flash, &spec, &error));
+    return &budget;
+}
+#else
+#define open_budget(region) NULL
+#endif
+
 static void set_up(uint32_t number, const uint8_t *key) {
-    FedkernFlash flash = ram_flash(port_flash(FLASH_BYTES), FLASH_BYTES);
+    // A budget comes first, so that it stays where it is when new firmware needs a larger store.
+    uint8_t *regions = port_flash(BUDGET_BYTES + STORE_BYTES);
+    FedkernFlash flash = ram_flash(regions + BUDGET_BYTES, STORE_BYTES);
     check(fedkern_model_init(&model, &model_spec, nodes, COUNT(nodes), &error));
     check(fedkern_trainer_init(&trainer, &model, &model_client_training, arena, COUNT(arena), &error));
     check(fedkern_store_open(&store, &flash, &model, TAG, &error));
@@ -38,6 +58,7 @@ static void set_up(uint32_t number, const uint8_t *key) {
     FedkernDevice device = {
         .id = {'C', number}, .has_client = true, .client = number,
         .frame_len = FRAME_LEN, .window = PORT_WINDOW, .longest_sleep_ms = 2000,
+        .budget = open_budget(regions),
     };
     if (key) {
         FedkernSealSpec spec = {.key = key, .key_len = FEDKERN_KEY_LEN, .random = port_random};
@@ -95,8 +116,13 @@ static uint64_t finish(uint32_t rounds, const FedkernSamples *samples) {
 static void take_part(const FedkernSamples *samples) {
     for (bool finished = false;;) {
         FedkernAction action;
-        check(fedkern_client_poll(&client, port_now(), &trainer, samples, &store, frame, sizeof frame, &action, &error));
-        if (action.kind == FEDKERN_SEND) {
+        FedkernStatus status =
+            fedkern_client_poll(&client, port_now(), &trainer, samples, &store, frame, sizeof frame, &action, &error);
+        if (status != FEDKERN_OK) {
+            // The next polls tell the coordinator, so that it does not wait.
+            print_number("declined, with the status", status, 10, 1);
+            print_cause(status);
+        } else if (action.kind == FEDKERN_SEND) {
             send_frame(action.value);
         } else if (action.kind == FEDKERN_SLEEP && finished) {
             return;
@@ -106,6 +132,10 @@ static void take_part(const FedkernSamples *samples) {
             print_number("round", action.value, 10, 1);
         } else if (action.kind == FEDKERN_REFUSED && action.value != FEDKERN_REFUSAL_LATE) {
             print_number("refused, with the status", action.value, 10, 1);
+        } else if (action.kind == FEDKERN_BUDGET_SPENT) {
+            puts("declined: the budget is spent");
+        } else if (action.kind == FEDKERN_TOO_LITTLE_NOISE) {
+            puts("declined: too little noise");
         } else if (action.kind == FEDKERN_UNVERIFIED) {
             // Anyone could have sent it, so it is only for the log.
             print_number("unverified, with the status", action.value, 10, 1);

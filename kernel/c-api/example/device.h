@@ -13,15 +13,20 @@
 
 static FedkernError error;
 
-static void check(FedkernStatus status) {
-    if (status == FEDKERN_OK) return;
+static void print_cause(FedkernStatus status) {
 #ifdef SHORT_ERRORS
     puts(fedkern_status_message(status));
 #else
     char text[120];
+    (void)status;
     fedkern_error_describe(&error, text, sizeof text);
     puts(text);
 #endif
+}
+
+static void check(FedkernStatus status) {
+    if (status == FEDKERN_OK) return;
+    print_cause(status);
     exit(1);
 }
 

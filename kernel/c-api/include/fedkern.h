@@ -206,6 +206,12 @@ enum FedkernActionKind
   FEDKERN_STORE_FAILED = 13,
   // This round needs the store, and was tried so often that it is declined to spare the flash.
   FEDKERN_OUT_OF_SAVES = 14,
+  // The store has lost what sparse uploads had kept back, which starts again from zero.
+  FEDKERN_RESIDUAL_LOST = 15,
+  // The device has made all the uploads that its budget allows, so the round is declined.
+  FEDKERN_BUDGET_SPENT = 16,
+  // The round would have the device add less noise than its budget demands, or none, so it is declined.
+  FEDKERN_TOO_LITTLE_NOISE = 17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -218,23 +224,17 @@ typedef int32_t FedkernActionKind;
 // A client's channel: the kernel's `Seal` in a `FedkernSeal`, or none.
 typedef struct Route Route;
 
-// Room for a model. Once initialised it is only read.
-typedef struct FedkernModel {
-  uint64_t seal;
-  size_t opaque[18];
-} FedkernModel;
-
 // Room for the details of a failure. See `fedkern_error_describe`.
 typedef struct FedkernError {
   uint64_t seal;
   size_t opaque[16];
 } FedkernError;
 
-// Room for a kept model: two slots of trained weights, so that power lost at any byte leaves the old or the new.
-typedef struct FedkernKept {
+// Room for a budget. A client takes it as its device's `budget`.
+typedef struct FedkernBudget {
   uint64_t seal;
-  uint64_t opaque[72];
-} FedkernKept;
+  uint64_t opaque[43];
+} FedkernBudget;
 
 // A region of NOR flash, or of anything that can act as it. Offsets and lengths are whole words or pages, buffers
 // are aligned to 4 bytes, and no byte is written twice between erases. A callback returns 0, or a code of its own.
@@ -263,6 +263,31 @@ typedef struct FedkernFlash {
   const void *mapped;
 } FedkernFlash;
 
+// What a device holds every round to, whatever its coordinator says.
+typedef struct FedkernBudgetSpec {
+  // The most uploads that it will ever make, in all runs together.
+  uint32_t uploads;
+  // The least multiplier of the noise on each. It is above 0.
+  float least_noise;
+  // Handed to `random`.
+  void *context;
+  // Fills `bytes` from a cryptographic source, such as the chip's generator. It returns 0, or a code of its own.
+  // Whoever can guess them can take the noise out again.
+  int32_t (*random)(void *context, uint8_t *bytes, size_t len);
+} FedkernBudgetSpec;
+
+// Room for a model. Once initialised it is only read.
+typedef struct FedkernModel {
+  uint64_t seal;
+  size_t opaque[18];
+} FedkernModel;
+
+// Room for a kept model: two slots of trained weights, so that power lost at any byte leaves the old or the new.
+typedef struct FedkernKept {
+  uint64_t seal;
+  uint64_t opaque[75];
+} FedkernKept;
+
 // Names one model of a federation.
 typedef struct FedkernStamp {
   // The run that it comes from.
@@ -274,13 +299,75 @@ typedef struct FedkernStamp {
 // Room for a trainer.
 typedef struct FedkernTrainer {
   uint64_t seal;
-  size_t opaque[104];
+  size_t opaque[106];
 } FedkernTrainer;
+
+// How a device trains. The fields are the experiment's keys, and `fedkern export --lang c` fills them in.
+typedef struct FedkernTraining {
+  // `FEDKERN_FEDAVG` or `FEDKERN_FEDDYN`.
+  uint32_t algorithm;
+  // The strength of FedDyn's penalty.
+  float alpha;
+  // `FEDKERN_CROSS_ENTROPY`, `FEDKERN_MSE` or `FEDKERN_BCE_WITH_LOGITS`.
+  uint32_t loss;
+  // `FEDKERN_SGD`, `FEDKERN_ADAM` or `FEDKERN_ADAMW`.
+  uint32_t optimizer;
+  // The rate of round 1.
+  float lr;
+  // Multiplies the rate after each round. 1 keeps it.
+  float lr_decay;
+  // SGD's momentum.
+  float momentum;
+  // Weight decay, on biases too.
+  float weight_decay;
+  // The largest gradient norm, or 0 for no clipping.
+  float clip;
+  // The passes in a round, or 0 if `steps` is given.
+  uint32_t epochs;
+  // The batches in a round, or 0 if `epochs` is given.
+  uint32_t steps;
+  // The rows in a batch.
+  uint32_t batch;
+  // The rows in the arena at once, or 0 for the whole batch. It never changes the result.
+  uint32_t micro_batch;
+  // Whether rows are reshuffled for each pass.
+  bool shuffle;
+  // Whether a last, short batch is dropped.
+  bool drop_last;
+  // Whether the optimiser's state carries over between rounds.
+  bool keep_state;
+  // The rounds over which the rate also falls along half a cosine, or 0. It needs the feature `cosine`.
+  uint32_t cosine_rounds;
+  // Whether class weights come from the counts of the device's own rows. They need the feature `class-weights`.
+  bool balanced;
+  // Or else a weight for each class, which a trainer goes on using.
+  const float *class_weights;
+  // The number of those weights, or 0.
+  size_t class_weights_len;
+} FedkernTraining;
+
+// What a client does in a round. `fedkern export --lang c` writes an experiment's as `model_rule`.
+typedef struct FedkernRule {
+  // `FEDKERN_FEDAVG`, `FEDKERN_FEDDYN`, `FEDKERN_FEDPROX` or `FEDKERN_SCAFFOLD`.
+  uint32_t algorithm;
+  // FedDyn's alpha, or FedProx's mu.
+  float strength;
+  // The levels that the upload is quantised to, or 0 for plain weights.
+  uint32_t levels;
+  // The elements that share a norm in it, or 0 for all.
+  size_t bucket;
+  // How many of the largest changes it sends, or 0 for all. It needs the feature `sparse`.
+  size_t top_count;
+  // The largest norm of an update, or 0 for any. It needs the feature `privacy`.
+  float clip;
+  // The deviation of the noise that the device adds, in units of `clip`. It is 0 where the server adds it.
+  float noise;
+} FedkernRule;
 
 // Room for a fleet's client.
 typedef struct FedkernClient {
   uint64_t seal;
-  uint64_t opaque[190];
+  uint64_t opaque[167];
 } FedkernClient;
 
 // Who a device is, and what its link can do. A number that is 0 takes its default.
@@ -305,6 +392,9 @@ typedef struct FedkernDevice {
   // Bounds each poll to one micro-batch, one page's erase or one page's writes, for a watchdog or a radio stack.
   // Otherwise a poll may train a whole batch, or save a whole slot. The bits are the same.
   bool short_calls;
+  // An open budget, which the client goes on using, or null. With one it takes part only in rounds whose noise it adds
+  // itself, and without one only in the others.
+  struct FedkernBudget *budget;
 } FedkernDevice;
 
 // A device's rows, wherever it keeps them and in whatever type.
@@ -324,7 +414,7 @@ typedef struct FedkernSamples {
 // Room for a store: two slots, so that power lost at any byte of a save leaves the old state or the new.
 typedef struct FedkernStore {
   uint64_t seal;
-  size_t opaque[64];
+  size_t opaque[68];
 } FedkernStore;
 
 // An action, and its number.
@@ -378,50 +468,6 @@ typedef struct FedkernModelInfo {
   // The trained parameters that a server gets. Those of personal layers come after them.
   size_t shared_len;
 } FedkernModelInfo;
-
-// How a device trains. The fields are the experiment's keys, and `fedkern export --lang c` fills them in.
-typedef struct FedkernTraining {
-  // `FEDKERN_FEDAVG` or `FEDKERN_FEDDYN`.
-  uint32_t algorithm;
-  // The strength of FedDyn's penalty.
-  float alpha;
-  // `FEDKERN_CROSS_ENTROPY`, `FEDKERN_MSE` or `FEDKERN_BCE_WITH_LOGITS`.
-  uint32_t loss;
-  // `FEDKERN_SGD`, `FEDKERN_ADAM` or `FEDKERN_ADAMW`.
-  uint32_t optimizer;
-  // The rate of round 1.
-  float lr;
-  // Multiplies the rate after each round. 1 keeps it.
-  float lr_decay;
-  // SGD's momentum.
-  float momentum;
-  // Weight decay, on biases too.
-  float weight_decay;
-  // The largest gradient norm, or 0 for no clipping.
-  float clip;
-  // The passes in a round, or 0 if `steps` is given.
-  uint32_t epochs;
-  // The batches in a round, or 0 if `epochs` is given.
-  uint32_t steps;
-  // The rows in a batch.
-  uint32_t batch;
-  // The rows in the arena at once, or 0 for the whole batch. It never changes the result.
-  uint32_t micro_batch;
-  // Whether rows are reshuffled for each pass.
-  bool shuffle;
-  // Whether a last, short batch is dropped.
-  bool drop_last;
-  // Whether the optimiser's state carries over between rounds.
-  bool keep_state;
-  // The rounds over which the rate also falls along half a cosine, or 0. It needs the feature `cosine`.
-  uint32_t cosine_rounds;
-  // Whether class weights come from the counts of the device's own rows. They need the feature `class-weights`.
-  bool balanced;
-  // Or else a weight for each class, which a trainer goes on using.
-  const float *class_weights;
-  // The number of those weights, or 0.
-  size_t class_weights_len;
-} FedkernTraining;
 
 // What each row of a ring holds.
 typedef struct FedkernRowFormat {
@@ -543,22 +589,10 @@ typedef struct FedkernTuningSpec {
   const struct FedkernTraining *training;
 } FedkernTuningSpec;
 
-// What a client does in a round. `fedkern export --lang c` writes an experiment's as `model_rule`.
-typedef struct FedkernRule {
-  // `FEDKERN_FEDAVG`, `FEDKERN_FEDDYN`, `FEDKERN_FEDPROX` or `FEDKERN_SCAFFOLD`.
-  uint32_t algorithm;
-  // FedDyn's alpha, or FedProx's mu.
-  float strength;
-  // The levels that the upload is quantised to, or 0 for plain weights.
-  uint32_t levels;
-  // The elements that share a norm in it, or 0 for all.
-  size_t bucket;
-} FedkernRule;
-
 // Vectors as they were when the round started, outside the arena. They must not change until the upload is sent.
 // One that the rule does not read may be null.
 typedef struct FedkernRoundStart {
-  // The server's model, which a quantiser and SCAFFOLD read.
+  // The server's model, which SCAFFOLD reads, and any rule with `levels`, `top_count` or `clip`.
   const float *weights;
   // The server's control in SCAFFOLD.
   const float *control;
@@ -566,6 +600,13 @@ typedef struct FedkernRoundStart {
   const float *state;
   // The length of each.
   size_t weights_len;
+  // What the client's sparse uploads have kept back: zeros at first, and then what `fedkern_turn_residual` gave.
+  const float *residual;
+  // Handed to `random`.
+  void *context;
+  // For a rule with `noise`: fills `bytes` from a cryptographic generator, 12 for every two shared parameters. It
+  // returns 0, or a code of its own.
+  int32_t (*random)(void *context, uint8_t *bytes, size_t len);
 } FedkernRoundStart;
 
 // Room for what makes the bytes of an upload.
@@ -579,6 +620,21 @@ typedef struct FedkernUpload {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Gives the bytes of the region that a budget needs, in flash of that word and page: three pages.
+FedkernStatus fedkern_budget_region_len(uint32_t word, uint32_t page, uint32_t *len, struct FedkernError *error);
+
+// Opens the count of uploads, in a region that it shares with nothing and that keeps its start from one firmware to the
+// next. It writes nothing, and copies `flash` and `spec`. It needs the feature `budget`.
+//
+// Where the region is erased nothing is spent, and anything else but a count is damage.
+FedkernStatus fedkern_budget_open(struct FedkernBudget *budget, const struct FedkernFlash *flash, const struct FedkernBudgetSpec *spec, struct FedkernError *error);
+
+// Gives the uploads that have been counted. While this fails, as with `FEDKERN_DAMAGED`, the client declines every round.
+FedkernStatus fedkern_budget_spent(struct FedkernBudget *budget, uint32_t *uploads, struct FedkernError *error);
+
+// Sets the count to 0, from damage too. That forgets what the device has told, so let no message bring it about.
+FedkernStatus fedkern_budget_clear(struct FedkernBudget *budget, struct FedkernError *error);
 
 // Gives the bytes of the region that a kept model needs, in flash of that word and page.
 FedkernStatus fedkern_kept_region_len(const struct FedkernModel *model, uint32_t word, uint32_t page, uint32_t *len, struct FedkernError *error);
@@ -624,6 +680,9 @@ FedkernStatus fedkern_kept_step(struct FedkernKept *kept, bool *more, struct Fed
 // Erases the model, after which any round can be kept.
 FedkernStatus fedkern_kept_erase(struct FedkernKept *kept, struct FedkernError *error);
 
+// Gives the bytes of the region that a client's store needs under that `rule`, in flash of that word and page.
+FedkernStatus fedkern_client_region_len(const struct FedkernModel *model, const struct FedkernTraining *training, const struct FedkernRule *rule, uint32_t word, uint32_t page, uint32_t *len, struct FedkernError *error);
+
 // Sets up a client that checks in at its first poll. It copies `device`.
 FedkernStatus fedkern_client_init(struct FedkernClient *client, const struct FedkernDevice *device, const struct FedkernModel *model, struct FedkernError *error);
 
@@ -632,6 +691,7 @@ FedkernStatus fedkern_client_init(struct FedkernClient *client, const struct Fed
 // without a `store` it fetches its state in every round.
 //
 // If the round fails, as on settings that the arena has no room for, the client declines it. Polling can go on.
+// In a round whose noise the device adds, polling must go on after a row has failed: the client then sends noise alone.
 FedkernStatus fedkern_client_poll(struct FedkernClient *client, uint64_t now, struct FedkernTrainer *trainer, const struct FedkernSamples *samples, struct FedkernStore *store, uint8_t *frame, size_t frame_len, struct FedkernAction *action, struct FedkernError *error);
 
 // Takes a frame. One that is damaged, stale or another device's is ignored. Poll after each.
@@ -723,7 +783,7 @@ FedkernStatus fedkern_ring_clear(struct FedkernRing *ring, struct FedkernError *
 // Starts a round from the trainer's vectors: under FedDyn, the server's model and this client's state. It copies
 // `turn` and `samples`. A round with no rows changes no vector that lasts.
 //
-// It is `fedkern_turn_begin` for the training's own algorithm with no quantiser, and takes less flash.
+// It is `fedkern_turn_begin` for the training's own algorithm with a plain upload, and takes less flash.
 FedkernStatus fedkern_round_begin(struct FedkernTrainer *trainer, const struct FedkernTurn *turn, const struct FedkernSamples *samples, struct FedkernError *error);
 
 // Trains on the next batch, and tells whether `more` are left. A step that fails changes nothing, and can be tried
@@ -896,12 +956,18 @@ FedkernStatus fedkern_turn_begin(struct FedkernTrainer *trainer, const struct Fe
 
 // Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
 //
-// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
+// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, or `FEDKERN_RANDOM_FAILED`, abandon
+// the round.
 FedkernStatus fedkern_turn_finish(struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, struct FedkernUpload *upload, size_t *upload_len, struct FedkernRoundInfo *info, struct FedkernError *error);
 
-// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule's quantiser
-// packs. The trainer's weights must still be as the round left them.
+// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule packs.
+// The trainer's weights must still be as the round left them.
 FedkernStatus fedkern_turn_upload(const struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, struct FedkernUpload *upload, size_t offset, uint8_t *bytes, size_t bytes_len, struct FedkernError *error);
+
+// Fills `values` with what a sparse upload keeps back, from `offset` on. Once the server has accepted the upload, that
+// is the next turn's `residual`, and `values` may lie in the old one. The trainer's weights must still be as the round
+// left them.
+FedkernStatus fedkern_turn_residual(const struct FedkernTrainer *trainer, const struct FedkernRoundStart *start, const struct FedkernUpload *upload, size_t offset, float *values, size_t values_len, struct FedkernError *error);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -14,3 +14,12 @@ pub unsafe fn fill<T>(field: *mut T, make: impl FnOnce() -> fedkern::Result<T>) 
     field.copy_from_nonoverlapping(made.as_ref().map_err(|error| *error)?, 1);
     Ok(())
 }
+
+/// Puts a value whose type has no name into a `room` that is checked to hold it. It is never dropped.
+#[cfg(any(feature = "seal", feature = "budget"))]
+#[inline(always)]
+pub fn write_into<Room, T>(room: &mut core::mem::MaybeUninit<Room>, value: T) -> &mut T {
+    const { assert!(size_of::<T>() <= size_of::<Room>() && align_of::<T>() <= align_of::<Room>()) };
+    // SAFETY: the room is large enough, and any bytes may lie in it.
+    unsafe { &mut *room.as_mut_ptr().cast::<core::mem::MaybeUninit<T>>() }.write(value)
+}

@@ -33,7 +33,7 @@ impl FedkernStamp {
 #[repr(C)]
 pub struct FedkernKept {
     seal: u64,
-    opaque: [u64; 72],
+    opaque: [u64; 75],
 }
 
 pub(crate) struct Kept {

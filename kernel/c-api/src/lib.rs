@@ -7,11 +7,13 @@
 #![allow(unsafe_code, reason = "this is the C boundary")]
 #![allow(clippy::missing_safety_doc, unsafe_op_in_unsafe_fn, reason = "the header states the one contract")]
 
+pub mod budget;
 mod in_place;
 pub mod kept;
 pub mod link;
 pub mod model;
 mod pointer;
+mod random;
 pub mod ring;
 pub mod round;
 pub mod saving;

@@ -5,15 +5,17 @@ use core::ops::Range;
 
 use fedkern::link::{Action, Cache, Client, Device, Status};
 
-use crate::in_place::fill;
+use crate::budget::FedkernBudget;
 use crate::kept::FedkernStamp;
 use crate::model::FedkernModel;
-use crate::pointer::{Object, check_apart, get, output, slice, slice_mut, span};
+use crate::pointer::{Object, Open, check_apart, get, output, slice, slice_mut, span};
 use crate::round::FedkernSamples;
 use crate::seal::{Claim, Lease, Route};
 use crate::status::{Fault, FedkernError, FedkernStatus, Result, prepare, report};
-use crate::store::FedkernStore;
+use crate::store::{FedkernStore, region_len};
 use crate::trainer::{self, FedkernTrainer};
+use crate::training::FedkernTraining;
+use crate::turn::FedkernRule;
 
 /// The round is closed, or not open to this client.
 pub const FEDKERN_REFUSAL_LATE: u32 = 2;
@@ -78,6 +80,9 @@ pub struct FedkernDevice {
     /// Bounds each poll to one micro-batch, one page's erase or one page's writes, for a watchdog or a radio stack.
     /// Otherwise a poll may train a whole batch, or save a whole slot. The bits are the same.
     pub short_calls: bool,
+    /// An open budget, which the client goes on using, or null. With one it takes part only in rounds whose noise it adds
+    /// itself, and without one only in the others.
+    pub budget: *mut FedkernBudget,
 }
 
 impl FedkernDevice {
@@ -136,6 +141,12 @@ pub enum FedkernActionKind {
     FedkernStoreFailed = 13,
     /// This round needs the store, and was tried so often that it is declined to spare the flash.
     FedkernOutOfSaves = 14,
+    /// The store has lost what sparse uploads had kept back, which starts again from zero.
+    FedkernResidualLost = 15,
+    /// The device has made all the uploads that its budget allows, so the round is declined.
+    FedkernBudgetSpent = 16,
+    /// The round would have the device add less noise than its budget demands, or none, so it is declined.
+    FedkernTooLittleNoise = 17,
 }
 
 /// An action, and its number.
@@ -151,7 +162,7 @@ pub struct FedkernAction {
 #[repr(C)]
 pub struct FedkernClient {
     seal: u64,
-    opaque: [u64; 190],
+    opaque: [u64; 167],
 }
 
 pub(crate) struct Linked {
@@ -159,6 +170,8 @@ pub(crate) struct Linked {
     fingerprint: u64,
     /// A plain client has none.
     claim: Option<Claim>,
+    /// It may be null.
+    budget: *mut FedkernBudget,
 }
 
 impl Object for FedkernClient {
@@ -185,6 +198,9 @@ impl From<Action> for FedkernAction {
             Action::OldRound { round, .. } => (FedkernOldRound, round.into()),
             Action::StoreFailed => (FedkernStoreFailed, 0),
             Action::OutOfSaves => (FedkernOutOfSaves, 0),
+            Action::ResidualLost => (FedkernResidualLost, 0),
+            Action::BudgetSpent => (FedkernBudgetSpent, 0),
+            Action::TooLittleNoise => (FedkernTooLittleNoise, 0),
             _ => (FedkernWorking, 0),
         };
         Self { kind, value }
@@ -196,15 +212,21 @@ impl Linked {
     pub unsafe fn set_up<'a>(
         room: &'a mut MaybeUninit<Self>,
         device: &Device,
+        budget: *mut FedkernBudget,
         model: *const FedkernModel,
         route: Route,
         claim: Option<Claim>,
     ) -> Result<&'a mut Self> {
         let fingerprint = FedkernModel::shared(model)?.fingerprint;
+        device.check()?;
+        if !budget.is_null() {
+            FedkernBudget::shared(budget)?;
+        }
         let linked = room.as_mut_ptr();
         (&raw mut (*linked).fingerprint).write(fingerprint);
         (&raw mut (*linked).claim).write(claim);
-        fill(&raw mut (*linked).client, || Client::over(*device, route))?;
+        (&raw mut (*linked).budget).write(budget);
+        build_client(&mut *(&raw mut (*linked).client).cast(), device, route);
         // SAFETY: each field is written.
         Ok(room.assume_init_mut())
     }
@@ -213,6 +235,15 @@ impl Linked {
     unsafe fn lease(&mut self, client: *const FedkernClient, frame: &Range<usize>) -> Result<Option<Lease>> {
         let claim = self.claim.as_mut().filter(|_| cfg!(feature = "seal"));
         claim.map(|claim| claim.lease(client, frame)).transpose()
+    }
+
+    /// Takes any budget for a poll, which writes a `frame`. A client whose budget is gone does not go on without it.
+    unsafe fn open_budget(&self, frame: &Range<usize>) -> Result<Option<Open<FedkernBudget>>> {
+        if !cfg!(feature = "budget") || self.budget.is_null() {
+            return Ok(None);
+        }
+        check_apart("frame", frame, &[&span(self.budget, 1)])?;
+        FedkernBudget::open(self.budget).map(Some)
     }
 
     /// Refuses a trainer that has another model, or a round of its own.
@@ -225,6 +256,34 @@ impl Linked {
     }
 }
 
+/// As this cannot fail, and nothing else can reach the `room`, the compiler builds the client there and not on the stack.
+#[inline(never)]
+fn build_client(room: &mut MaybeUninit<Client<Route>>, device: &Device, route: Route) {
+    room.write(Client::unchecked(*device, route));
+}
+
+/// Gives the bytes of the region that a client's store needs under that `rule`, in flash of that word and page.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fedkern_client_region_len(
+    model: *const FedkernModel,
+    training: *const FedkernTraining,
+    rule: *const FedkernRule,
+    word: u32,
+    page: u32,
+    len: *mut u32,
+    error: *mut FedkernError,
+) -> FedkernStatus {
+    report(error, || {
+        let model = FedkernModel::shared(model)?.model();
+        let training = get("training", training)?.training()?;
+        let rule = get("rule", rule)?.rule()?;
+        rule.check_settings()?;
+        let parts = Client::stored_parts_for(&model, &training, &rule);
+        output("len", len)?(region_len(word, page, |geometry| geometry.region_len(&parts))?);
+        Ok(())
+    })
+}
+
 /// Sets up a client that checks in at its first poll. It copies `device`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_client_init(
@@ -234,7 +293,8 @@ pub unsafe extern "C" fn fedkern_client_init(
     error: *mut FedkernError,
 ) -> FedkernStatus {
     FedkernClient::call_init(client, error, |room| {
-        Linked::set_up(room, &get("device", device)?.device(model)?, model, Route::PLAIN, None)
+        let device = get("device", device)?;
+        Linked::set_up(room, &device.device(model)?, device.budget, model, Route::PLAIN, None)
     })
 }
 
@@ -243,6 +303,7 @@ pub unsafe extern "C" fn fedkern_client_init(
 /// without a `store` it fetches its state in every round.
 ///
 /// If the round fails, as on settings that the arena has no room for, the client declines it. Polling can go on.
+/// In a round whose noise the device adds, polling must go on after a row has failed: the client then sends noise alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_client_poll(
     client: *mut FedkernClient,
@@ -268,9 +329,10 @@ pub unsafe extern "C" fn fedkern_client_poll(
         let store = if store.is_null() { None } else { Some(FedkernStore::open(store)?) };
         store.as_ref().map_or(Ok(()), |opened| opened.check_fingerprint(trainer.fingerprint))?;
         let lease = linked.lease(client, &span(frame.as_ptr(), frame_len))?;
-        Ok((linked, trainer, store, frame, tell, lease))
+        let budget = linked.open_budget(&span(frame.as_ptr(), frame_len))?;
+        Ok((linked, trainer, store, budget, frame, tell, lease))
     });
-    let (mut linked, mut trainer, mut store, frame, tell, _lease) = match prepared {
+    let (mut linked, mut trainer, mut store, mut budget, frame, tell, _lease) = match prepared {
         Ok(arguments) => arguments,
         Err(status) => return status,
     };
@@ -279,6 +341,10 @@ pub unsafe extern "C" fn fedkern_client_poll(
     let cache: &mut dyn Cache = match &mut store {
         Some(opened) => &mut opened.store,
         None => &mut (),
+    };
+    let cache = match &mut budget {
+        Some(budget) => budget.around(cache),
+        None => cache,
     };
     let outcome = linked.client.poll(now, &mut trainer.trainer, &mut samples, cache, frame);
     conclude_poll(&outcome, &mut trainer, tell, error)

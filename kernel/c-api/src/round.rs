@@ -136,7 +136,7 @@ impl Client {
 /// Starts a round from the trainer's vectors: under FedDyn, the server's model and this client's state. It copies
 /// `turn` and `samples`. A round with no rows changes no vector that lasts.
 ///
-/// It is `fedkern_turn_begin` for the training's own algorithm with no quantiser, and takes less flash.
+/// It is `fedkern_turn_begin` for the training's own algorithm with a plain upload, and takes less flash.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_round_begin(
     trainer: *mut FedkernTrainer,

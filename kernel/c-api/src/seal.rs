@@ -15,6 +15,7 @@ use fedkern::link::{Channel, Device, Sealing};
 use crate::link::{FedkernClient, FedkernDevice, Linked};
 use crate::model::FedkernModel;
 use crate::pointer::{Object, check_apart, get, slice, slice_mut, span};
+use crate::random::key_source;
 use crate::status::{Fault, FedkernError, FedkernStatus, Result, report};
 
 /// The bytes of a device's key.
@@ -125,16 +126,12 @@ impl Held {
     ) -> Result<(Device, Route)> {
         use fedkern::link::{DeviceKey, Seal};
 
-        fn place_in<T>(room: *mut MaybeUninit<Room>) -> *mut MaybeUninit<T> {
-            const { assert!(size_of::<T>() <= size_of::<Room>() && align_of::<T>() <= align_of::<Room>()) };
-            room.cast()
-        }
-
         let mut drawn = [0; _];
         random(&mut drawn).map_err(|code| Error::Random { code })?;
         self.calls.set(u64::from_le_bytes(core::array::from_fn(|at| drawn[at])));
-        // SAFETY: the room is large enough, and nothing else can reach it yet.
-        let seal = (*place_in(self.room.get())).write(Seal::new(&device, DeviceKey::new(*key), random));
+        // SAFETY: nothing else can reach the room yet.
+        let room = &mut *self.room.get();
+        let seal = crate::in_place::write_into(room, Seal::new(&device, DeviceKey::new(*key), random));
         Ok((seal.start(device)?, Route(Some(NonNull::from(seal)))))
     }
 
@@ -174,9 +171,9 @@ pub unsafe extern "C" fn fedkern_client_init_sealed(
 ) -> FedkernStatus {
     let status = FedkernClient::call_init(client, error, |room| {
         check_apart("seal", &span(seal, 1), &[&span(client, 1), &span(model, 1)])?;
-        let (device, route) = set_up(client, device, model, seal, spec)?;
+        let (described, route) = set_up(client, device, model, seal, spec)?;
         let claim = Claim { seal, calls: FedkernSeal::shared(seal)?.calls.get() };
-        Linked::set_up(room, &device, model, route, Some(claim))
+        Linked::set_up(room, &described, get("device", device)?.budget, model, route, Some(claim))
     });
     if status != FedkernStatus::FedkernOk && status != FedkernStatus::FedkernOverlap {
         // It fails only for a pointer that reaches no seal.
@@ -197,12 +194,7 @@ unsafe fn set_up(
     let spec = get("spec", spec)?;
     check_apart("seal", &span(seal, 1), &[&span(spec.key, spec.key_len)])?;
     let key = spec.key()?;
-    let fill = spec.random.ok_or(Fault::Null("spec.random"))?;
-    let context = spec.context;
-    let random = move |bytes: &mut [u8; 32]| match fill(context, bytes.as_mut_ptr(), bytes.len()) {
-        0 => Ok(()),
-        code => Err(code),
-    };
+    let random = key_source(spec.random.ok_or(Fault::Null("spec.random"))?, spec.context);
 
     wipe(seal)?;
     FedkernSeal::init(seal, |room| {

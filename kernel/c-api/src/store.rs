@@ -134,7 +134,7 @@ impl FedkernRecord {
 #[repr(C)]
 pub struct FedkernStore {
     seal: u64,
-    opaque: [usize; 64],
+    opaque: [usize; 68],
 }
 
 pub(crate) struct Opened {

@@ -24,7 +24,7 @@ const VECTORS: [Vector; 3] = [Vector::Weights, Vector::Correction, Vector::State
 #[repr(C)]
 pub struct FedkernTrainer {
     seal: u64,
-    opaque: [usize; 104],
+    opaque: [usize; 106],
 }
 
 pub(crate) struct Client {

@@ -1,6 +1,10 @@
 //! A client's turn by hand, under any algorithm.
 
-use fedkern::{ClientRule, StartSlices, Upload};
+use core::ffi::c_void;
+use core::ops::Range;
+use core::ptr::{null, null_mut};
+
+use fedkern::{ClientRule, Error, RoundStart, StartSlices, StartVector, Upload};
 
 use crate::pointer::{Object, check_apart, get, output, slice, slice_mut, span};
 use crate::round::{FedkernRoundInfo, FedkernSamples, FedkernTurn, NO_ROUND};
@@ -24,13 +28,19 @@ pub struct FedkernRule {
     pub levels: u32,
     /// The elements that share a norm in it, or 0 for all.
     pub bucket: usize,
+    /// How many of the largest changes it sends, or 0 for all. It needs the feature `sparse`.
+    pub top_count: usize,
+    /// The largest norm of an update, or 0 for any. It needs the feature `privacy`.
+    pub clip: f32,
+    /// The deviation of the noise that the device adds, in units of `clip`. It is 0 where the server adds it.
+    pub noise: f32,
 }
 
 /// Vectors as they were when the round started, outside the arena. They must not change until the upload is sent.
 /// One that the rule does not read may be null.
 #[repr(C)]
 pub struct FedkernRoundStart {
-    /// The server's model, which a quantiser and SCAFFOLD read.
+    /// The server's model, which SCAFFOLD reads, and any rule with `levels`, `top_count` or `clip`.
     pub weights: *const f32,
     /// The server's control in SCAFFOLD.
     pub control: *const f32,
@@ -38,6 +48,13 @@ pub struct FedkernRoundStart {
     pub state: *const f32,
     /// The length of each.
     pub weights_len: usize,
+    /// What the client's sparse uploads have kept back: zeros at first, and then what `fedkern_turn_residual` gave.
+    pub residual: *const f32,
+    /// Handed to `random`.
+    pub context: *mut c_void,
+    /// For a rule with `noise`: fills `bytes` from a cryptographic generator, 12 for every two shared parameters. It
+    /// returns 0, or a code of its own.
+    pub random: Option<unsafe extern "C" fn(context: *mut c_void, bytes: *mut u8, len: usize) -> i32>,
 }
 
 /// Room for what makes the bytes of an upload.
@@ -54,7 +71,7 @@ impl Object for FedkernUpload {
 }
 
 impl FedkernRule {
-    fn rule(&self) -> Result<ClientRule> {
+    pub(crate) fn rule(&self) -> Result<ClientRule> {
         let rule = match self.algorithm {
             FEDKERN_FEDAVG => ClientRule::FEDAVG,
             FEDKERN_FEDDYN => ClientRule::feddyn(self.strength),
@@ -62,29 +79,85 @@ impl FedkernRule {
             FEDKERN_SCAFFOLD => ClientRule::SCAFFOLD,
             other => return Err(Fault::setting("algorithm", other, "one of the header's algorithms")),
         };
-        Ok(rule.quantized(self.levels, self.bucket))
+        Ok(rule.private(self.clip, self.noise).sparse(self.top_count).quantized(self.levels, self.bucket))
     }
+}
+
+/// A `FedkernRoundStart` whose pointers have been checked.
+struct Start<'a> {
+    vectors: StartSlices<'a>,
+    given: &'a FedkernRoundStart,
 }
 
 impl FedkernRoundStart {
-    fn len_of(&self, vector: *const f32) -> usize {
-        if vector.is_null() { 0 } else { self.weights_len }
+    /// What a null pointer stands for.
+    const EMPTY: Self = Self {
+        weights: null(),
+        control: null(),
+        state: null(),
+        weights_len: 0,
+        residual: null(),
+        context: null_mut(),
+        random: None,
+    };
+
+    unsafe fn or_empty<'a>(start: *const Self) -> Result<&'a Self> {
+        if start.is_null() { Ok(&Self::EMPTY) } else { get("start", start) }
+    }
+
+    fn len_of(&self, values: *const f32) -> usize {
+        if values.is_null() { 0 } else { self.weights_len }
+    }
+
+    fn span_of(&self, values: *const f32) -> Range<usize> {
+        span(values, self.len_of(values))
+    }
+
+    unsafe fn vector(&self, name: &'static str, values: *const f32, client: &Client) -> Result<&[f32]> {
+        client.check_outside_arena(name, &self.span_of(values))?;
+        slice(name, values, self.len_of(values))
+    }
+
+    /// All that a turn may read.
+    #[inline(never)]
+    unsafe fn whole(&self, client: &Client) -> Result<Start<'_>> {
+        let control = self.vector("start.control", self.control, client)?;
+        let state = self.vector("start.state", self.state, client)?;
+        let vectors = StartSlices::new(self.vector("start.weights", self.weights, client)?)
+            .with_controls(control, state)
+            .with_residual(self.vector("start.residual", self.residual, client)?);
+        Ok(Start { vectors, given: self })
+    }
+
+    /// All that a finished turn reads, for a call that fills the buffer `name`, which covers `written`.
+    #[inline(never)]
+    unsafe fn finished(
+        &self,
+        client: &Client,
+        name: &'static str,
+        written: &Range<usize>,
+    ) -> Result<StartSlices<'_>> {
+        client.check_whole()?;
+        client.check_outside_arena(name, written)?;
+        let kept = [self.weights, self.control, self.state].map(|values| self.span_of(values));
+        check_apart(name, written, &kept.each_ref())?;
+        Ok(StartSlices::new(self.vector("start.weights", self.weights, client)?))
     }
 }
 
-/// A null `start` has no vectors.
-unsafe fn slices<'a>(start: *const FedkernRoundStart, client: &Client) -> Result<StartSlices<'a>> {
-    if start.is_null() {
-        return Ok(StartSlices::new(&[]));
+impl RoundStart for Start<'_> {
+    fn read(&mut self, vector: StartVector, offset: usize, out: &mut [f32]) -> fedkern::Result<()> {
+        self.vectors.read(vector, offset, out)
     }
-    let start = get("start", start)?;
-    let vector = |name, values: *const f32| {
-        let len = start.len_of(values);
-        client.check_outside_arena(name, &span(values, len))?;
-        slice(name, values, len)
-    };
-    let slices = StartSlices::new(vector("start.weights", start.weights)?);
-    Ok(slices.with_controls(vector("start.control", start.control)?, vector("start.state", start.state)?))
+
+    fn random(&mut self, words: &mut [u32]) -> fedkern::Result<()> {
+        let Some(random) = self.given.random else { return ().random(words) };
+        // SAFETY: the contract, and any bytes make a word.
+        match unsafe { random(self.given.context, words.as_mut_ptr().cast(), size_of_val(words)) } {
+            0 => Ok(()),
+            code => Err(Error::Random { code }),
+        }
+    }
 }
 
 /// Starts a round under `rule`, from the trainer's vectors: the server's model, and this client's state as the
@@ -103,7 +176,10 @@ pub unsafe extern "C" fn fedkern_turn_begin(
 ) -> FedkernStatus {
     FedkernTrainer::call(trainer, error, |client| {
         let rule = get("rule", rule)?.rule()?;
-        let mut start = slices(start, client)?;
+        let mut start = FedkernRoundStart::or_empty(start)?.whole(client)?;
+        if rule.noise().is_some() && start.given.random.is_none() {
+            return Err(Fault::Null("start.random"));
+        }
         client.begin(rule, &mut start, turn, samples)?.rule = Some(rule);
         Ok(())
     })
@@ -111,7 +187,8 @@ pub unsafe extern "C" fn fedkern_turn_begin(
 
 /// Ends that round as `fedkern_round_finish` ends its own. It sets up `upload`, and gives its length in bytes.
 ///
-/// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, abandon the round.
+/// After `FEDKERN_BAD_UPDATE`, for kept optimiser state that is not finite, or `FEDKERN_RANDOM_FAILED`, abandon
+/// the round.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_turn_finish(
     trainer: *mut FedkernTrainer,
@@ -125,7 +202,7 @@ pub unsafe extern "C" fn fedkern_turn_finish(
         let tell = output("upload_len", upload_len)?;
         let round = client.round.as_ref().ok_or(NO_ROUND)?;
         let rule = round.rule.ok_or(Fault::order("it takes fedkern_round_finish"))?;
-        let mut start = slices(start, client)?;
+        let mut start = FedkernRoundStart::or_empty(start)?.whole(client)?;
         FedkernUpload::init(upload, |room| {
             Ok(room.write(client.finish(info, |trainer| rule.finish(trainer, &mut start))?))
         })?;
@@ -134,8 +211,8 @@ pub unsafe extern "C" fn fedkern_turn_finish(
     })
 }
 
-/// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule's quantiser
-/// packs. The trainer's weights must still be as the round left them.
+/// Fills `bytes` with the upload from `offset` on: the weights as little-endian floats, or what the rule packs.
+/// The trainer's weights must still be as the round left them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fedkern_turn_upload(
     trainer: *const FedkernTrainer,
@@ -148,18 +225,35 @@ pub unsafe extern "C" fn fedkern_turn_upload(
 ) -> FedkernStatus {
     report(error, || {
         let client = FedkernTrainer::shared(trainer)?;
-        client.check_whole()?;
-        let mut vectors = slices(start, client)?;
+        let start = FedkernRoundStart::or_empty(start)?;
         let written = span(bytes, bytes_len);
-        client.check_outside_arena("bytes", &written)?;
-        if let Some(start) = start.as_ref() {
-            let read =
-                [start.weights, start.control, start.state].map(|values| span(values, start.len_of(values)));
-            check_apart("bytes", &written, &read.each_ref())?;
-        }
+        check_apart("bytes", &written, &[&start.span_of(start.residual)])?;
+        let mut vectors = start.finished(client, "bytes", &written)?;
         let bytes = slice_mut("bytes", bytes, bytes_len)?;
         FedkernUpload::change(upload, |upload| {
             Ok(upload.read(&client.trainer, &mut vectors, offset, bytes)?)
         })
+    })
+}
+
+/// Fills `values` with what a sparse upload keeps back, from `offset` on. Once the server has accepted the upload, that
+/// is the next turn's `residual`, and `values` may lie in the old one. The trainer's weights must still be as the round
+/// left them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fedkern_turn_residual(
+    trainer: *const FedkernTrainer,
+    start: *const FedkernRoundStart,
+    upload: *const FedkernUpload,
+    offset: usize,
+    values: *mut f32,
+    values_len: usize,
+    error: *mut FedkernError,
+) -> FedkernStatus {
+    report(error, || {
+        let client = FedkernTrainer::shared(trainer)?;
+        let mut vectors =
+            FedkernRoundStart::or_empty(start)?.finished(client, "values", &span(values, values_len))?;
+        let values = slice_mut("values", values, values_len)?;
+        Ok(FedkernUpload::shared(upload)?.residual(&client.trainer, &mut vectors, offset, values)?)
     })
 }

@@ -315,8 +315,104 @@ static void every_algorithm_takes_the_same_calls(void) {
     round_to_nearest(false);
     FedkernSamples samples = rows(9);
     GIVES(SHORT_BUFFER, turn_begin, &trainer, &packed, NULL, &turn, &samples);
-    GIVES(OVERLAP, turn_begin, &trainer, &packed, &(FedkernRoundStart){arena, NULL, NULL, N}, &turn, &samples);
+    GIVES(OVERLAP, turn_begin, &trainer, &packed, &(FedkernRoundStart){.weights = arena, .weights_len = N}, &turn, &samples);
     GIVES(BAD_SETTING, turn_begin, &trainer, &(FedkernRule){.algorithm = 9}, NULL, &turn, &samples);
+}
+
+static void a_sparse_turn_keeps_back_all_but_its_largest_changes(void) {
+    static float zeros[N], residual[N], weights[N];
+    FedkernRule rule = {.algorithm = FEDKERN_FEDAVG, .top_count = 1};
+    FedkernRoundStart from = {.weights = model_weights, .weights_len = N};
+    FedkernSamples samples = rows(9);
+    FedkernUpload upload;
+    size_t len;
+    start();
+    GIVES(SHORT_BUFFER, turn_begin, &trainer, &rule, &from, &turn, &samples);
+    CHECK(error_says("the residual"));
+    from.residual = residual;
+    residual[N - 2] = 100;
+    GIVES(OK, turn_begin, &trainer, &rule, &from, &turn, &samples);
+    do GIVES(OK, round_step, &trainer, &more); while (more);
+    GIVES(OK, turn_finish, &trainer, &from, &upload, &len, NULL);
+    GIVES(OVERLAP, turn_upload, &trainer, &from, &upload, 0, (uint8_t *)residual, len);
+    GIVES(OVERLAP, turn_residual, &trainer, &from, &upload, 0, arena, N);
+    GIVES(OVERLAP, turn_residual, &trainer, &from, &upload, 0, (float *)model_weights, N);
+    GIVES(WRONG_LENGTH, turn_residual, &trainer, &from, &upload, 1, residual, N);
+    GIVES(OK, turn_residual, &trainer, &from, &upload, 0, residual, N);
+    GIVES(OK, trainer_read, &trainer, FEDKERN_WEIGHTS, 0, weights, N);
+    round_to_nearest(true);
+    for (size_t at = 0; at < N; at++) CHECK(residual[at] == (at == N - 2 ? 0 : weights[at] - model_weights[at]));
+    round_to_nearest(false);
+    CHECK(weights[N - 2] > 90 && memcmp(residual, zeros, sizeof zeros) != 0);
+
+    GIVES(OK, turn_begin, &trainer, &model_rule, NULL, &turn, &samples);
+    do GIVES(OK, round_step, &trainer, &more); while (more);
+    GIVES(OK, turn_finish, &trainer, NULL, &upload, &len, NULL);
+    GIVES(OUT_OF_ORDER, turn_residual, &trainer, &from, &upload, 0, residual, N);
+}
+
+static size_t random_bytes_left;
+
+// The words 2³¹, 2³¹ and 2²⁹: by Box and Muller, a radius of √(2 ln 2) at an eighth of a turn. So each draw is √(ln 2).
+static int32_t fixed_draws(void *context, uint8_t *bytes, size_t len) {
+    static const uint32_t words[] = {1u << 31, 1u << 31, 1u << 29};
+    CHECK(context == &random_bytes_left && len == sizeof words);
+    if (random_bytes_left < len) return 55;
+    random_bytes_left -= len;
+    memcpy(bytes, words, len);
+    return 0;
+}
+
+// The squared distance of the trainer's weights from the model's, with each of those moved by `shift`.
+static float squared_change(float shift) {
+    float weights[N], sum = 0;
+    GIVES(OK, trainer_read, &trainer, FEDKERN_WEIGHTS, 0, weights, N);
+    for (size_t at = 0; at < N; at++) {
+        float change = weights[at] - model_weights[at] - shift;
+        sum += change * change;
+    }
+    return sum;
+}
+
+static FedkernStatus take_private_turn(const FedkernRule *rule, const FedkernRoundStart *from) {
+    FedkernTraining forgetful = model_training;
+    FedkernSamples samples = rows(9);
+    FedkernUpload upload;
+    size_t len;
+    forgetful.keep_state = false;
+    start();
+    GIVES(OK, trainer_set_training, &trainer, &forgetful);
+    FedkernStatus begun = fedkern_turn_begin(&trainer, rule, from, &turn, &samples, &error);
+    if (begun != FEDKERN_OK) return begun;
+    do GIVES(OK, round_step, &trainer, &more); while (more);
+    return fedkern_turn_finish(&trainer, from, &upload, &len, NULL, &error);
+}
+
+static void a_private_turn_is_clipped_and_gets_the_callers_noise(void) {
+    FedkernRule rule = {.algorithm = FEDKERN_FEDAVG, .clip = 0.01f};
+    FedkernRoundStart from = {.weights = model_weights, .weights_len = N, .context = &random_bytes_left};
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_OK);
+    CHECK(0.99e-4f < squared_change(0) && squared_change(0) < 1.001e-4f);
+
+    rule.noise = 3;
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_NULL_POINTER && error_says("start.random"));
+    from.random = fixed_draws;
+    random_bytes_left = 12 * ((N + 1) / 2);
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_OK && random_bytes_left == 0);
+    float without_noise = squared_change(3 * 0.01f * 0.8325546f);
+    CHECK(0.99e-4f < without_noise && without_noise < 1.01e-4f);
+
+    // An update with only some of its noise cannot be read.
+    random_bytes_left = 12 * (N / 4);
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_RANDOM_FAILED && error_says("code 55"));
+    GIVES(OUT_OF_ORDER, trainer_read, &trainer, FEDKERN_WEIGHTS, 0, outputs, 1);
+    GIVES(OK, round_abandon, &trainer);
+    GIVES(OUT_OF_ORDER, trainer_read, &trainer, FEDKERN_WEIGHTS, 0, outputs, 1);
+
+    rule.clip = 0;
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_BAD_SETTING);
+    rule = (FedkernRule){.algorithm = FEDKERN_FEDDYN, .strength = 0.1f, .clip = 1, .noise = 1};
+    CHECK(take_private_turn(&rule, &from) == FEDKERN_OUT_OF_ORDER && error_says("noise cannot hide"));
 }
 
 static void only_a_turn_refuses_state_that_is_not_finite(void) {
@@ -446,6 +542,8 @@ int main(void) {
     an_abandoned_round_is_never_saved_or_trained_from();
     each_fault_of_the_store_has_its_status();
     every_algorithm_takes_the_same_calls();
+    a_sparse_turn_keeps_back_all_but_its_largest_changes();
+    a_private_turn_is_clipped_and_gets_the_callers_noise();
     only_a_turn_refuses_state_that_is_not_finite();
     the_server_weighs_by_rows_and_refuses_bad_updates();
     a_client_says_hello_then_listens_and_sleeps_ever_longer();

@@ -1,5 +1,5 @@
 MEMORY {
-    FLASH (rx) : ORIGIN = 0, LENGTH = 256K
+    FLASH (rx) : ORIGIN = 0, LENGTH = 512K
     RAM (rw) : ORIGIN = 0x20000000, LENGTH = 1M
 }
 

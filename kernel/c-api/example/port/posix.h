@@ -70,11 +70,11 @@ static inline bool port_get(uint8_t *byte, uint64_t until) {
     return time < until && poll(&ready, 1, until - time) > 0 && read(port_line, byte, 1) == 1;
 }
 
-// Memory that stands in for flash.
+// Memory that stands in for erased flash. Nothing in it outlasts the process, not even a budget's count.
 static inline uint8_t *port_flash(size_t len) {
-    uint8_t *bytes = calloc(len, 1);
+    uint8_t *bytes = malloc(len);
     if (!bytes) port_fail("the flash");
-    return bytes;
+    return memset(bytes, 0xff, len);
 }
 
 static inline int32_t port_random(void *context, uint8_t *bytes, size_t len) {

@@ -15,6 +15,10 @@
 #define MODEL_SHARED_LEN MODEL_WEIGHTS_LEN
 #endif
 
+// QEMU's loader may put one of these here.
+#define JOB (*(const volatile uint32_t *)0x21fffff0)
+enum { EVERY_CALL, ONLY_A_FLEET, A_FLEET_WITH_A_BUDGET };
+
 // ---- The measure.
 
 enum { PAINTED_WORDS = 2560, PAINT = 0x25c3e187 };
@@ -108,18 +112,42 @@ static void train_a_round(void) {
     CALL(trainer_read, &trainer, FEDKERN_WEIGHTS, 0, ALL(weights));
 }
 
-static void take_a_turn(uint32_t algorithm, uint32_t levels) {
-    static float zeros[MODEL_SHARED_LEN];
+// The stack does not depend on the quality of the noise.
+static int32_t count_up(void *context, uint8_t *bytes, size_t len) {
+    static uint8_t next;
+    (void)context;
+    while (len--) *bytes++ = next += 37;
+    return 0;
+}
+
+static void take_a_turn(FedkernRule rule) {
+    static float zeros[MODEL_SHARED_LEN], residual[MODEL_SHARED_LEN];
     static FedkernUpload upload;
     static uint8_t bytes[4 * MODEL_SHARED_LEN];
-    FedkernRule rule = {.algorithm = algorithm, .strength = 0.125f, .levels = levels, .bucket = 100};
-    FedkernRoundStart start = {.weights = model_weights, .control = zeros, .state = zeros, .weights_len = COUNT(zeros)};
+    FedkernRoundStart start = {
+        .weights = model_weights, .control = zeros, .state = zeros, .weights_len = COUNT(zeros),
+        .residual = residual, .random = count_up,
+    };
     size_t len;
+    rule.strength = 0.125f;
+    rule.bucket = 100;
     CALL(trainer_clear, &trainer, FEDKERN_CORRECTION);
     CALL(turn_begin, &trainer, &rule, &start, &turn, &samples);
     take_steps();
     CALL(turn_finish, &trainer, &start, &upload, &len, NULL);
     CALL(turn_upload, &trainer, &start, &upload, 0, bytes, len);
+    if (rule.top_count) CALL(turn_residual, &trainer, &start, &upload, 0, ALL(residual));
+}
+
+static void take_every_kind_of_turn(void) {
+    take_a_turn((FedkernRule){.algorithm = FEDKERN_FEDPROX});
+    take_a_turn((FedkernRule){.algorithm = FEDKERN_FEDDYN, .levels = 15});
+    take_a_turn((FedkernRule){.algorithm = FEDKERN_SCAFFOLD, .levels = 15});
+    take_a_turn((FedkernRule){.algorithm = FEDKERN_FEDDYN, .levels = 15, .top_count = 9, .clip = 0.001f});
+    // Noise is refused with personal layers.
+    if (MODEL_SHARED_LEN == MODEL_WEIGHTS_LEN) {
+        take_a_turn((FedkernRule){.algorithm = FEDKERN_FEDPROX, .clip = 0.001f, .noise = 1});
+    }
 }
 
 static void keep_the_state(void) {
@@ -297,12 +325,34 @@ static void listen_until(uint64_t until) {
     if (len) CALL(client_receive, &client, time, frame, len, &trainer);
 }
 
-static void join_a_fleet(void) {
+// It has room for a sparse round, whatever the export's rule.
+static void open_a_clients_store(void) {
+    static uint8_t bytes[2 * (MODEL_SLOT_BYTES + 3 * sizeof weights + RAM_FLASH_PAGE)];
+    FedkernFlash flash = ram_flash(ALL(bytes));
+    FedkernRule sparse = {.top_count = 1};
+    CALL(client_region_len, &model, &model_client_training, &sparse, flash.word, flash.page, &flash.end);
+    require(flash.end <= sizeof bytes, "the store needs more room");
+    CALL(store_open, &store, &flash, &model, 1);
+}
+
+static FedkernBudget *open_a_budget(void) {
+    static FedkernBudget budget;
+    static uint8_t bytes[3 * RAM_FLASH_PAGE];
+    FedkernFlash flash = ram_flash(ALL(bytes));
+    FedkernBudgetSpec spec = {.uploads = 9, .least_noise = 1, .random = count_up};
+    CALL(budget_region_len, flash.word, flash.page, &flash.end);
+    CALL(budget_open, &budget, &flash, &spec);
+    CALL(budget_clear, &budget);
+    return &budget;
+}
+
+static void join_a_fleet(FedkernBudget *budget) {
     static uint8_t frame[FRAME_LEN], line[FEDKERN_LINE_LEN(FRAME_LEN)];
-    FedkernDevice device = {.id = {'S'}, .frame_len = FRAME_LEN, .window = 8};
+    FedkernDevice device = {.id = {'S'}, .frame_len = FRAME_LEN, .window = 8, .budget = budget};
     uart->divider = 16;
     uart->control = SENDING | RECEIVING;
     CALL(trainer_init, &trainer, &model, &model_client_training, ALL(arena));
+    open_a_clients_store();
     CALL(client_init, &client, &device, &model);
     CALL(client_follow, &client, true);
     CALL(client_set_frame_len, &client, FRAME_LEN);
@@ -317,16 +367,18 @@ static void join_a_fleet(void) {
         if (action.kind == FEDKERN_ACCEPTED) accepted++;
     }
     require(accepted >= 2, "it takes two rounds to load a state that was stored");
+    if (budget) {
+        uint32_t spent;
+        CALL(budget_spent, budget, &spent);
+        require(spent == accepted, "the budget must count each upload once");
+    }
 }
 
-int main(void) {
+static void work_by_hand(void) {
     MEASURE(self_test, &error);
-    set_up();
     predict();
     train_a_round();
-    take_a_turn(FEDKERN_FEDPROX, 0);
-    take_a_turn(FEDKERN_FEDDYN, 15);
-    take_a_turn(FEDKERN_SCAFFOLD, 15);
+    take_every_kind_of_turn();
     keep_the_state();
     work_in_short_calls();
     keep_a_model();
@@ -335,7 +387,12 @@ int main(void) {
     describe_errors();
     train_on_features();
     fine_tune();
-    join_a_fleet();
+}
+
+int main(void) {
+    set_up();
+    if (JOB == EVERY_CALL) work_by_hand();
+    join_a_fleet(JOB == A_FLEET_WITH_A_BUDGET ? open_a_budget() : NULL);
     for (size_t at = 0; deepest[at].name; at++) print_number(deepest[at].name, deepest[at].bytes, 10, 1);
     return 0;
 }
