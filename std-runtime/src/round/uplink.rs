@@ -79,6 +79,23 @@ impl UplinkSettings {
         self.privacy.map_or(Ok(()), |(privacy, _)| privacy.check())?;
         self.attack.map_or(Ok(()), |attack| attack.check())
     }
+
+    /// [`Uplink::complete`] for a model with that many shared parameters, where the run's data is not at hand.
+    pub fn complete(&self, mut rule: ClientRule, shared_len: usize) -> Result<ClientRule> {
+        if let Some((privacy, rounds)) = self.privacy {
+            rule = rule.private(privacy.clip.unwrap_or_default(), privacy.device_noise(rounds)?);
+        }
+        Ok(packed(rule, self.packing(shared_len)?))
+    }
+
+    /// A share is rounded to the nearest change, but at least one is sent.
+    fn packing(&self, shared_len: usize) -> Result<Packing> {
+        let Some(share) = self.top else {
+            return Ok(self.quantizer.map_or(Packing::Plain, Packing::Quantized));
+        };
+        let count = (share * shared_len as f64).round() as usize;
+        Ok(Packing::Sparse(Sparsifier::new(count.max(1), self.quantizer)?))
+    }
 }
 
 impl Uplink {
@@ -88,10 +105,10 @@ impl Uplink {
         let privacy = settings.privacy.map(|(privacy, rounds)| Mechanism::new(&privacy, rounds, population));
         let privacy = privacy.transpose()?;
         let attackers = settings.attack.map(|attack| Attackers::new(&attack, settings.classes, population));
-        let packing = match settings.top {
-            Some(share) => Packing::Sparse(sparsifier(share, settings.quantizer, population)?),
-            None => settings.quantizer.map_or(Packing::Plain, Packing::Quantized),
-        };
+        if settings.top.is_some() {
+            check_may_be_sparse(population)?;
+        }
+        let packing = settings.packing(population.shared_len)?;
         if settings.clip.is_some() {
             check_has_uploads("server.clip", population)?;
         }
@@ -153,11 +170,7 @@ impl Uplink {
         if let Some(privacy) = &self.privacy {
             rule = rule.private(privacy.clip, privacy.device_noise());
         }
-        match self.packing {
-            Packing::Plain => rule,
-            Packing::Quantized(quantizer) => rule.quantized(quantizer.levels(), quantizer.bucket()),
-            Packing::Sparse(sparsifier) => rule.sparse(sparsifier.count()).quantized(sparsifier.levels(), 0),
-        }
+        packed(rule, self.packing)
     }
 
     /// Turns a simulated client's trained `weights` into those that the algorithm gets, without the bytes between.
@@ -197,16 +210,22 @@ impl Uplink {
     }
 }
 
-/// The share is rounded to the nearest change, but at least one is sent.
-fn sparsifier(share: f64, quantizer: Option<Quantizer>, population: &Population) -> Result<Sparsifier> {
+fn packed(rule: ClientRule, packing: Packing) -> ClientRule {
+    match packing {
+        Packing::Plain => rule,
+        Packing::Quantized(quantizer) => rule.quantized(quantizer.levels(), quantizer.bucket()),
+        Packing::Sparse(sparsifier) => rule.sparse(sparsifier.count()).quantized(sparsifier.levels(), 0),
+    }
+}
+
+fn check_may_be_sparse(population: &Population) -> Result<()> {
     check_has_uploads("upload.top", population)?;
     if population.algorithm.client_rule() == Some(ClientRule::SCAFFOLD) {
         let reason =
             "scaffold would diverge, as its controls take a change that is kept back for a gradient of 0";
         return Err(Error::setting("upload.top", reason));
     }
-    let count = (share * population.shared_len as f64).round() as usize;
-    Ok(Sparsifier::new(count.max(1), quantizer)?)
+    Ok(())
 }
 
 fn check_has_uploads(key: &'static str, population: &Population) -> Result<()> {

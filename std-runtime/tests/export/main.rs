@@ -6,14 +6,17 @@
 mod model;
 mod plan;
 
+use std::fmt::Debug;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::{env, fs};
 
 use fedkern_runtime::data::Scaling;
 use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::export::{Export, Language};
 use fedkern_runtime::fedkern::link::{Client, Geometry};
-use fedkern_runtime::{Run, SavedModel, Setup};
+use fedkern_runtime::plan::Plan;
+use fedkern_runtime::{Options, Run, SavedModel, Setup};
 use tempfile::TempDir;
 
 fn file(name: &str) -> PathBuf {
@@ -107,6 +110,72 @@ fn a_slot_has_room_for_a_fleets_client() {
     let (model, training) = (setup.network().model(), setup.experiment().training().unwrap());
     let needed = Geometry::new(256, 256).written_len(&Client::stored_parts(&model, &training, true));
     assert!(source.contains(&format!("SLOT_BYTES: u32 = {needed};")));
+}
+
+/// The Rust and the C of a run with those settings, and its notes.
+fn sources(overrides: &[&str]) -> (String, String, Vec<String>) {
+    let export = Export::open(run(&setup(overrides))).unwrap();
+    (export.source(Language::Rust).unwrap(), export.source(Language::C).unwrap(), export.notes().into())
+}
+
+fn constant<T: FromStr<Err: Debug>>(module: &str, name: &str) -> T {
+    let line = module.lines().find(|line| line.starts_with(&format!("pub const {name}:"))).unwrap();
+    line.split_once(" = ").unwrap().1.trim_end_matches(';').parse().unwrap()
+}
+
+#[test]
+fn a_sparse_rule_has_its_share_as_a_count() {
+    let (module, header, _) = sources(&["upload.top=0.25", "upload.levels=7"]);
+    let count = (model::WEIGHTS.len() + 2) / 4;
+    assert_eq!(constant::<usize>(&module, "TOP_COUNT"), count);
+    assert!(module.contains("::feddyn(ALPHA).sparse(TOP_COUNT).quantized(LEVELS, BUCKET);"));
+    assert!(header.contains(&format!("(top_count) {count},")) && !header.contains("model_training = {"));
+    // A long header, then θ, gₖ, and two each of the momentum and the residual, all in words of 256 bytes.
+    let vector_bytes = size_of_val(&model::WEIGHTS).next_multiple_of(256);
+    assert_eq!(constant::<usize>(&module, "SLOT_BYTES"), 256 + 6 * vector_bytes);
+    for source in [&module, &header] {
+        assert!(source.contains("`sparse`") && !source.contains("`privacy`"));
+    }
+    assert_eq!(constant::<usize>(&sources(&["upload.top=1e-9"]).0, "TOP_COUNT"), 1);
+}
+
+const PRIVATE: [&str; 3] = ["algorithm.name=fedavg", "local.keep_state=false", "privacy.clip=0.5"];
+
+#[test]
+fn under_a_servers_noise_a_device_only_clips() {
+    let (module, header, _) = sources(&[&PRIVATE[..], &["privacy.noise=1.5"]].concat());
+    assert!(module.contains("ClientRule::FEDAVG.private(CLIP, NOISE);"));
+    assert_eq!(["CLIP", "NOISE"].map(|name| constant::<f32>(&module, name)), [0.5, 0.0]);
+    assert!(header.contains("(clip) 5.0e-1f,") && header.contains("(noise) 0.0f,"));
+    assert!(!header.contains("model_training = {"));
+    for source in [&module, &header] {
+        assert!(
+            source.contains("`privacy`") && !source.contains("`budget`") && !source.contains("MOST_UPLOADS")
+        );
+    }
+}
+
+#[test]
+fn a_devices_budget_has_the_noise_that_the_run_found() {
+    let overrides =
+        [&PRIVATE[..], &["privacy.epsilon=8", "privacy.where=device", "clients.per_round=1"]].concat();
+    let (module, header, _) = sources(&overrides);
+    let plan = Plan::new(&setup(&overrides), Geometry::new(4, 256), &Options::default()).unwrap();
+    let noise = plan.privacy.unwrap().noise as f32;
+    assert_eq!(constant::<f32>(&module, "NOISE"), noise);
+    assert_eq!(constant::<u32>(&module, "MOST_UPLOADS"), 2);
+    let macro_of = |name| header.split_once(name).unwrap().1.split_whitespace().next().unwrap();
+    assert_eq!(macro_of("#define MODEL_NOISE").trim_end_matches('f').parse(), Ok(noise));
+    assert_eq!(macro_of("#define MODEL_MOST_UPLOADS"), "UINT32_C(2)");
+    assert_eq!(macro_of("(noise)").trim_end_matches(','), macro_of("#define MODEL_NOISE"));
+    assert!(module.contains("`budget`") && header.contains("`budget`"));
+}
+
+#[test]
+fn a_servers_clip_is_noted_where_clients_keep_state() {
+    let is_noted = |overrides| sources(overrides).2.iter().any(|note| note.contains("server.clip"));
+    assert!(is_noted(&["server.clip=1"]));
+    assert!(!is_noted(&["server.clip=1", "algorithm.name=fedavg"]) && !is_noted(&[]));
 }
 
 #[test]

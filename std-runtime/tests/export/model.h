@@ -1,11 +1,11 @@
 // Written by `fedkern export`. Its data is static, so include it in one source file.
 
-#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0xddccbcf92f501676u
+#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0x28fc2db2770dcb36u
 #error "another model already has the prefix `model`: give each its own, with `fedkern export --prefix NAME`"
 #endif
 
 #ifndef FEDKERN_MODEL_H
-#define FEDKERN_MODEL_H 0xddccbcf92f501676u
+#define FEDKERN_MODEL_H 0x28fc2db2770dcb36u
 
 #include "fedkern.h"
 
@@ -27,11 +27,15 @@
 #define MODEL_FINGERPRINT  UINT64_C(0x6ea7a63d991adc53) // Of model_spec.
 #define MODEL_DIGEST       UINT64_C(0xbb300a92f33f07bf) // Of model_weights and the frozen ones.
 
+// What a client does in a round.
 static const FedkernRule model_rule = {
     FEDKERN_FIELD(algorithm) FEDKERN_FEDDYN,
     FEDKERN_FIELD(strength) 9.99999978e-3f, // 0.01
     FEDKERN_FIELD(levels) 0,
     FEDKERN_FIELD(bucket) 0,
+    FEDKERN_FIELD(top_count) 0,
+    FEDKERN_FIELD(clip) 0.0f, // 0.0
+    FEDKERN_FIELD(noise) 0.0f, // 0.0
 };
 
 static const FedkernTraining model_training = {

@@ -1,11 +1,11 @@
 // Written by `fedkern export`. Its data is static, so include it in one source file.
 
-#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0x1cd35dee1aa1c18cu
+#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0x3bbbe15953c9d2b1u
 #error "another model already has the prefix `model`: give each its own, with `fedkern export --prefix NAME`"
 #endif
 
 #ifndef FEDKERN_MODEL_H
-#define FEDKERN_MODEL_H 0x1cd35dee1aa1c18cu
+#define FEDKERN_MODEL_H 0x3bbbe15953c9d2b1u
 
 #include "fedkern.h"
 
@@ -30,11 +30,15 @@
 #define MODEL_FEATURE_SCALE      1.37884757e-2f               // The trunk's int8 output q is the feature (q - zero point) * scale.
 #define MODEL_FEATURE_ZERO_POINT (-128)                       // The int8 output that stands for a feature of 0.
 
+// What a client does in a round.
 static const FedkernRule model_rule = {
     FEDKERN_FIELD(algorithm) FEDKERN_FEDDYN,
     FEDKERN_FIELD(strength) 9.99999978e-3f, // 0.01
     FEDKERN_FIELD(levels) 0,
     FEDKERN_FIELD(bucket) 0,
+    FEDKERN_FIELD(top_count) 0,
+    FEDKERN_FIELD(clip) 0.0f, // 0.0
+    FEDKERN_FIELD(noise) 0.0f, // 0.0
 };
 
 static const FedkernTraining model_training = {

@@ -1,11 +1,11 @@
 // Written by `fedkern export`. Its data is static, so include it in one source file.
 
-#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0x3ef0214c9179b744u
+#if defined(FEDKERN_MODEL_H) && FEDKERN_MODEL_H + 0 != 0xb77641ee6ec696b7u
 #error "another model already has the prefix `model`: give each its own, with `fedkern export --prefix NAME`"
 #endif
 
 #ifndef FEDKERN_MODEL_H
-#define FEDKERN_MODEL_H 0x3ef0214c9179b744u
+#define FEDKERN_MODEL_H 0xb77641ee6ec696b7u
 
 #include "fedkern.h"
 
@@ -31,11 +31,15 @@
 #define MODEL_FEATURE_ZERO_POINT (-128)                       // The int8 output that stands for a feature of 0.
 #define MODEL_HEAD_ARENA_LEN     104                          // The arena for fedkern_trainer_init_head.
 
+// What a client does in a round.
 static const FedkernRule model_rule = {
     FEDKERN_FIELD(algorithm) FEDKERN_FEDDYN,
     FEDKERN_FIELD(strength) 9.99999978e-3f, // 0.01
     FEDKERN_FIELD(levels) 0,
     FEDKERN_FIELD(bucket) 0,
+    FEDKERN_FIELD(top_count) 0,
+    FEDKERN_FIELD(clip) 0.0f, // 0.0
+    FEDKERN_FIELD(noise) 0.0f, // 0.0
 };
 
 static const FedkernTraining model_training = {

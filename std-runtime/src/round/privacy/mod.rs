@@ -91,6 +91,21 @@ impl Privacy {
             _ => Ok(()),
         }
     }
+
+    /// [`Mechanism::device_noise`] for that many `rounds`. It claims no amplification, so it needs no population.
+    pub(crate) fn device_noise(&self, rounds: u32) -> Result<f32> {
+        Ok(if self.place == NoisePlace::Device { self.noise_at(1.0, rounds)? as f32 } else { 0.0 })
+    }
+
+    /// The multiplier that it gives, or that its `epsilon` takes for that many `rounds` at that `rate`.
+    fn noise_at(&self, rate: f64, rounds: u32) -> Result<f64> {
+        let found = || Accountant::noise_for(rate, rounds, self.epsilon?, self.delta);
+        self.noise.or_else(found).ok_or_else(|| {
+            let reason =
+                format!("no noise up to 10^6 brings {rounds} rounds within it; raise it, or `privacy.delta`");
+            Error::setting("privacy.epsilon", reason)
+        })
+    }
 }
 
 /// A run's [`Privacy`], with its noise settled.
@@ -123,12 +138,7 @@ impl Mechanism {
         let is_poisson = !population.first_come;
         let is_amplified = is_poisson && place == NoisePlace::Server;
         let rate = if is_amplified { per_round as f64 / clients as f64 } else { 1.0 };
-        let found = || Accountant::noise_for(rate, rounds, privacy.epsilon?, delta);
-        let Some(noise) = privacy.noise.or_else(found) else {
-            let reason =
-                format!("no noise up to 10^6 brings {rounds} rounds within it; raise it, or `privacy.delta`");
-            return Err(Error::setting("privacy.epsilon", reason));
-        };
+        let noise = privacy.noise_at(rate, rounds)?;
         if noise * f64::from(clip) > MAX_DEVIATION {
             let reason =
                 format!("times the noise of {noise} must be at most {MAX_DEVIATION}, but is {clip:e}");

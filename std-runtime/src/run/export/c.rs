@@ -7,8 +7,8 @@ use fedkern::{Digest, Model, Training};
 
 use super::literal::{c_char, c_float, c_string};
 use super::{
-    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, Prefix,
-    Tuning, micro_batch, write_items,
+    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT,
+    ABOUT_MOST_UPLOADS, ABOUT_NOISE, Facts, Prefix, Tuning, micro_batch, write_items,
 };
 use crate::base::{Error, Result};
 use crate::experiment::{Experiment, OptimizerName};
@@ -89,6 +89,10 @@ impl Definitions<'_> {
                 "The trained parameters that a server gets.",
             ));
         }
+        if let Some((noise, uploads)) = self.facts.rule.noise().zip(self.facts.most_uploads()) {
+            macros.push(("NOISE", c_float(noise), ABOUT_NOISE));
+            macros.push(("MOST_UPLOADS", format!("UINT32_C({uploads})"), ABOUT_MOST_UPLOADS));
+        }
         if let Some(tuning) = &self.facts.tuning {
             macros.push(("TUNING_ARENA_LEN", size(tuning.arena_len), "The arena for fedkern_tuning_start."));
         }
@@ -111,10 +115,9 @@ impl Definitions<'_> {
         Ok(())
     }
 
-    fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Facts { experiment, training, rule, quantizer, .. } = self.facts;
-        let prefix = self.prefix;
-        let (algorithm, strength) = match rule {
+    fn rule(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { rule, quantizer, .. } = self.facts;
+        let (algorithm, strength) = match rule.kind() {
             RuleKind::FedDyn(alpha) => ("FEDDYN", alpha),
             RuleKind::FedProx(mu) => ("FEDPROX", mu),
             RuleKind::Scaffold => ("SCAFFOLD", 0.0),
@@ -125,21 +128,34 @@ impl Definitions<'_> {
             float_field("strength", strength),
             field("levels", quantizer.map_or(0, |quantizer| quantizer.levels())),
             field("bucket", quantizer.map_or(0, |quantizer| quantizer.bucket())),
+            field("top_count", rule.top().unwrap_or(0)),
+            float_field("clip", rule.clip().unwrap_or(0.0)),
+            float_field("noise", rule.noise().unwrap_or(0.0)),
         ];
-        write_struct(f, &format!("FedkernRule {prefix}_rule"), &fields)?;
+        write!(f, "\n// {}", self.facts.about_rule())?;
+        write_struct(f, &format!("FedkernRule {}_rule", self.prefix), &fields)
+    }
 
-        let alpha = matches!(rule, RuleKind::FedDyn(_)).then_some(strength);
-        let corrected = rule != RuleKind::Plain;
-        if quantizer.is_none() && alpha.is_some() == corrected {
+    fn training(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { experiment, training, rule, .. } = self.facts;
+        let prefix = self.prefix;
+        let alpha = if let RuleKind::FedDyn(alpha) = rule.kind() { Some(alpha) } else { None };
+        let corrected = rule.kind() != RuleKind::Plain;
+        let beyond_a_round = [
+            (rule.clip().is_some(), "privacy"),
+            (rule.top().is_some(), "sparse upload"),
+            (self.facts.quantizer.is_some(), "quantiser"),
+            (corrected && alpha.is_none(), "correction but FedDyn's"),
+        ];
+        let Some((_, lacks)) = beyond_a_round.into_iter().find(|&(is_needed, _)| is_needed) else {
             let fields = settings(prefix, experiment, &training, alpha);
             write_struct(f, &format!("FedkernTraining {prefix}_training"), &fields)?;
             return writeln!(
                 f,
                 "\n// For a fleet's client.\n#define {prefix}_client_training {prefix}_training"
             );
-        }
+        };
         // Firmware whose own rounds would train to other bits than the run's does not compile.
-        let lacks = if quantizer.is_some() { "quantiser" } else { "correction but FedDyn's" };
         writeln!(f, "\n// There is no {prefix}_training, because fedkern_round_begin has no {lacks}.")?;
         write!(
             f,
@@ -243,6 +259,7 @@ impl Display for Definitions<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.macros(f)?;
         self.floats(f, ABOUT_CLASS_WEIGHTS, "class_weights", self.facts.class_weights())?;
+        self.rule(f)?;
         self.training(f)?;
         self.description(f)?;
         if let Some(trunk) = self.facts.trunk() {

@@ -11,9 +11,9 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use fedkern::backend::{RuleKind, Weighting};
+use fedkern::backend::Weighting;
 use fedkern::link::{Client, Geometry};
-use fedkern::{FineTuning, Model, Quantizer, Training, Trunk};
+use fedkern::{ClientRule, FineTuning, Model, Quantizer, Training, Trunk};
 
 use self::prefix::Prefix;
 use crate::base::{Error, Result};
@@ -71,7 +71,7 @@ impl Export {
     /// That model, with the experiment's seed, local settings and algorithm.
     pub fn new(model: SavedModel, experiment: Experiment) -> Self {
         Self {
-            notes: model.notes().into(),
+            notes: model.notes().iter().cloned().chain(server_clip_note(&experiment)).collect(),
             saved: model,
             experiment,
             is_head: false,
@@ -181,6 +181,14 @@ impl Export {
     }
 }
 
+/// The rule has no part in the server's clip, which a client's state must follow all the same.
+fn server_clip_note(experiment: &Experiment) -> Option<String> {
+    let keeps_state = experiment.client_rule().is_ok_and(|rule| rule.keeps_state());
+    let note = "a client's state must follow the update that `server.clip` leaves, and the exported rule does not clip; \
+                a fleet's client fetches its state, and with a server of your own see docs/embedding.md";
+    (keeps_state && experiment.server.clip.is_some()).then(|| note.into())
+}
+
 /// What every language writes, once it is known to fit a device.
 struct Facts<'a> {
     saved: &'a SavedModel,
@@ -192,7 +200,7 @@ struct Facts<'a> {
     digest: u64,
     /// The bytes of a store's slot, for a saved trainer or a fleet's client, in flash of any word size.
     slot_len: u64,
-    rule: RuleKind,
+    rule: ClientRule,
     quantizer: Option<Quantizer>,
     tuning: Option<Tuning>,
 }
@@ -244,12 +252,16 @@ impl<'a> Facts<'a> {
                 format!("a batch of {batch}, in an arena of {arena} floats, is past a 32-bit device's reach");
             return Err(Error::setting("local.batch", reason));
         }
-        let rule = experiment.client_rule()?.kind();
+        let uplink = experiment.uplink(saved.classes.len())?;
+        let rule = uplink.complete(experiment.client_rule()?, model.shared_len())?;
         let coarsest = Geometry::new(Geometry::MAX_WORD, Geometry::MAX_WORD);
         let digest = model.digest(network.weights())?;
-        let quantizer = experiment.quantizer()?;
-        let in_a_fleet = coarsest.written_len(&Client::stored_parts(&model, &training, quantizer.is_some()));
-        let slot_len = coarsest.written_len(&stored_parts(&model, experiment)?).max(in_a_fleet);
+        let quantizer = rule.quantizer()?;
+        // `stored_parts` allows more for personal layers, and a store's region must not shrink between two firmwares.
+        let slot_len = coarsest
+            .written_len(&stored_parts(&model, experiment)?)
+            .max(coarsest.written_len(&Client::stored_parts(&model, &training, quantizer.is_some())))
+            .max(coarsest.written_len(&Client::stored_parts_for(&model, &training, &rule)));
         Ok(Self {
             saved,
             experiment,
@@ -267,6 +279,22 @@ impl<'a> Facts<'a> {
     /// The saved model's trunk, also where only its head is written.
     fn trunk(&self) -> Option<Trunk<'a>> {
         self.saved.network.model().trunk()
+    }
+
+    /// What a client does, and the kernel's features that it needs for that.
+    fn about_rule(&self) -> String {
+        let needs = [
+            (self.rule.top().is_some(), " It needs the feature `sparse`."),
+            (self.rule.clip().is_some(), " It needs the feature `privacy`."),
+            (self.rule.noise().is_some(), " A fleet's client also needs `budget`."),
+        ];
+        let needs = needs.into_iter().filter(|&(is_needed, _)| is_needed).map(|(_, sentence)| sentence);
+        format!("What a client does in a round.{}", String::from_iter(needs))
+    }
+
+    /// The uploads that a device's budget must allow, if devices add the noise.
+    fn most_uploads(&self) -> Option<u32> {
+        self.rule.noise().map(|_| self.experiment.rounds)
     }
 
     /// Each list of users' text, with its comment and its name.
@@ -334,6 +362,10 @@ fn micro_batch(training: &Training) -> Option<usize> {
 }
 
 const ABOUT_CLASS_WEIGHTS: &str = "What a row's loss is multiplied by, for each class.";
+
+/// What both languages say of a device's budget.
+const ABOUT_NOISE: &str = "The multiplier of the noise that a device adds, or 0 if the server does.";
+const ABOUT_MOST_UPLOADS: &str = "The experiment's rounds, as a device's budget of uploads.";
 
 /// What both languages say of a trunk's features.
 const ABOUT_FEATURE_SHAPE: &str =

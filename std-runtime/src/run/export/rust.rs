@@ -7,8 +7,8 @@ use fedkern::{Model, Training, Trunk};
 
 use super::literal::{rust_float, rust_string};
 use super::{
-    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT, Facts, Tuning,
-    micro_batch, write_items,
+    ABOUT_CLASS_WEIGHTS, ABOUT_FEATURE_SCALE, ABOUT_FEATURE_SHAPE, ABOUT_FEATURE_ZERO_POINT,
+    ABOUT_MOST_UPLOADS, ABOUT_NOISE, Facts, Tuning, micro_batch, write_items,
 };
 use crate::experiment::{Experiment, OptimizerName};
 
@@ -24,35 +24,11 @@ impl Display for Module<'_> {
         writeln!(f, "use fedkern::{{ClientRule, Layer, Loss, Model, Optimizer, Shape, Training, model}};\n")?;
         self.model(f)?;
         writeln!(f, "/// How a device trains.\npub const TRAINING: Training =")?;
-        write_training(f, experiment, training, self.0.rule != RuleKind::Plain)?;
+        write_training(f, experiment, training, self.0.rule.kind() != RuleKind::Plain)?;
+        self.rule(f)?;
 
         let mut constant =
             |about: &str, item: &str, value: &dyn Display| write_constant(f, about, item, value);
-        let mut rule = match self.0.rule {
-            RuleKind::FedDyn(_) => "ClientRule::feddyn(ALPHA)",
-            RuleKind::FedProx(_) => "ClientRule::fedprox(MU)",
-            RuleKind::Scaffold => "ClientRule::SCAFFOLD",
-            RuleKind::Plain | RuleKind::Sent(_) => "ClientRule::FEDAVG",
-        }
-        .to_owned();
-        if self.0.quantizer.is_some() {
-            rule += ".quantized(LEVELS, BUCKET)";
-        }
-        constant("What a client does in a round.", "RULE: ClientRule", &rule)?;
-        if let RuleKind::FedDyn(alpha) = self.0.rule {
-            constant("The strength of FedDyn's penalty.", "ALPHA: f32", &rust_float(alpha))?;
-        }
-        if let RuleKind::FedProx(mu) = self.0.rule {
-            constant("The strength of FedProx's penalty.", "MU: f32", &rust_float(mu))?;
-        }
-        if let Some(quantizer) = self.0.quantizer {
-            constant("The levels that an upload is quantised to.", "LEVELS: u32", &quantizer.levels())?;
-            constant(
-                "The elements that share a norm in it, or 0 for all.",
-                "BUCKET: usize",
-                &quantizer.bucket(),
-            )?;
-        }
         constant("The experiment's seed.", "SEED: u64", &experiment.seed)?;
         let about = format!("A trainer's arena, in floats: {} bytes.", 4 * training.arena_len(model));
         constant(&about, "ARENA_LEN: usize", &"TRAINING.arena_len(&MODEL)")?;
@@ -131,6 +107,48 @@ impl Module<'_> {
         write_layers(f, &self.0.model)?;
         let trunk = if self.0.model.trunk().is_some() { "\n.with_trunk(TRUNK)" } else { "" };
         writeln!(f, "]{trunk}\n.with_frozen(&FROZEN)\n.with_scaling(&MEAN, &STD);\n")
+    }
+
+    /// `RULE`, and the constants that it is made of.
+    fn rule(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Facts { rule, quantizer, .. } = self.0;
+        let mut constants = Vec::new();
+        let mut calls = String::from(match rule.kind() {
+            RuleKind::FedDyn(alpha) => {
+                constants.push(("The strength of FedDyn's penalty.", "ALPHA: f32", rust_float(alpha)));
+                "ClientRule::feddyn(ALPHA)"
+            }
+            RuleKind::FedProx(mu) => {
+                constants.push(("The strength of FedProx's penalty.", "MU: f32", rust_float(mu)));
+                "ClientRule::fedprox(MU)"
+            }
+            RuleKind::Scaffold => "ClientRule::SCAFFOLD",
+            RuleKind::Plain | RuleKind::Sent(_) => "ClientRule::FEDAVG",
+        });
+        if let Some(clip) = rule.clip() {
+            calls += ".private(CLIP, NOISE)";
+            constants.push(("The largest norm of an update.", "CLIP: f32", rust_float(clip)));
+            constants.push((ABOUT_NOISE, "NOISE: f32", rust_float(rule.noise().unwrap_or(0.0))));
+        }
+        if let Some(uploads) = self.0.most_uploads() {
+            constants.push((ABOUT_MOST_UPLOADS, "MOST_UPLOADS: u32", uploads.to_string()));
+        }
+        if let Some(count) = rule.top() {
+            calls += ".sparse(TOP_COUNT)";
+            constants.push(("The changes that an upload has.", "TOP_COUNT: usize", count.to_string()));
+        }
+        if let Some(quantizer) = quantizer {
+            calls += ".quantized(LEVELS, BUCKET)";
+            constants.push((
+                "The levels that an upload is quantised to.",
+                "LEVELS: u32",
+                quantizer.levels().to_string(),
+            ));
+            let about = "The elements that share a norm in it, or 0 for all.";
+            constants.push((about, "BUCKET: usize", quantizer.bucket().to_string()));
+        }
+        write_constant(f, &self.0.about_rule(), "RULE: ClientRule", &calls)?;
+        constants.iter().try_for_each(|(about, item, value)| write_constant(f, about, item, value))
     }
 
     fn features(&self, f: &mut Formatter<'_>, trunk: &Trunk) -> fmt::Result {
