@@ -1,6 +1,16 @@
 //! Whatever needs a Cargo feature is refused by name exactly when it is off. CI also runs this with none on.
 
-use fedkern::{Description, DescriptionParts, Layer, Loss, Node, Optimizer, Result, Shape, Training};
+use fedkern::*;
+
+/// Begins a turn under that rule.
+fn begin(rule: ClientRule) -> Result<()> {
+    const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(2)];
+    const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
+    let mut arena = [0.0; TRAINING.arena_len(&MODEL)];
+    let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), &mut arena)?;
+    let start = &mut StartSlices::new(&[0.0; 4]).with_residual(&[0.0; 4]);
+    rule.begin(&mut trainer, Turn { seed: 0, round: 1, client: 0 }, 1, start)
+}
 
 #[test]
 fn a_missing_feature_is_named() {
@@ -61,6 +71,13 @@ fn a_missing_feature_is_named() {
         train(Loss::CrossEntropy, Optimizer::adam(0.1)),
         train(Loss::CrossEntropy, Optimizer::adamw(0.1))
     );
+    needs!("sparse", begin(ClientRule::FEDAVG.sparse(1)));
+    needs!(
+        "privacy",
+        begin(ClientRule::FEDAVG.private(1.0, 0.0)),
+        begin(ClientRule::FEDAVG.private(1.0, 1.0))
+    );
+    assert_eq!(begin(ClientRule::FEDAVG.quantized(7, 0)), Ok(()));
     assert_eq!(
         plan(&[Layer::flatten(), Layer::linear(1), Layer::relu()]).and(train(Loss::CrossEntropy, sgd)),
         Ok(())

@@ -10,6 +10,7 @@ mod personal;
 mod refusals;
 mod scores;
 mod training;
+mod uploads;
 
 use fedkern::{Purpose, Stream};
 use proptest::test_runner::{Config, RngSeed};
