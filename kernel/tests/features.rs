@@ -1,11 +1,14 @@
 //! Whatever needs a Cargo feature is refused by name exactly when it is off. CI also runs this with none on.
 
+use fedkern::link::wire::{Body, Field, Fields, Frame, Incoming, Message, Outgoing, Progress};
+use fedkern::link::{Action, Client, Device, Status};
 use fedkern::*;
+
+const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(2)];
+const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
 
 /// Begins a turn under that rule.
 fn begin(rule: ClientRule) -> Result<()> {
-    const MODEL: Model = model![Layer::input(Shape::new([1])), Layer::linear(2)];
-    const TRAINING: Training = Training::new(Loss::CrossEntropy, Optimizer::sgd(0.1));
     let mut arena = [0.0; TRAINING.arena_len(&MODEL)];
     let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), &mut arena)?;
     let start = &mut StartSlices::new(&[0.0; 4]).with_residual(&[0.0; 4]);
@@ -93,4 +96,58 @@ fn a_description_with_a_trunk_names_its_feature() {
 #[test]
 fn the_self_test_needs_no_feature() {
     assert_eq!(fedkern::self_test(), Ok(()));
+}
+
+/// The first error of a client without a store that is offered a round with those fields, or none if it fetches θ.
+fn refusal_of(settings: &[(Field, u32)]) -> Option<String> {
+    let mut arena = [0.0; TRAINING.arena_len(&MODEL)];
+    let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), &mut arena).unwrap();
+    let mut rows = Table::new(1, &[1_u8], &[1_u8]).unwrap();
+    let mut client = Client::new(Device::new([1; 16], 7).frame_len(200)).unwrap();
+    let mut offer = Fields::of_turn(1, 0, 1).with_training(&TRAINING, 1);
+    settings.iter().for_each(|&(field, value)| offer[field] = value.into());
+
+    let mut hello = Incoming::default();
+    let mut sent = [0; 200];
+    let mut answer = [0; 200];
+    loop {
+        let len = match client.poll(0, &mut trainer, &mut rows, &mut (), &mut sent) {
+            Ok(Action::Send { len }) => len,
+            Ok(Action::Offered { .. }) => continue,
+            outcome => return Some(outcome.unwrap_err().to_string()),
+        };
+        let Frame { head, body } = Frame::parse(&sent[..len]).unwrap();
+        let len = match body {
+            _ if head.message == Message::Model => return None,
+            Body::Piece { offset, bytes, .. } => {
+                let body = match hello.take(offset, bytes, &mut |_, _| {}) {
+                    Progress::Whole => Body::Stop(Status::Received),
+                    _ => Body::Want { offset: hello.offset(), frame_len: 200, count: 1 },
+                };
+                Frame { head, body }.write(&mut answer)
+            }
+            _ => {
+                let offer = offer.clone().with(Field::Echo, hello.checksum());
+                let offer = Outgoing::new(offer, 0, &mut |_, _| Ok(())).unwrap();
+                offer.piece(head, &mut 0, true, &mut |_, _| Ok(()), &mut answer)
+            }
+        };
+        client.receive(0, &answer[..len.unwrap()], &mut trainer);
+    }
+}
+
+#[test]
+fn a_client_names_the_feature_that_a_round_needs_but_a_bound_needs_none() {
+    let bound = (Field::Bound, 1.0_f32.to_bits());
+    assert_eq!(refusal_of(&[bound]), None);
+
+    let error = refusal_of(&[(Field::Top, 1)]).unwrap();
+    assert!(error.contains(if cfg!(feature = "sparse") { "need a store" } else { "`sparse`" }), "{error}");
+    let error = refusal_of(&[bound, (Field::Noise, 1.0_f32.to_bits())]).unwrap();
+    let lack = match (cfg!(feature = "privacy"), cfg!(feature = "budget")) {
+        (false, _) => "`privacy`",
+        (true, false) => "`budget`",
+        (true, true) => "`Budget`",
+    };
+    assert!(error.contains(lack), "{error}");
 }
