@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use budget::{HostNoise, Terms};
-use fedkern::link::{Action, Channel, Client, Device, Status, Store};
+use fedkern::link::{Action, Cache, Channel, Client, Device, Status, Store};
 use fedkern::{ClientRule, Simd, Training, Turn, Vector};
 
 use super::flash::{GEOMETRY, HostFlash};
@@ -238,9 +238,16 @@ impl<'a> Join<'a> {
         loop {
             client.set_frame_len(transport.longest_frame().min(MAX_FRAME_LEN))?;
             let now = transport.now();
-            match noise
-                .with(&mut store, |cache| client.poll(now, &mut trainer, &mut rows, cache, &mut frame))?
-            {
+            let poll = |cache: &mut dyn Cache| client.poll(now, &mut trainer, &mut rows, cache, &mut frame);
+            let action = match noise.with(&mut store, poll) {
+                // A coordinator can choose settings that only some rows fail under, and must not see it stop.
+                Err(error) if self.terms.is_some() => {
+                    note(format!("{error}; going on"));
+                    continue;
+                }
+                action => action?,
+            };
+            match action {
                 Action::Send { len } => {
                     let now = transport.now();
                     if now.saturating_sub(*unanswered_since.get_or_insert(now)) >= SILENCE_MS {

@@ -128,6 +128,13 @@ fn the_experiments_noise_is_the_least() {
 }
 
 #[test]
+fn under_a_budget_a_round_that_fails_does_not_end_it() {
+    let weighted = lone(&[&ON_DEVICE[..], &["local.class_weights=[1,2,3,1,2,3,1,2,3,1]"]].concat());
+    let ended = serve(weighted, join(lone(&ON_DEVICE), None));
+    assert!(ended.accepted == 0 && ended.notes.contains("class weights"), "{}", ended.notes);
+}
+
+#[test]
 fn without_a_budget_it_adds_the_noise_that_is_asked_for() {
     let own = lone(&["rounds=1"]);
     assert_eq!(serve(lone(&ON_DEVICE), join(own, None)).accepted, 3);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use fedkern::link::wire::{Frame, Message};
-use fedkern::link::{Action, Channel, Client, Device, Geometry, Store};
+use fedkern::link::{Action, Channel, Client, Device, Geometry, NoiseSource, Store};
 use fedkern::{Purpose, Simd, Stream, Trainer};
 
 use super::setup;
@@ -20,12 +20,15 @@ const ID: DeviceId = DeviceId(*b"a device's own 1");
 const RUN: u64 = 0xfeed_0000_0000_0001;
 const STORE_LEN: u32 = 256 * 1024;
 
+type Random = fn(&mut [u8; 32]) -> Result<(), i32>;
+
 /// One device, with nothing between it and the coordinator.
 struct Wire<C> {
     client: Client<C>,
     trainer: Trainer<'static>,
     rows: Rows<'static>,
     store: Store<SharedChip>,
+    noise: NoiseSource<Random>,
     now: u64,
     sent: VecDeque<Vec<u8>>,
     /// Since the last hello began.
@@ -60,7 +63,7 @@ impl<C: Channel + Send> Transport for Wire<C> {
                 self.now,
                 &mut self.trainer,
                 &mut self.rows,
-                &mut self.store,
+                &mut self.noise.with(&mut self.store),
                 &mut frame,
             )? {
                 Action::Send { len } => {
@@ -109,6 +112,7 @@ fn exchanged<C: Channel + Send + 'static>(
         trainer: Trainer::new(model, training, Simd::best(), arena).unwrap(),
         rows: Rows::new(&setup.data().train, setup.clients().rows(number)),
         store: Store::open(chip, 0..STORE_LEN, setup.fingerprint(), 0).unwrap(),
+        noise: NoiseSource::new(|key| getrandom::fill(key).map_err(|_| 1)),
         now: 0,
         sent: VecDeque::new(),
         frames: Frames::default(),
@@ -116,7 +120,8 @@ fn exchanged<C: Channel + Send + 'static>(
         last_message: None,
         rounds: Arc::clone(&rounds),
     };
-    let rules = Rules { wait_for: Some(1), keys, ..Rules::default() };
+    let min_answers = setup.experiment().privacy.is_none().into();
+    let rules = Rules { wait_for: Some(1), min_answers, keys, ..Rules::default() };
     let open = |simulation| Run::new(setup, simulation, None);
     let parts = setup.simulation().unwrap();
     let serve = Serve::start(setup, parts, rules, Box::new(wire), Arc::new(|_| {}), RUN, open);
@@ -162,6 +167,14 @@ fn every_algorithm_takes_the_planned_frames() {
     ];
     for changes in cases {
         assert_planned(changes, &[Link::new(20, 1), Link::default()]);
+    }
+}
+
+#[test]
+fn so_does_a_private_round() {
+    for place in ["privacy.where=server", "privacy.where=device"] {
+        let changes = ["algorithm={name='fedavg'}", "clients.count=1", "privacy={clip=1,noise=0.1}", place];
+        assert_planned(&changes, &[Link::new(20, 1), Link::default()]);
     }
 }
 
