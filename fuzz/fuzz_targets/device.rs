@@ -9,10 +9,12 @@ use std::cell::Cell;
 use arbitrary::Arbitrary;
 use fedkern::link::seal::{Cipher, Secret, SessionKeys, welcome};
 use fedkern::link::wire::{Body, Field, Fields, Frame, Head, Incoming, Message, Progress};
-use fedkern::link::{Action, Channel, Client, Device, DeviceKey, Status, Store};
-use fedkern::{Layer, Loss, Model, Optimizer, Shape, Simd, Table, Trainer, Training, Vector, model};
+use fedkern::link::{Action, Budget, Cache, Channel, Client, Device, DeviceKey, Status, Store};
+use fedkern::{
+    ClientRule, Layer, Loss, Model, Optimizer, Shape, Simd, Table, Trainer, Training, Vector, model,
+};
 use fedkern_fuzz::draft::{Edit, burst, float_bytes, frame, message, with_crc};
-use fedkern_fuzz::flash::Chip;
+use fedkern_fuzz::flash::{Chip, PAGE};
 use fedkern_fuzz::noise;
 use fedkern_fuzz::sealing::{Reader, sealed};
 
@@ -20,6 +22,8 @@ const MODEL: Model = model![Layer::input(Shape::new([4])), Layer::linear(2)];
 const PERSONAL: Model = model![Layer::input(Shape::new([4])), Layer::linear(2), Layer::linear(2).personal()];
 const ID: [u8; 16] = [7; 16];
 const KEY: [u8; 32] = [8; 32];
+const BOUND: f32 = 0.5;
+const LEAST_NOISE: f32 = 0.25;
 const RUN: u64 = 0xfeed_beef;
 /// Adam squares the gradient, which overflows from 2⁶⁴ on.
 const LARGEST_SOUND_STATE: f32 = (1_u64 << 60) as f32;
@@ -32,6 +36,9 @@ struct Case {
     has_store: bool,
     has_personal: bool,
     levels: u8,
+    top: u8,
+    has_bound: bool,
+    has_budget: bool,
     extra_frame_len: u8,
     window: u8,
     steps: Vec<Step>,
@@ -58,12 +65,17 @@ enum Step {
     Reset,
 }
 
+type Random = Box<dyn FnMut(&mut [u8; 32]) -> Result<(), i32>>;
+
 struct Bench<'a, C> {
     boot: &'a dyn Fn() -> Client<C>,
     frame_len: usize,
     client: Client<C>,
     trainer: Trainer<'a>,
     store: Option<Store<Chip>>,
+    budget: Option<Budget<Chip, Random>>,
+    /// The updates with weights that have arrived under the budget.
+    noisy_updates: u32,
     now: u64,
     until: u64,
     /// The head of the last frame from the device.
@@ -101,21 +113,26 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
 fn try_out<C: Channel>(case: &Case, boot: &dyn Fn() -> Client<C>) {
     let optimizers = [Optimizer::sgd(0.1), Optimizer::sgd(0.1).momentum(0.5), Optimizer::adam(0.1)];
     let training = Training::new(Loss::CrossEntropy, optimizers[usize::from(case.optimizer % 3)]);
-    let training = training.batch(2).corrected(true).keep_state(case.has_store);
-    let model = if case.has_store && case.has_personal { PERSONAL } else { MODEL };
-    let chip = Chip::new(4, &Client::stored_parts(&model, &training, true));
+    let has_budget = case.has_store && case.has_budget;
+    // Noise cannot hide what lasts from round to round.
+    let keeps_state = case.has_store && !has_budget;
+    let training = training.batch(2).corrected(true).keep_state(keeps_state);
+    let model = if keeps_state && case.has_personal { PERSONAL } else { MODEL };
+    let chip = Chip::new(4, &Client::stored_parts_for(&model, &training, &ClientRule::FEDAVG.sparse(1)));
     let (region, mut arena) = (chip.region(), vec![0.0; training.arena_len(&model)]);
-    let offer = Fields::of_turn(RUN, 2, 1).with_training(&training, 1).with(Field::Pull, 0.1_f32.to_bits());
+    let offer = Fields::of_turn(RUN, 2, 1).with_training(&training, 1);
     let mut bench = Bench {
         boot,
         frame_len: 20 + usize::from(case.extra_frame_len),
         client: boot(),
         trainer: Trainer::new(model, training, Simd::best(), &mut arena).unwrap(),
         store: case.has_store.then(|| Store::open(chip, region, 1, 0).unwrap()),
+        budget: has_budget.then(new_budget),
+        noisy_updates: 0,
         now: 0,
         until: 0,
         head: Head::of_handshake(Message::Hello, &ID),
-        offer: offer.with(Field::State, 2_u8).with(Field::Levels, case.levels % 4 * u8::from(case.has_store)),
+        offer: offer.with_rule(&rule_of(case, has_budget)).unwrap(),
         hello: 0,
         offered: Fields::EMPTY,
         model: Vec::new(),
@@ -138,6 +155,30 @@ fn try_out<C: Channel>(case: &Case, boot: &dyn Fn() -> Client<C>) {
     bench.take(&Step::Reset);
     (0..8).for_each(|_| bench.serve(u8::MAX, &[]));
     assert!(bench.offer.count(Field::Round) > round, "the device no longer trains");
+}
+
+fn rule_of(case: &Case, has_budget: bool) -> ClientRule {
+    let rule = match (has_budget, case.has_bound) {
+        (true, _) => ClientRule::fedprox(0.1).private(BOUND, LEAST_NOISE),
+        (false, true) => ClientRule::feddyn(0.1).private(BOUND, 0.0),
+        (false, false) => ClientRule::feddyn(0.1),
+    };
+    match case.has_store {
+        true => rule.quantized((case.levels % 4).into(), 0).sparse((case.top % 4).into()),
+        false => rule,
+    }
+}
+
+fn new_budget() -> Budget<Chip, Random> {
+    let chip = Chip { word: 4, bytes: vec![0xff; 3 * PAGE] };
+    let region = chip.region();
+    let mut draws = 0_u8;
+    let random: Random = Box::new(move |key| {
+        draws = draws.wrapping_add(1);
+        key.fill(draws);
+        Ok(())
+    });
+    Budget::open(chip, region, u32::MAX, LEAST_NOISE, random).unwrap()
 }
 
 impl<C: Channel> Bench<'_, C> {
@@ -267,6 +308,7 @@ impl<C: Channel> Bench<'_, C> {
         self.offer[Field::Accepted] = update.fields()[Field::Round];
         self.offer[Field::Receipt] = update.checksum();
         self.offer[Field::Round] += 1;
+        self.check_hidden(update.fields());
 
         let keeps_state = self.trainer.training().keeps_state();
         let kept = if keeps_state { read(&self.trainer, Vector::State) } else { Vec::new() };
@@ -283,6 +325,16 @@ impl<C: Channel> Bench<'_, C> {
         self.diverged |= !personal.is_empty() && state.iter().any(|value| value.abs() > LARGEST_SOUND_WEIGHT);
     }
 
+    /// Under a budget, whatever has weights was counted, has enough noise, and says nothing of the rows.
+    fn check_hidden(&mut self, update: &Fields) {
+        let Some(budget) = &mut self.budget else { return };
+        self.noisy_updates += 1;
+        assert!(budget.spent().unwrap() >= self.noisy_updates, "an update was not counted");
+        assert!(self.offered.float(Field::Noise) >= LEAST_NOISE);
+        let told = [Field::Rows, Field::Steps, Field::Trained, Field::LossSum].map(|field| update[field]);
+        assert_eq!(told, [1, 1, 0, 0]);
+    }
+
     fn deliver(&mut self, frame: &[u8]) -> Vec<Vec<u8>> {
         self.client.receive(self.now, frame, &mut self.trainer);
         self.run()
@@ -294,10 +346,14 @@ impl<C: Channel> Bench<'_, C> {
         let mut rows = Table::new(5, &features, &[0_u8, 1, 1, 0, 1]).unwrap();
         let (mut sent, mut out) = (Vec::new(), vec![0; self.frame_len]);
         for polls in 0..400 {
-            let Self { client, trainer, store, now, .. } = self;
-            let action = match store {
-                Some(store) => client.poll(*now, trainer, &mut rows, store, &mut out),
-                None => client.poll(*now, trainer, &mut rows, &mut (), &mut out),
+            let Self { client, trainer, store, budget, now, .. } = self;
+            let cache: &mut dyn Cache = match store {
+                Some(store) => store,
+                None => &mut (),
+            };
+            let action = match budget {
+                Some(budget) => client.poll(*now, trainer, &mut rows, &mut budget.with(cache), &mut out),
+                None => client.poll(*now, trainer, &mut rows, cache, &mut out),
             };
             match action {
                 Ok(Action::Send { len }) => {

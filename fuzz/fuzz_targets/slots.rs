@@ -1,14 +1,14 @@
 //! A store on flash whose bytes were changed, with or without its headers' checksums put right. Its region may
-//! have grown since.
+//! have grown since. The same changes then fall on a budget's count.
 
 #![no_main]
 
 use arbitrary::Arbitrary;
-use fedkern::link::{Part, Record, Source, Store};
+use fedkern::link::{Budget, Part, Record, Source, Store};
 use fedkern_fuzz::flash::{Chip, PAGE};
 use fedkern_fuzz::{CRC_64, noise};
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 9] = [
     Part::Weights,
     Part::Correction,
     Part::State,
@@ -16,9 +16,11 @@ const PARTS: [Part; 7] = [
     Part::CandidateState,
     Part::Personal,
     Part::CandidatePersonal,
+    Part::Residual,
+    Part::CandidateResidual,
 ];
 /// For a slot of version 1, and of version 2.
-const LENS: [[usize; 7]; 2] = [[70, 3, 0, 64, 1, 0, 0], [70, 3, 0, 64, 1, 65, 2]];
+const LENS: [[usize; 9]; 2] = [[70, 3, 0, 64, 1, 0, 0, 0, 0], [70, 3, 0, 64, 1, 65, 2, 5, 66]];
 /// The bytes of a header that each of its checksums covers.
 const COVERED: [usize; 2] = [120, 248];
 
@@ -45,8 +47,8 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     (1..=case.saves % 4).for_each(|round| save(&mut open(&mut chip), round.into(), lens));
     let (len, slot_len) = (chip.bytes.len(), chip.bytes.len() / 2);
     let is_untouched = case.changes.is_empty();
-    for change in case.changes {
-        match change {
+    for change in &case.changes {
+        match *change {
             Change::Header { is_second, word, value } => {
                 let at = usize::from(is_second) * slot_len + 4 * usize::from(word % 64);
                 chip.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
@@ -83,14 +85,43 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
     let mut store = open(&mut chip);
     assert_eq!(store.record(), Ok(Record::new(1, 2, 9)));
     assert_eq!(PARTS.map(|part| load(&mut store, part)), lens.map(|len| Some(noise(9, len))));
+
+    change_a_count(word, &case);
 });
+
+/// A count of 0 that is changed is still 0, or damaged. Only a forged copy can be any other.
+fn change_a_count(word: usize, case: &Case) {
+    fn open(chip: &mut Chip) -> Budget<&mut Chip, impl FnMut(&mut [u8; 32]) -> Result<(), i32> + use<>> {
+        let region = chip.region();
+        Budget::open(chip, region, 1, 1.0, |_: &mut [u8; 32]| Ok(())).unwrap()
+    }
+    let mut chip = Chip { word, bytes: vec![0xff; 3 * PAGE] };
+    open(&mut chip).clear().unwrap();
+    let whole = chip.bytes[..24].to_vec();
+    for change in &case.changes {
+        // The first byte stays, so that the region never looks like a program's start.
+        if let Change::Byte { at, value } = *change {
+            chip.bytes[usize::from(at % 3) * PAGE + 1 + usize::from(at / 3 % 23)] = value;
+        }
+    }
+    let is_whole = chip.bytes.chunks(PAGE).take(2).any(|copy| copy.starts_with(&whole));
+    for copy in chip.bytes.chunks_mut(PAGE).filter(|_| case.repairs_headers) {
+        let checksum = CRC_64.checksum(&copy[..16]);
+        copy[16..24].copy_from_slice(&checksum.to_le_bytes());
+    }
+    let mut budget = open(&mut chip);
+    let spent = budget.spent();
+    assert!(case.repairs_headers || spent.ok() == is_whole.then_some(0));
+    budget.clear().unwrap();
+    assert_eq!(budget.spent(), Ok(0));
+}
 
 fn open(chip: &mut Chip) -> Store<&mut Chip> {
     let region = chip.region();
     Store::open(chip, region, 7, 0).unwrap()
 }
 
-fn save(store: &mut Store<&mut Chip>, round: u32, lens: [usize; 7]) {
+fn save(store: &mut Store<&mut Chip>, round: u32, lens: [usize; 9]) {
     let values = lens.map(|len| noise(round.into(), len));
     let parts = Vec::from_iter(PARTS.into_iter().zip(values.iter().map(|values| Source::Slice(values))));
     store.save(Record::new(1, 2, round), &parts).unwrap();
