@@ -1,12 +1,12 @@
-//! What a device keeps besides its state: a model, and a ring of samples.
+//! What a device keeps besides its state: a model, a ring of samples, and a budget's count.
 
 use std::fs;
 use std::path::Path;
 
-use fedkern::link::{Element, KeptModel, RowFormat, SampleRing, Stamp};
+use fedkern::link::{Budget, Element, KeptModel, RowFormat, SampleRing, Stamp};
 use fedkern::{Layer, Loss, Model, Samples, Shape, model};
 
-use super::{Image, TAG, sets};
+use super::{DONE, Image, TAG, fleet, sets, write};
 
 const MODEL: Model = model![Layer::input(Shape::new([3])), Layer::linear(2)];
 const FINGERPRINT: u64 = 0x0123_4567_89ab_cdef;
@@ -21,6 +21,7 @@ struct Ring {
     oldest: u8,
 }
 
+const BUDGET_FILE: &str = "budget.bin";
 const PUSHED: u8 = 30;
 
 const RINGS: [Ring; 2] = [
@@ -59,6 +60,11 @@ fn open_kept(image: Image) -> KeptModel<Image> {
     KeptModel::open(image, region, &MODEL, FINGERPRINT, TAG).unwrap()
 }
 
+fn open_budget(image: Image) -> Budget<Image, impl FnMut(&mut [u8; 32]) -> Result<(), i32>> {
+    let region = 0..image.0.len() as u32;
+    Budget::open(image, region, 9, 1.0, |_: &mut [u8; 32]| Err(1)).unwrap()
+}
+
 impl Ring {
     fn open(&self, image: Image) -> SampleRing<Image> {
         SampleRing::open(image, 0..self.len as u32, self.format, TAG).unwrap()
@@ -82,6 +88,9 @@ pub fn write_images(folder: &Path) {
     let mut kept = open_kept(Image::erased(&[MODEL.trained_len()]));
     (1..=2).for_each(|round| kept.keep(stamp(round), &weights(round)).unwrap());
     fs::write(folder.join("kept.bin"), kept.into_flash().0).unwrap();
+    let private = ["algorithm.name=fedavg", "privacy={clip=1,noise=1,where='device'}"];
+    let setup = Box::leak(Box::new(write::setup(folder.parent().unwrap(), &private)));
+    fs::write(folder.join(BUDGET_FILE), fleet::budget_after(setup).0).unwrap();
     for stored in &RINGS {
         let mut ring = stored.open(Image(vec![0xff; stored.len]));
         (0..PUSHED).for_each(|row| stored.push(&mut ring, row));
@@ -104,6 +113,11 @@ fn a_kept_model_has_its_stamp_and_weights() {
         kept.read(&mut found).unwrap();
         assert_eq!((kept.stamp(), found), (Some(stamp(2)), weights(2)));
     });
+}
+
+#[test]
+fn a_budget_has_its_count() {
+    each_image(BUDGET_FILE, |image| assert_eq!(open_budget(image).spent(), Ok(DONE)));
 }
 
 #[test]

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fedkern::Trainer;
-use fedkern::link::{Action, Channel, Client, Device, DeviceKey, Seal, Sealing, Store};
+use fedkern::link::{Action, Budget, Channel, Client, Device, DeviceKey, Seal, Sealing, Store};
+use fedkern::{ClientRule, Trainer};
 use fedkern_runtime::Setup;
 use fedkern_runtime::fleet::{DeviceId, FleetKey, Packet, Rules, Serve, Transport};
 use fedkern_runtime::learner::Rows;
@@ -18,10 +18,11 @@ use fedkern_runtime::learner::Rows;
 use super::{DONE, Image, copy_of, hex, sets, setup_of, trainer_of};
 
 /// Each with the first set that has it, and the digest that it ends on.
-const FLEETS: [(&str, &str, u64); 3] = [
+const FLEETS: [(&str, &str, u64); 4] = [
     ("fleet", "0.1", 0x8c3c_e60f_af8a_e1d0),
     ("fleet-packed", "0.1", 0x09a3_2ab7_e31f_e3a3),
     ("fleet-personal", "0.2", 0xe0c0_8354_d25a_ee94),
+    ("fleet-sparse", "0.2", 0xbf19_3aa0_6a69_0d3c),
 ];
 /// The same experiment as `fleet`.
 const SEALED: (&str, &str, u64) = ("fleet-sealed", "0.2", FLEETS[0].2);
@@ -45,18 +46,21 @@ fn keys_of(run: &Path) -> Vec<FleetKey> {
     if path.exists() { FleetKey::read(path).unwrap() } else { Vec::new() }
 }
 
+fn counting_from(mut draws: u8) -> Random {
+    Box::new(move |bytes| {
+        draws += 1;
+        bytes.fill(draws);
+        Ok(())
+    })
+}
+
 /// A sealed one draws the same numbers at each boot, so that it can replay a record.
 fn client_of(id: [u8; 16], device: Device, run: &Path) -> Client<MaybeSealed> {
     let Some(key) = keys_of(run).pop() else { return Client::over(device, MaybeSealed(None)).unwrap() };
     let mut text = Vec::new();
     key.of_device(DeviceId(id)).write(&mut text).unwrap();
     let digits = str::from_utf8(&text).unwrap().trim().rsplit('-').next().unwrap();
-    let mut draws = id[0] << 4;
-    let random: Random = Box::new(move |bytes| {
-        draws += 1;
-        bytes.fill(draws);
-        Ok(())
-    });
+    let random = counting_from(id[0] << 4);
     let mut seal = Seal::new(&device, DeviceKey::new(from_hex(digits).try_into().unwrap()), random);
     Client::over(seal.start(device).unwrap(), MaybeSealed(Some(seal))).unwrap()
 }
@@ -70,6 +74,7 @@ struct Board {
     trainer: Trainer<'static>,
     rows: Rows<'static>,
     store: Store<Image>,
+    budget: Option<Budget<Image, Random>>,
     result: Option<u64>,
 }
 
@@ -90,6 +95,7 @@ impl Boards {
                 trainer: trainer_of(setup),
                 rows: Rows::new(&setup.data().train, setup.clients().rows(number)),
                 store: image(number).into_store(setup),
+                budget: None,
                 result: None,
             }
         };
@@ -116,15 +122,25 @@ impl Boards {
 
     fn poll(&mut self) {
         let mut frame = [0; 244];
-        for Board { client, trainer, rows, store, result } in &mut self.boards {
+        for Board { client, trainer, rows, store, budget, result } in &mut self.boards {
             loop {
-                match client.poll(self.now, trainer, rows, store, &mut frame).unwrap() {
+                let action = match budget {
+                    Some(budget) => client.poll(self.now, trainer, rows, &mut budget.with(store), &mut frame),
+                    None => client.poll(self.now, trainer, rows, store, &mut frame),
+                };
+                match action.unwrap() {
                     Action::Send { len } => self.sent.push_back(frame[..len].into()),
                     Action::Listen { .. } | Action::Sleep { .. } => break,
                     Action::Finished { .. } => *result = trainer.digest().ok(),
                     action => {
                         assert!(
-                            !matches!(action, Action::StateLost | Action::PersonalLost | Action::Refused(_)),
+                            !matches!(
+                                action,
+                                Action::StateLost
+                                    | Action::PersonalLost
+                                    | Action::ResidualLost
+                                    | Action::Refused(_)
+                            ),
                             "{action:?}"
                         )
                     }
@@ -136,8 +152,11 @@ impl Boards {
 
 fn erased(setup: &Setup) -> Image {
     let (experiment, model) = (setup.experiment(), setup.network().model());
-    let is_packed = experiment.upload.levels.is_some();
-    Image::erased(&Client::stored_parts(&model, &experiment.training().unwrap(), is_packed))
+    let training = experiment.training().unwrap();
+    if experiment.upload.top.is_some() || experiment.privacy.is_some() {
+        return Image::erased(&Client::stored_parts_for(&model, &training, &ClientRule::FEDAVG.sparse(1)));
+    }
+    Image::erased(&Client::stored_parts(&model, &training, experiment.upload.levels.is_some()))
 }
 
 #[derive(Debug, PartialEq)]
@@ -178,6 +197,9 @@ fn read_frames(run: &Path) -> (u16, VecDeque<Line>) {
 fn serve(setup: &Setup, run: &Path, linger: Duration, transport: impl Transport + 'static) -> String {
     let mut rules = Rules::default();
     rules.linger = linger;
+    if setup.experiment().privacy.is_some() {
+        rules.min_answers = 0;
+    }
     rules.keys = keys_of(run);
     let serve = Serve::resume(setup, rules, Box::new(transport), Arc::new(|_| {}), run).unwrap();
     serve.finish(|_, _| {}).unwrap().digest
@@ -227,6 +249,19 @@ pub fn record(setup: &'static Setup, run: &Path, frame_len: u16) {
     let (longer, boards) = (setup_of(run, DONE + 1), Boards::from_flash(setup, frame_len, run));
     let (_, text) = Recorder::run(&longer, copy_of(run).path(), Rules::default().linger, boards);
     fs::write(run.join("frames.txt"), format!("{frame_len}\n{text}")).unwrap();
+}
+
+/// The region of the first device's budget, after a run in which it adds the noise.
+pub fn budget_after(setup: &'static Setup) -> Image {
+    let run = tempfile::tempdir().unwrap();
+    let mut boards = Boards::new(setup, 244, run.path(), |_| erased(setup));
+    let len = Image::GEOMETRY.budget_len() as u32;
+    for board in &mut boards.boards {
+        let image = Image(vec![0xff; len as usize]);
+        board.budget = Some(Budget::open(image, 0..len, DONE, 1.0, counting_from(0)).unwrap());
+    }
+    let (mut boards, _) = Recorder::run(setup, run.path(), Duration::ZERO, boards);
+    boards.boards.swap_remove(0).budget.unwrap().into_flash()
 }
 
 /// Plays the devices' part.

@@ -4,6 +4,7 @@ mod device;
 mod fleet;
 mod imported;
 mod recorded;
+mod uplink;
 mod write;
 
 use std::fs;

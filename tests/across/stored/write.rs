@@ -9,7 +9,7 @@ use fedkern_runtime::experiment::Experiment;
 use fedkern_runtime::shim::Shim;
 use fedkern_runtime::{SavedModel, Setup, data};
 
-use super::{DONE, Image, device, fleet, imported, recorded, resume, trainer_of};
+use super::{DONE, Image, device, fleet, imported, recorded, resume, trainer_of, uplink};
 
 pub const EXPERIMENT: &str = r#"
 seed = 3
@@ -60,7 +60,7 @@ const KEPT_MOMENTUM: &[&str] =
     &["local.momentum=0.5", "local.keep_state=true", "local.clip=2", "local.weight_decay=0.01"];
 
 /// Each with its frames' length.
-const FLEETS: [(&str, u16, &[&str]); 4] = [
+const FLEETS: [(&str, u16, &[&str]); 5] = [
     ("fleet", 244, KEPT_MOMENTUM),
     ("fleet-sealed", 100, KEPT_MOMENTUM),
     (
@@ -69,6 +69,7 @@ const FLEETS: [(&str, u16, &[&str]); 4] = [
         &["algorithm.name=scaffold", "upload.levels=7", "upload.bucket=20", "local.steps=3"],
     ),
     ("fleet-personal", 244, &[PERSONAL, "clients.per_round=2", "local.class_weights=[1,2,0.5]"]),
+    ("fleet-sparse", 244, &["upload.top=0.2", "upload.levels=3"]),
 ];
 
 /// It keeps the set if `STORE_IN` names a new folder.
@@ -113,6 +114,7 @@ fn write_set(set: &Path) {
     device::write_images(&set.join("device"));
     imported::write_runs(&set.join("imported"));
     recorded::write_runs(&set.join("recorded"));
+    uplink::write_runs(set);
 }
 
 /// Made-up readings of three owners.
