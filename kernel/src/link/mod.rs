@@ -15,8 +15,6 @@ mod storage;
 pub mod wire;
 
 #[cfg(feature = "budget")]
-pub use client::Budget;
-#[cfg(feature = "budget")]
 #[doc(hidden)]
 pub use client::NoiseSource;
 #[cfg(feature = "seal")]
@@ -24,6 +22,8 @@ pub use client::Seal;
 #[doc(hidden)]
 pub use client::Sealing;
 pub use client::{Action, Cache, Channel, Client, Device, Plain};
+#[cfg(feature = "budget")]
+pub use client::{Budget, Budgeted};
 #[cfg(feature = "seal")]
 pub use seal::DeviceKey;
 #[cfg(feature = "embedded-storage")]

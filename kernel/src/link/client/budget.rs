@@ -66,7 +66,7 @@ impl<F: Flash, R: FnMut(&mut [u8; 32]) -> Result<(), i32>> Budget<F, R> {
     }
 
     /// The cache to give to **every** poll. The `store` holds θ while a round trains.
-    pub fn with<'a>(&'a mut self, store: &'a mut dyn Cache) -> impl Cache + 'a {
+    pub fn with<'a>(&'a mut self, store: &'a mut dyn Cache) -> Budgeted<'a> {
         Budgeted { store, budget: self }
     }
 
@@ -133,7 +133,7 @@ impl<R: FnMut(&mut [u8; 32]) -> Result<(), i32>> NoiseSource<R> {
         Self { random, stream: None }
     }
 
-    pub fn with<'a>(&'a mut self, store: &'a mut dyn Cache) -> impl Cache + 'a {
+    pub fn with<'a>(&'a mut self, store: &'a mut dyn Cache) -> Budgeted<'a> {
         Budgeted { store, budget: self }
     }
 

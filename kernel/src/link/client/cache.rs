@@ -20,7 +20,21 @@ impl Cache for () {}
 impl Cache for Budgeted<'_> {}
 
 #[cfg(feature = "budget")]
-pub(in crate::link) use sealed::{Budgeted, Spending};
+pub(in crate::link) use sealed::Spending;
+
+/// A store and a budget as one [`Cache`], from [`Budget::with`](super::Budget::with).
+#[cfg(feature = "budget")]
+pub struct Budgeted<'a> {
+    pub(super) store: &'a mut dyn Cache,
+    pub(super) budget: &'a mut dyn Spending,
+}
+
+#[cfg(feature = "budget")]
+impl core::fmt::Debug for Budgeted<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str("Budgeted")
+    }
+}
 
 mod sealed {
     use super::*;
@@ -114,12 +128,6 @@ mod sealed {
         fn random(&mut self, words: &mut [u32]) -> Result<()>;
         /// Forgets the key.
         fn end(&mut self);
-    }
-
-    #[cfg(feature = "budget")]
-    pub struct Budgeted<'a> {
-        pub store: &'a mut dyn Cache,
-        pub budget: &'a mut dyn Spending,
     }
 
     #[cfg(feature = "budget")]

@@ -14,6 +14,8 @@ mod work;
 
 #[cfg(feature = "budget")]
 pub use budget::{Budget, NoiseSource};
+#[cfg(feature = "budget")]
+pub use cache::Budgeted;
 pub use cache::Cache;
 #[cfg(all(test, feature = "budget"))]
 pub(super) use cache::Spending;

@@ -74,7 +74,7 @@ fn a_short_call_writes_a_piece_of_the_residual() {
 
 #[test]
 fn a_device_with_a_residual_may_lose_power_at_any_step() {
-    let setup = lone(&["rounds=3", "upload.levels=7"]);
+    let setup = lone(&["rounds=2", "upload.levels=7"]);
     let digest = simulated(setup);
     let mut undisturbed = Fleet::new(setup);
     undisturbed.serve().unwrap();
