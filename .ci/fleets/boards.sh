@@ -5,6 +5,8 @@
 
 # Each board's image.
 images=()
+# The most uploads of each Rust board that has a budget.
+budgets=()
 
 # The id of the C client of that number.
 c_id() {
@@ -16,7 +18,7 @@ board_id() {
   if [[ ${images[$1]} == c-* ]]; then c_id "$1"; else printf 6d7073322d616e3338360000%08x "$1"; fi
 }
 
-# The board's flash is a file, which outlasts it. QEMU's loader gives it its number and its key.
+# The board's flash is a file, which outlasts it. QEMU's loader gives it its number, its key and its budget.
 start_board() {
   local clock=()
   [[ ${images[$1]} != *-measured ]] || clock=(-icount shift=0)
@@ -24,6 +26,7 @@ start_board() {
   start "board$1" qemu-system-arm -M mps2-an386,memory-backend=flash -display none -monitor none -semihosting \
     -object "memory-backend-file,id=flash,size=16M,mem-path=flash$1,share=on" \
     -device "loader,addr=0x21fffff0,data=$1,data-len=4" -device "loader,addr=0x21ffffd0,file=key$1,force-raw=on" \
+    -device "loader,addr=0x21fffff4,data=${budgets[$1]:-0},data-len=4" \
     -serial "unix:port$1.socket" -kernel "${images[$1]}.elf" "${clock[@]}"
 }
 
@@ -35,13 +38,24 @@ lay_cables() {
   eventually test -e port0 -a -e port1 -a -e port2
 }
 
-# new_boards IMAGE...: starts boards with those images and empty flash, numbered from 0.
+# A budget takes only erased flash for unspent, and QEMU would make a file of zeros.
+erase_flash() {
+  head --bytes 1M /dev/zero | tr '\0' '\377' >"flash$1"
+  truncate --size 16M "flash$1"
+}
+
+# new_boards IMAGE[:BUDGET]...: starts boards with those images and empty flash, numbered from 0.
 new_boards() {
-  local board
-  images=("$@")
+  local board=0 image
   lay_cables
   rm -f flash{0,1,2} port{0,1,2}.hex
-  for board in "${!images[@]}"; do start_board "$board"; done
+  # What a cable has cut in an earlier fleet must not be taken for this one's.
+  truncate --size 0 cable{0,1,2}.log
+  for image; do
+    IFS=: read -r "images[board]" "budgets[board]" <<<"$image"
+    [[ $image != *:* ]] || erase_flash "$board"
+    start_board $((board++))
+  done
 }
 
 # restart_board NUMBER [wiped]
@@ -60,6 +74,11 @@ in_upload() {
   is_open "$1"
   rm "port$2.cut"
   succeeds coordinator
+}
+
+# accepted_rounds RUN CLIENT: the rounds in which that client's update counted, as [1,2].
+accepted_rounds() {
+  echo "[$(awk -F , -v client="$2" '$2 == client { print $1 }' "$1/accepted.csv" | paste --serial --delimiters ,)]"
 }
 
 # Whether the last two weights of that run's model went down a cable as they are.

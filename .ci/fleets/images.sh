@@ -2,6 +2,8 @@
 # Builds each job's firmware, as NAME.elf in the scratch folder.
 # It takes these from .ci/fleet.
 : "${root:?}" "${scratch:?}" "${experiments:?}" "${c_example:?}" "${cargo_dir:?}" "${m4f:?}"
+# And these from the jobs.
+: "${half:?}" "${device_noise:?}" "${c_budget:?}"
 
 defmt_print=1.2.0
 PATH=$CACHE/defmt-print-$defmt_print/bin:$PATH
@@ -19,11 +21,19 @@ build_rust_board() {
   [[ -e $1.elf ]] || build_package kernel/firmware client "$1" --features "$2"
 }
 
-# build_c_board NAME FEATURES FRAME_LEN [MEASURE], for the same model as the Rust.
+# export_model NAME OPTION...: writes NAME-model/model.h, for the same model as the Rust.
+export_model() {
+  simulated "$1" "$experiments/fleet.toml" "${@:2}" >/dev/null
+  mkdir "$1-model"
+  fedkern export "$1-simulated" --lang c >"$1-model/model.h"
+}
+
+# build_c_board NAME MODEL FEATURES FRAME_LEN [MEASURE]
 build_c_board() {
-  cmake -S "$c_example" -B c-board --toolchain cortex-m4/toolchain.cmake -DMODEL_DIR="$scratch/board-model" \
-    -DSAMPLES="$scratch/by-device.csv" -DFEDKERN_CARGO_DIR="$cargo_dir" -DFEDKERN_FEATURES="$2" -DFRAME_LEN="$3" \
-    -DMEASURE="${4:-OFF}"
+  [[ ! -e $1.elf ]] || return 0
+  cmake -S "$c_example" -B c-board --toolchain cortex-m4/toolchain.cmake -DMODEL_DIR="$scratch/$2-model" \
+    -DSAMPLES="$scratch/by-device.csv" -DFEDKERN_CARGO_DIR="$cargo_dir" -DFEDKERN_FEATURES="$3" -DFRAME_LEN="$4" \
+    -DMEASURE="${5:-OFF}"
   cmake --build c-board --target client
   cp c-board/client "$1.elf"
 }
@@ -34,7 +44,7 @@ build_for() {
     boards)
       build_rust_board plain uart
       build_rust_board sealed uart,seal
-      build_c_board c-sealed-20 seal 20
+      build_c_board c-sealed-20 boards seal 20
       ;;
     c_clients) build_rust_board personal uart,personal ;;
     footprint)
@@ -42,10 +52,18 @@ build_for() {
       build_rust_board sealed uart,seal
       build_rust_board plain-measured uart,measure
       build_rust_board sealed-measured uart,seal,measure
-      build_c_board c-sealed seal 244
-      build_c_board c-sealed-measured seal 244 ON
-      build_c_board c-plain '' 244
-      build_c_board c-plain-measured '' 244 ON
+      build_c_board c-sealed boards seal 244
+      build_c_board c-sealed-measured boards seal 244 ON
+      build_c_board c-plain boards '' 244
+      build_c_board c-plain-measured boards '' 244 ON
+      ;;
+    sparse | private)
+      build_rust_board plain uart
+      build_rust_board full uart,sparse,budget
+      build_rust_board full-measured uart,sparse,budget,measure
+      build_c_board c-plain boards '' 244
+      build_c_board c-sparse half default 244
+      build_c_board c-budget budget default 244
       ;;
     embassy)
       [[ -x $CACHE/defmt-print-$defmt_print/bin/defmt-print ]] ||
@@ -71,9 +89,9 @@ build_all() {
 build_aside() {
   # The C example wants each device's rows together.
   sort --stable --field-separator , --key 1,1 "$experiments/fleet.csv" >by-device.csv
-  simulated boards "$experiments/fleet.toml" >/dev/null
-  mkdir board-model
-  fedkern export boards-simulated --lang c >board-model/model.h
+  export_model boards
+  export_model half "${half[@]}"
+  export_model budget "${device_noise[@]}" --set "rounds=$c_budget"
   # In a process group of its own, so that its compilers end with it.
   set -m
   start builds build_all "$@"

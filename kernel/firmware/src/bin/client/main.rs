@@ -34,6 +34,8 @@ const LARGEST_RULE: ClientRule = if cfg!(feature = "sparse") {
 } else {
     model::RULE
 };
+/// A budget comes first in the flash, so that it stays where it is when new firmware needs a larger store.
+const BUDGET_LEN: u32 = if cfg!(feature = "budget") { Memory::GEOMETRY.budget_len() as u32 } else { 0 };
 const STORE_LEN: u32 =
     Memory::GEOMETRY.region_len(&Client::stored_parts_for(&MODEL, &TRAINING, &LARGEST_RULE)) as u32;
 
@@ -54,9 +56,9 @@ fn take_part() -> Result<u64> {
 
     let mut samples = Table::new(labels.len(), pixels, labels)?;
     let mut trainer = Trainer::new(MODEL, TRAINING, Simd::best(), arena)?;
-    let mut store = Store::open(Memory, 0..STORE_LEN, FINGERPRINT, 0)?;
+    let mut store = Store::open(Memory, BUDGET_LEN..BUDGET_LEN + STORE_LEN, FINGERPRINT, 0)?;
     #[cfg(feature = "budget")]
-    let mut budget = budget::open(STORE_LEN)?;
+    let mut budget = budget::open(0..BUDGET_LEN)?;
     // It asks for a number only because it holds that simulated client's rows.
     let device = Device::new(id, FINGERPRINT).client(number).frame_len(FRAME_LEN as u16).longest_sleep(2000);
     #[cfg(not(feature = "seal"))]
