@@ -36,7 +36,7 @@ pub struct FedkernBudget {
 /// For the kernel's `Budget`, whose type holds a closure and so has no name.
 type Room = MaybeUninit<[u64; 38]>;
 
-/// For what that makes of a store, which has none either.
+/// For the kernel's `Budgeted`, which only the feature brings.
 type CacheRoom = MaybeUninit<[usize; 4]>;
 
 /// The kernel's `Budget`, whatever its type.

@@ -15,7 +15,7 @@ pub unsafe fn fill<T>(field: *mut T, make: impl FnOnce() -> fedkern::Result<T>) 
     Ok(())
 }
 
-/// Puts a value whose type has no name into a `room` that is checked to hold it. It is never dropped.
+/// Puts a value whose type cannot be named into a `room` that is checked to hold it. It is never dropped.
 #[cfg(any(feature = "seal", feature = "budget"))]
 #[inline(always)]
 pub fn write_into<Room, T>(room: &mut core::mem::MaybeUninit<Room>, value: T) -> &mut T {
