@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import json
 import shutil
 import subprocess
 import time
@@ -12,6 +13,8 @@ from statistics import mean
 
 HERE = Path(__file__).parent
 SEEDS = (0, 1, 2)
+# At a constant rate, the last round's accuracy swings by a point with its cohort.
+SETTLING = ["local.epochs=1", "local.schedule=cosine", "eval_every=0"]
 Row = dict[str, float]
 Goal = Callable[[Row], bool]
 
@@ -74,6 +77,14 @@ def loss(target: float) -> Goal:
     return lambda row: row["test_loss"] <= target
 
 
+def last_rounds(runner: Runner, experiment: str, settings: list[str]) -> list[Row]:
+    return [run[-1] for run in metrics(runner.run(experiment, settings))]
+
+
+def accuracies(last: list[Row]) -> str:
+    return cell((row["test_accuracy"] for row in last), ".1%")
+
+
 def fashion(runner: Runner) -> None:
     runs, rows, goals = {}, [], [accuracy(0.86), accuracy(0.87)]
     for name in ("feddyn", "fedavg", "fedprox", "scaffold"):
@@ -114,13 +125,66 @@ def gossip(runner: Runner) -> None:
         last = [run[-1] for run in metrics(folders)]
         nodes = [read(folder / "nodes.csv") for folder in folders if name != "central"]
         own = [mean(row["test_loss"] for row in run if row["round"] == last[0]["round"]) for run in nodes]
-        accuracies, losses = ([row[key] for row in last] for key in ("test_accuracy", "test_loss"))
-        rows.append([name, cell(accuracies, ".1%"), cell(losses, ".3f"), cell(own, ".3f")])
+        losses = (row["test_loss"] for row in last)
+        rows.append([name, accuracies(last), cell(losses, ".3f"), cell(own, ".3f")])
     table(["Training", "Accuracy", "Test loss", "A node's own test loss, mean"], rows)
 
 
+def privacy(runner: Runner) -> None:
+    cases: dict[str, list[str]] = {"no privacy": []}
+    for epsilon in (8, 4, 2, 1, 0.5, 0.25):
+        cases[f"{epsilon}"] = ["privacy.clip=0.5", f"privacy.epsilon={epsilon}"]
+    for epsilon in (128, 8):
+        cases[f"{epsilon}, on devices"] = [
+            "privacy.clip=0.5",
+            f"privacy.epsilon={epsilon}",
+            "privacy.where=device",
+        ]
+    rows = []
+    for name, settings in cases.items():
+        folders = runner.run("privacy", settings)
+        guarantee = json.loads((folders[0] / "summary.json").read_text()).get("privacy")
+        noise = str(guarantee["noise"]) if guarantee else ""
+        rows.append([name, noise, accuracies([run[-1] for run in metrics(folders)])])
+    table(["ε", "Noise", "Accuracy"], rows)
+
+
+def attacks(runner: Runner) -> None:
+    common = [*SETTLING, "algorithm.name=fedavg", "rounds=50", "clients.per_round=20"]
+    defences = {"Mean": [], "Median": ["server.aggregate=median"], "Clipped mean": ["server.clip=0.5"]}
+    rows = []
+    for name, attack in {
+        "none": [],
+        "sign_flip, at 5": ["attack.share=0.2", "attack.kind=sign_flip", "attack.scale=5"],
+        "noise, at 1": ["attack.share=0.2", "attack.kind=noise", "attack.scale=1"],
+        "label_flip": ["attack.share=0.2", "attack.kind=label_flip"],
+    }.items():
+        runs = (last_rounds(runner, "fashion", [*common, *attack, *defence]) for defence in defences.values())
+        rows.append([name, *map(accuracies, runs)])
+    table(["Attack", *defences], rows)
+
+
+def sparse(runner: Runner) -> None:
+    rows = []
+    within_a_point = ["top=0.06", "levels=7"]
+    for name, rounds, uploads in [
+        ("fedavg", 400, [[], within_a_point, ["top=0.01"], ["top=0.01", "levels=7"]]),
+        ("fedavg", 100, [[], within_a_point]),
+        ("feddyn", 100, [[], within_a_point]),
+    ]:
+        common = [*SETTLING, "local.lr=0.2", f"algorithm.name={name}", f"rounds={rounds}"]
+        for upload in uploads:
+            last = last_rounds(runner, "fashion", [*common, *(f"upload.{key}" for key in upload)])
+            size = last[0]["bytes_up"] / last[0]["accepted"]
+            average = mean(row["test_accuracy"] for row in last)
+            rows.append(
+                [name, str(rounds), ", ".join(upload), f"{size:,.0f}", accuracies(last), f"{average:.1%}"]
+            )
+    table(["Algorithm", "Rounds", "Upload", "Bytes", "Accuracy", "Mean"], rows)
+
+
 def main() -> None:
-    studies = {study.__name__: study for study in (fashion, fedpaq, gossip)}
+    studies = {study.__name__: study for study in (fashion, fedpaq, gossip, privacy, attacks, sparse)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--fedkern", default="target/release/fedkern")
