@@ -18,7 +18,7 @@ ends_apart_from_the_simulator() {
   expected=$(simulated "$@")
   echo "the simulator: $expected"
   [[ $found != "$expected" ]]
-  same epsilon "$(jq -e .epsilon "$1-simulated/summary.json")" "$(jq -e .epsilon "$1/summary.json")"
+  same epsilon "$(jq '.epsilon // empty' "$1-simulated/summary.json")" "$(jq .epsilon "$1/summary.json")"
   same 'rejected updates' 0 "$(jq .rejected "$1/summary.json")"
 }
 
@@ -72,8 +72,18 @@ boards_that_add_noise_until_their_budgets_are_spent() {
   same 'rows that the boards gave' 1 "$(tail --lines +2 device-noise/accepted.csv | cut -d , -f 3 | sort --unique)"
 }
 
+# Among three boards, one that added no noise would pass.
+a_c_board_alone_adds_its_noise() {
+  new_boards "c-budget:$c_budget"
+  start coordinator fedkern serve "$experiments/fleet.toml" "${device_noise[@]}" --set rounds=1 --serial port0 \
+    --wait-for 1 --check-in 0.05 --out one-board
+  succeeds coordinator
+  has_noise one-board 1
+}
+
 private_fleets() {
   step boards_whose_server_adds_the_noise
   step boards_that_add_noise_until_their_budgets_are_spent
   step check_footprint full 1 80 11 40000 160 380
+  step a_c_board_alone_adds_its_noise
 }

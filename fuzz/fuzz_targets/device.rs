@@ -24,6 +24,8 @@ const ID: [u8; 16] = [7; 16];
 const KEY: [u8; 32] = [8; 32];
 const BOUND: f32 = 0.5;
 const LEAST_NOISE: f32 = 0.25;
+/// Few, so that a case can spend them.
+const UPLOADS: u32 = 3;
 const RUN: u64 = 0xfeed_beef;
 /// Adam squares the gradient, which overflows from 2⁶⁴ on.
 const LARGEST_SOUND_STATE: f32 = (1_u64 << 60) as f32;
@@ -153,6 +155,8 @@ fn try_out<C: Channel>(case: &Case, boot: &dyn Fn() -> Client<C>) {
     }
     bench.mask.clear();
     bench.take(&Step::Reset);
+    bench.budget = has_budget.then(new_budget);
+    bench.noisy_updates = 0;
     (0..8).for_each(|_| bench.serve(u8::MAX, &[]));
     assert!(bench.offer.count(Field::Round) > round, "the device no longer trains");
 }
@@ -178,7 +182,7 @@ fn new_budget() -> Budget<Chip, Random> {
         key.fill(draws);
         Ok(())
     });
-    Budget::open(chip, region, u32::MAX, LEAST_NOISE, random).unwrap()
+    Budget::open(chip, region, UPLOADS, LEAST_NOISE, random).unwrap()
 }
 
 impl<C: Channel> Bench<'_, C> {
@@ -330,6 +334,7 @@ impl<C: Channel> Bench<'_, C> {
         let Some(budget) = &mut self.budget else { return };
         self.noisy_updates += 1;
         assert!(budget.spent().unwrap() >= self.noisy_updates, "an update was not counted");
+        assert!(self.noisy_updates <= UPLOADS, "the budget was overspent");
         assert!(self.offered.float(Field::Noise) >= LEAST_NOISE);
         let told = [Field::Rows, Field::Steps, Field::Trained, Field::LossSum].map(|field| update[field]);
         assert_eq!(told, [1, 1, 0, 0]);

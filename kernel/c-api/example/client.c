@@ -118,7 +118,10 @@ static void take_part(const FedkernSamples *samples) {
         FedkernAction action;
         FedkernStatus status =
             fedkern_client_poll(&client, port_now(), &trainer, samples, &store, frame, sizeof frame, &action, &error);
-        if (status != FEDKERN_OK) {
+        if (status == FEDKERN_NULL_POINTER || status == FEDKERN_OVERLAP || status == FEDKERN_NOT_READY) {
+            // The call itself is wrong, and would be again.
+            check(status);
+        } else if (status != FEDKERN_OK) {
             // The next polls tell the coordinator, so that it does not wait.
             print_number("declined, with the status", status, 10, 1);
             print_cause(status);

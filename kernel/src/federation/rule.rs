@@ -226,8 +226,7 @@ impl ClientRule {
     }
 
     fn has_lasting_state(&self, trainer: &Trainer) -> bool {
-        let keeps_optimizer = trainer.training().keeps_state() && trainer.vector_len(Vector::State) > 0;
-        self.keeps_state() || keeps_optimizer || trainer.shared_len() < trainer.vector_len(Vector::Weights)
+        self.keeps_state() || trainer.keeps_optimizer_state() || trainer.has_personal_weights()
     }
 
     #[inline(never)]

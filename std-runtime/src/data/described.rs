@@ -19,7 +19,6 @@ impl Source {
 
     /// The first key that is needed to know the model without any rows, and that neither it nor the model gives.
     pub(crate) fn first_missing_key(&self, demands: &Demands, needs_classes: bool) -> Option<&'static str> {
-        let is_measured = self.normalize == Normalize::Standard && self.mean.is_empty();
         let missing = [
             ("data.shape", self.shape.is_none() && demands.shape.is_none()),
             ("data.classes", needs_classes && demands.classes(self).is_empty()),
@@ -28,9 +27,14 @@ impl Source {
                 demands.categorical.is_empty() && self.categorical.iter().any(|one| one.values.is_empty()),
             ),
             ("model.from", self.normalize_targets && demands.target_scaling.is_none()),
-            ("data.mean", is_measured && demands.scaling.is_none()),
+            ("data.mean", self.measures_scaling(demands)),
         ];
         missing.into_iter().find_map(|(key, is_missing)| is_missing.then_some(key))
+    }
+
+    /// Whether the features' scaling is computed from the rows.
+    pub(crate) fn measures_scaling(&self, demands: &Demands) -> bool {
+        self.normalize == Normalize::Standard && self.mean.is_empty() && demands.scaling.is_none()
     }
 
     /// The same keys, for files whose rows are all kept and have one owner.

@@ -171,7 +171,7 @@ impl<'a> Serve<'a> {
         let run = open(simulation)?.checkpoint_every(Duration::ZERO);
         run.notes().iter().for_each(|note| notes(note));
         if let Some(guarantee) = guarantee {
-            privacy::notes(&guarantee, &rules, &run.folder()).iter().for_each(|note| notes(note));
+            privacy::notes(&guarantee, setup, &rules, &run.folder()).iter().for_each(|note| notes(note));
         }
         lock(&hub).open(&run.folder(), run.round())?;
         Ok(Self { run, hub })

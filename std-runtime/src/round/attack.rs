@@ -67,7 +67,6 @@ pub(crate) struct Attackers {
 impl Attackers {
     /// A larger share has all the attackers of a smaller one. The data may name more `classes` than its rows show.
     pub fn new(attack: &Attack, classes: usize, population: &Population) -> Result<Self> {
-        attack.check().map_err(|(key, reason)| Error::setting(key, reason))?;
         let Attack { share, kind, scale } = *attack;
         let classes = match kind {
             AttackKind::LabelFlip => classes.max(count_classes(population)?),

@@ -32,7 +32,7 @@ use fedkern::{Purpose, Stream};
 pub use nodes::NodeScore;
 use nodes::NodeStart;
 pub(crate) use personal_sum::PersonalSum;
-pub(crate) use privacy::{Draws, Secret};
+pub(crate) use privacy::{Accountant, Draws, Secret};
 pub use privacy::{NoisePlace, Privacy};
 pub(crate) use record::{ClientState, RecordLayout};
 pub(crate) use store::ClientStore;

@@ -168,7 +168,7 @@ impl Uplink {
     /// An algorithm's `rule`, with an honest client's part of this.
     pub fn complete(&self, mut rule: ClientRule) -> ClientRule {
         if let Some(privacy) = &self.privacy {
-            rule = rule.private(privacy.clip, privacy.device_noise());
+            rule = rule.private(privacy.clip, privacy.device_noise);
         }
         packed(rule, self.packing)
     }
@@ -188,7 +188,7 @@ impl Uplink {
             self.attackers.as_ref().map_or(Ok(false), |all| all.forge(simd, turn, model, weights))?;
         if let Some(privacy) = self.privacy.as_ref().filter(|_| !is_forged) {
             let mut draws = Draws::Seeded(turn.stream(Purpose::Noise));
-            hide_update(simd, privacy.clip, privacy.device_noise(), model, weights, &mut |words| {
+            hide_update(simd, privacy.clip, privacy.device_noise, model, weights, &mut |words| {
                 draws.fill(words)
             })?;
         }

@@ -145,6 +145,16 @@ impl Run<'_> {
         if let Some((first, last)) = losses {
             warnings.push(format!("the loss has grown from {first:.2e} to {last:.2e}; {advice}"));
         }
+        // Such a run does not wait for answers, and its noise moves the model all the same.
+        if self.summary.privacy.is_some() && !rows.is_empty() && rows.iter().all(|row| row.accepted == 0) {
+            let hint = match self.simulation.has_secret() {
+                true => {
+                    "; a device's own log says why it declined, as for a spent budget or too little noise"
+                }
+                false => "",
+            };
+            warnings.push(format!("no update counted in any round, so the model has learnt nothing{hint}"));
+        }
         let mut untrimmed = rows.iter().filter_map(|row| experiment.cuts_nobody(row.accepted));
         // If no cohort can be large enough, the setup has said so.
         if self.setup.plain_mean_note().is_none()

@@ -119,6 +119,8 @@ impl<'a> Run<'a> {
             if !program::split(&text).0.is_empty() || !earlier.may_be_of_first_release() {
                 self.check_overrides(&text)?;
             }
+            let is_fleets = self.folder.file(DEVICES_FILE).exists();
+            self.check_source_of_noise(is_fleets, &earlier)?;
             let rounds = self.setup.experiment().rounds;
             if let Some(summary) = earlier.finished_after(rounds) {
                 self.summary = summary.clone();
@@ -130,7 +132,7 @@ impl<'a> Run<'a> {
                 return Ok(());
             }
             let done = earlier.rounds();
-            if self.folder.file(DEVICES_FILE).exists() {
+            if is_fleets {
                 // A coordinator records a round just before its checkpoint, and no device hears of it in between.
                 if done > u32::from(checkpoint.exists()) {
                     return Err(
@@ -150,6 +152,21 @@ impl<'a> Run<'a> {
         }
         need.fit_on_disk(&checkpoint)?;
         self.start(budget)
+    }
+
+    /// Keeps a private study and a private fleet out of each other's folders, or noise that follows the seed would pass
+    /// for a secret one.
+    fn check_source_of_noise(&self, is_fleets: bool, earlier: &Earlier) -> Result<()> {
+        let is_private = self.simulation.federation.uplink.privacy.is_some();
+        match self.simulation.has_secret() {
+            false if is_private && is_fleets => {
+                Err(self.refusal("it is a private fleet's, so only `fedkern serve` can"))
+            }
+            true if !is_fleets && earlier.rounds() > 0 => Err(self.refusal(
+                "it was simulated, with noise that follows the seed, so no fleet may take it for its own",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The experiment in the folder's own file, unless that is another run's.

@@ -51,14 +51,15 @@ const REPEATED: crate::Error =
 /// fn federate(device: Device, radio: &mut impl Radio, trainer: &mut Trainer, rows: &mut dyn Samples) -> Result<()> {
 ///     let (mut client, mut frame) = (Client::new(device.frame_len(244))?, [0; 244]);
 ///     loop {
-///         match client.poll(radio.now(), trainer, rows, &mut (), &mut frame)? {
-///             Action::Send { len } => radio.send(&frame[..len]),
-///             Action::Listen { until } => {
+///         match client.poll(radio.now(), trainer, rows, &mut (), &mut frame) {
+///             Ok(Action::Send { len }) => radio.send(&frame[..len]),
+///             Ok(Action::Listen { until }) => {
 ///                 if let Some(len) = radio.receive(until, &mut frame) {
 ///                     client.receive(radio.now(), &frame[..len], trainer);
 ///                 }
 ///             }
-///             Action::Sleep { until } => radio.sleep(until),
+///             Ok(Action::Sleep { until }) => radio.sleep(until),
+///             // Log an error, but go on: the next polls decline its round.
 ///             _ => {}
 ///         }
 ///     }

@@ -103,7 +103,10 @@ impl Work {
 
     /// Whether the store is more than a cache in this round.
     pub fn needs_store(&self, trainer: &Trainer) -> bool {
-        self.is_packed() || self.adds_noise() || keeps_state(trainer) || has_personal(trainer)
+        self.is_packed()
+            || self.adds_noise()
+            || trainer.keeps_optimizer_state()
+            || trainer.has_personal_weights()
     }
 
     #[inline(always)]
@@ -142,7 +145,7 @@ impl Work {
             }
             RuleKind::Scaffold | RuleKind::Sent(_) => true,
         };
-        if keeps_state(trainer) {
+        if trainer.keeps_optimizer_state() {
             self.kept = self.holder.load(cache, trainer, Kept::State)?;
         }
         self.leaves_clipping = self.may_leave_clipping() && !(cache.exists() && saves.may_begin);
@@ -152,7 +155,7 @@ impl Work {
         if lacks_model || tries_slot {
             self.begin_save(Tag::default(), saves);
         }
-        Ok(keeps_state(trainer) && has_history && self.kept.is_none())
+        Ok(trainer.keeps_optimizer_state() && has_history && self.kept.is_none())
     }
 
     /// After the save that `load` began has failed: goes on without θ if the round can, and gives what there is to report.
@@ -225,7 +228,10 @@ impl Work {
         let is_stored = cache.record() == Ok(self.holder.record(candidate));
         let caches = self.rule.keeps_state() && cache.exists() && saves.may_begin;
         if !is_stored
-            && (caches || self.rule.top().is_some() || keeps_state(trainer) || has_personal(trainer))
+            && (caches
+                || self.rule.top().is_some()
+                || trainer.keeps_optimizer_state()
+                || trainer.has_personal_weights())
         {
             self.begin_save(candidate, saves);
         }
@@ -260,7 +266,7 @@ impl Work {
             ),
             part(
                 Part::CandidateState,
-                candidate(keeps_state(trainer), Source::Trainer(trainer, Vector::State)),
+                candidate(trainer.keeps_optimizer_state(), Source::Trainer(trainer, Vector::State)),
             ),
             part(Part::Personal, self.personal.map(Source::Stored)),
             part(Part::CandidatePersonal, candidate(true, Source::Personal(trainer))),
@@ -339,14 +345,6 @@ fn has_budget(cache: &mut dyn Cache) -> bool {
 #[cfg(feature = "budget")]
 pub(super) fn budget_of(cache: &mut dyn Cache) -> Result<&mut dyn Spending> {
     cache.budget().ok_or(NO_BUDGET)
-}
-
-fn keeps_state(trainer: &Trainer) -> bool {
-    trainer.training().keeps_state() && trainer.vector_len(Vector::State) > 0
-}
-
-pub(super) fn has_personal(trainer: &Trainer) -> bool {
-    cfg!(feature = "personal") && trainer.shared_len() < trainer.vector_len(Vector::Weights)
 }
 
 /// The θ that a round has stored, and any residual. No offer's rule reads another vector.

@@ -371,6 +371,15 @@ impl<'a> Trainer<'a> {
         Ok(ended)
     }
 
+    /// Whether its optimiser has state that lasts from round to round.
+    pub(crate) fn keeps_optimizer_state(&self) -> bool {
+        self.training.keeps_state() && self.vector_len(Vector::State) > 0
+    }
+
+    pub(crate) fn has_personal_weights(&self) -> bool {
+        cfg!(feature = "personal") && self.shared_len() < self.vector_len(Vector::Weights)
+    }
+
     /// The rate of the latest round.
     pub(crate) fn learning_rate(&self) -> f32 {
         self.optimizer.learning_rate()

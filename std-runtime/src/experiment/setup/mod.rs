@@ -48,6 +48,8 @@ pub struct Setup {
     fine_tuning: Option<FineTuning>,
     /// What the user should know of `model.from` or `model.init`.
     pub(crate) start_notes: Vec<String>,
+    /// Whether the model's scaling, of features or of targets, is computed from the rows.
+    pub(crate) measures_scaling: bool,
     /// The file of `model.from`, if it was read.
     pub(crate) original: Option<Original>,
 }
@@ -87,7 +89,9 @@ impl Setup {
         let task = task(&start.experiment, &network)?;
         let data = data(task, &start.demands).map_err(|error| start.explain(error))?;
         let start_notes = start.notes(&data);
-        let Start { experiment, original, .. } = start;
+        let Start { experiment, original, demands, .. } = start;
+        let measures_targets = experiment.data.normalize_targets && demands.target_scaling.is_none();
+        let measures_scaling = experiment.data.measures_scaling(&demands) || measures_targets;
         experiment.check_class_weights(&data, network.model().output_shape().len())?;
         let seed = experiment.seed;
         let network = network.with_scaling(data.scaling.clone())?;
@@ -108,6 +112,7 @@ impl Setup {
             uplink,
             fine_tuning,
             start_notes,
+            measures_scaling,
             original,
         };
         setup.uplink = Uplink::new(setup.experiment.uplink(setup.data.classes.len())?, &setup.population()?)?;

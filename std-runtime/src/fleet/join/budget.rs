@@ -7,8 +7,9 @@ use fedkern::link::{Action, Budget, Cache, NoiseSource};
 use super::{Random, random};
 use crate::base::disk::{Directory, Lock};
 use crate::base::{Error, Result};
-use crate::experiment::Setup;
+use crate::experiment::{Guarantee, Setup};
 use crate::fleet::flash::HostFlash;
+use crate::round::Accountant;
 
 const COUNT_FILE: &str = "budget.bin";
 const LOCK_FILE: &str = "budget.lock";
@@ -18,18 +19,23 @@ const LOCK_FILE: &str = "budget.lock";
 pub(super) struct Terms {
     pub uploads: u32,
     pub least_noise: f32,
+    pub delta: f64,
 }
 
 impl Terms {
     /// Only an experiment with `where = "device"` has any.
     pub fn of(setup: &Setup) -> Option<Self> {
-        let least_noise = setup.uplink.privacy.as_ref()?.device_noise();
-        (least_noise > 0.0).then_some(Self { uploads: setup.experiment().rounds, least_noise })
+        let privacy = setup.uplink.privacy.as_ref().filter(|privacy| privacy.device_noise > 0.0)?;
+        Some(Self {
+            uploads: setup.experiment().rounds,
+            least_noise: privacy.device_noise,
+            delta: privacy.delta,
+        })
     }
 
     /// Why a round was declined with that action.
     pub fn reason(&self, action: Action) -> String {
-        let Self { uploads, least_noise } = self;
+        let Self { uploads, least_noise, .. } = self;
         match action {
             Action::BudgetSpent => {
                 format!(
@@ -52,7 +58,7 @@ pub(super) enum HostNoise {
 impl HostNoise {
     /// The count is in that folder, or else in memory. It refuses one that is damaged, and says what is spent.
     pub fn open(terms: Option<Terms>, folder: Option<&Path>, notes: &dyn Fn(&str)) -> Result<Self> {
-        let Some(Terms { uploads, least_noise }) = terms else {
+        let Some(Terms { uploads, least_noise, delta }) = terms else {
             return Ok(Self::Unlimited(NoiseSource::new(random)));
         };
         // Two processes would each count from the same number.
@@ -69,11 +75,17 @@ impl HostNoise {
         let mut budget = Budget::open(flash, region, uploads, least_noise, random as Random)
             .map_err(|error| damaged(&error))?;
         let spent = budget.spent().map_err(|error| damaged(&error))?;
+        let epsilon = Guarantee::rounded_up(Accountant::new(1.0, least_noise.into(), delta).epsilon(uploads));
         notes(&format!(
-            "{spent} of {uploads} uploads are spent, and each has noise of at least {least_noise}"
+            "{spent} of {uploads} uploads are spent, and each has noise of at least {least_noise}; all of them come to \
+             an epsilon of {epsilon} at a delta of {delta:e}"
         ));
         if folder.is_none() {
             notes("without --state, the count of uploads does not outlast this process");
+        } else if lock.is_none() {
+            notes(
+                "this file system has no locks, so a second process with this --state could spend the budget again",
+            );
         }
         Ok(Self::Limited { budget, _lock: lock })
     }

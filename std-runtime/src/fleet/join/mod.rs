@@ -219,13 +219,16 @@ impl<'a> Join<'a> {
         let mut noise = HostNoise::open(self.terms.filter(|_| !retire), folder, &**notes)?;
         let flash = HostFlash::of_store(len, self.state.clone())?;
         let region = flash.region();
-        let mut store = Store::open(flash, region, setup.fingerprint(), 0)?;
+        // Under a budget it must not find a residual that was kept back without noise.
+        let tag = self.terms.is_some().into();
+        let mut store = Store::open(flash, region, setup.fingerprint(), tag)?;
         if retire {
             client.retire();
         }
 
         let mut frame = vec![0; MAX_FRAME_LEN.into()];
         let mut result = None;
+        let mut failure = None;
         // What repeats at each try is said once, until something else has happened.
         let mut last_note = String::new();
         let mut note = |text: String| {
@@ -245,8 +248,16 @@ impl<'a> Join<'a> {
                     note(format!("{error}; going on"));
                     continue;
                 }
+                // The next polls decline the round, so that the coordinator does not wait.
+                Err(error) if failure.is_none() => {
+                    failure = Some(error);
+                    continue;
+                }
                 action => action?,
             };
+            if let Some(error) = failure.take_if(|_| matches!(action, Action::Sleep { .. })) {
+                return Err(error.into());
+            }
             match action {
                 Action::Send { len } => {
                     let now = transport.now();

@@ -54,6 +54,7 @@ fn join<'a>(setup: &'a Setup, state: Option<&Path>) -> Join<'a> {
 struct Ended {
     digest: String,
     accepted: usize,
+    warnings: Vec<String>,
     /// The device's, a line each.
     notes: String,
 }
@@ -72,7 +73,7 @@ fn serve_in(folder: &Path, served: &Setup, join: Join) -> Ended {
         serve.finish(|report, _| accepted += report.accepted().count()).unwrap()
     });
     let notes = notes.lock().unwrap().clone();
-    Ended { digest: summary.digest, accepted, notes }
+    Ended { digest: summary.digest, accepted, warnings: summary.warnings, notes }
 }
 
 fn serve(served: &Setup, join: Join) -> Ended {
@@ -115,6 +116,10 @@ fn the_experiments_rounds_are_the_budget_of_all_runs() {
     assert!(again.accepted == 0 && again.notes.contains("budget of 3 uploads is spent"), "{}", again.notes);
     let raised = serve(own, join().budget(5).unwrap());
     assert!(raised.accepted == 2 && raised.notes.contains("3 of 5 uploads are spent"), "{}", raised.notes);
+    let epsilon = |notes: &str| -> f64 {
+        notes.split_once("an epsilon of ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+    };
+    assert!((7.99..=8.0).contains(&epsilon(&again.notes)) && epsilon(&raised.notes) > 10.0);
 }
 
 #[test]
@@ -122,6 +127,7 @@ fn the_experiments_noise_is_the_least() {
     let weaker = lone(&[&ON_DEVICE[..], &["privacy.epsilon=9"]].concat());
     let ended = serve(weaker, join(lone(&ON_DEVICE), None));
     assert_eq!(ended.accepted, 0);
+    assert!(ended.warnings.iter().any(|warning| warning.contains("no update counted")));
     for words in ["must add noise of at least", "does not outlast this process"] {
         assert!(ended.notes.contains(words), "{}", ended.notes);
     }
@@ -132,6 +138,37 @@ fn under_a_budget_a_round_that_fails_does_not_end_it() {
     let weighted = lone(&[&ON_DEVICE[..], &["local.class_weights=[1,2,3,1,2,3,1,2,3,1]"]].concat());
     let ended = serve(weighted, join(lone(&ON_DEVICE), None));
     assert!(ended.accepted == 0 && ended.notes.contains("class weights"), "{}", ended.notes);
+}
+
+#[test]
+fn without_a_budget_it_declines_a_round_that_fails_before_it_ends() {
+    let [hub, mut end] = line();
+    let weighted = lone(&["rounds=1", "local.class_weights=[1,2,3,1,2,3,1,2,3,1]"]);
+    let folder = tempfile::tempdir().unwrap();
+    thread::scope(|scope| {
+        let device = scope.spawn(move || join(lone(&[]), None).run(&mut end, Arc::new(|_| {})));
+        // The deadline is longer than the line's patience.
+        let rules = Rules { min_answers: 0, linger: Duration::ZERO, ..Rules::default() };
+        let serve = Serve::new(weighted, rules, Box::new(hub), Arc::new(|_| {}), Some(folder.path()));
+        serve.unwrap().finish(|report, _| assert_eq!(report.accepted().count(), 0)).unwrap();
+        let error = device.join().unwrap().unwrap_err();
+        assert!(error.to_string().contains("class weights"), "{error}");
+    });
+}
+
+#[test]
+fn a_residual_without_noise_is_under_another_tag_than_a_budgets() {
+    let tag_after = |overrides: &[&str]| {
+        let own = lone(&[overrides, &["upload.top=0.1", "rounds=1"]].concat());
+        let state = tempfile::tempdir().unwrap();
+        assert_eq!(serve(own, join(own, Some(state.path()))).accepted, 1);
+        let slot = fs::read(state.path().join("state.bin")).unwrap();
+        assert!(slot.starts_with(b"FKST"));
+        slot[12..16].to_vec()
+    };
+    // Release 0.1's tag is 0, and its states must still open.
+    assert_eq!(tag_after(&[]), [0; 4]);
+    assert_ne!(tag_after(&ON_DEVICE), [0; 4]);
 }
 
 #[test]

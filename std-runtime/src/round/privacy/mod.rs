@@ -92,7 +92,8 @@ impl Privacy {
         }
     }
 
-    /// [`Mechanism::device_noise`] for that many `rounds`. It claims no amplification, so it needs no population.
+    /// The multiplier of the noise that a client adds in each of that many `rounds`, which is 0 where the server does.
+    /// It claims no amplification, so it needs no population.
     pub(crate) fn device_noise(&self, rounds: u32) -> Result<f32> {
         Ok(if self.place == NoisePlace::Device { self.noise_at(1.0, rounds)? as f32 } else { 0.0 })
     }
@@ -113,6 +114,8 @@ impl Privacy {
 pub(crate) struct Mechanism {
     pub clip: f32,
     pub noise: f64,
+    /// [`Privacy::device_noise`].
+    pub device_noise: f32,
     pub delta: f64,
     pub place: NoisePlace,
     /// The chance to take part that ε counts on. It is 1 where no amplification is claimed.
@@ -127,9 +130,8 @@ pub(crate) struct Mechanism {
 }
 
 impl Mechanism {
-    /// For a run of that many `rounds`. It refuses what the analysis does not cover.
+    /// For checked settings, and a run of that many `rounds`. It refuses what the analysis does not cover.
     pub fn new(privacy: &Privacy, rounds: u32, population: &Population) -> Result<Self> {
-        privacy.check().map_err(|(key, reason)| Error::setting(key, reason))?;
         check_covered(privacy.place, population)?;
         let Privacy { delta, place, .. } = *privacy;
         let clip = privacy.clip.unwrap_or_default();
@@ -140,23 +142,32 @@ impl Mechanism {
         let rate = if is_amplified { per_round as f64 / clients as f64 } else { 1.0 };
         let noise = privacy.noise_at(rate, rounds)?;
         if noise * f64::from(clip) > MAX_DEVIATION {
-            let reason =
-                format!("times the noise of {noise} must be at most {MAX_DEVIATION}, but is {clip:e}");
-            return Err(Error::setting("privacy.clip", reason));
+            let reason = format!(
+                "its noise times its clip must be at most {MAX_DEVIATION}, not {noise:e} times {clip:e}"
+            );
+            return Err(Error::setting("privacy", reason));
         }
         let most_rounds = privacy.epsilon.map(|_| rounds);
         let accountant = Accountant::new(rate, noise, delta);
-        Ok(Self { clip, noise, delta, place, rate, is_poisson, most_rounds, per_round, clients, accountant })
+        let device_noise = privacy.device_noise(rounds)?;
+        Ok(Self {
+            clip,
+            noise,
+            device_noise,
+            delta,
+            place,
+            rate,
+            is_poisson,
+            most_rounds,
+            per_round,
+            clients,
+            accountant,
+        })
     }
 
     /// What that many rounds have spent.
     pub fn epsilon(&self, rounds: u32) -> f64 {
         self.accountant.epsilon(rounds)
-    }
-
-    /// The multiplier of the noise that a client adds, which is 0 where the server does.
-    pub fn device_noise(&self) -> f32 {
-        if self.place == NoisePlace::Device { self.noise as f32 } else { 0.0 }
     }
 
     /// Refuses a round that would spend more than was asked for.

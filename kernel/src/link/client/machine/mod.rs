@@ -355,7 +355,7 @@ impl Machine {
         match message {
             Message::State => self.phase = Phase::Begin,
             #[cfg(feature = "personal")]
-            Message::Model if super::work::has_personal(trainer) => self.phase = Phase::LoadPersonal,
+            Message::Model if trainer.has_personal_weights() => self.phase = Phase::LoadPersonal,
             _ => self.model_is_whole(),
         }
     }

@@ -293,3 +293,14 @@ fn only_a_plain_link_is_noted() {
         assert_eq!(fleet.noted("a plain link shows each update"), !is_sealed);
     }
 }
+
+#[test]
+fn only_a_scaling_from_the_rows_is_noted() {
+    for (overrides, is_noted) in
+        [(&["rounds=1"][..], true), (&["rounds=1", "data.mean=4", "data.std=6"], false)]
+    {
+        let mut fleet = fresh(private_setup(overrides));
+        fleet.serve().unwrap();
+        assert_eq!(fleet.noted("computed from the rows"), is_noted);
+    }
+}

@@ -164,6 +164,22 @@ fn a_secret_that_is_not_the_run_s_own_is_refused_and_changes_nothing() {
 }
 
 #[test]
+fn a_study_and_a_fleet_do_not_take_each_other_s_folders() {
+    let setup = private_setup(&["rounds=1"]);
+    let study = |fleet: &Fleet| Run::resume(setup, setup.simulation()?.build()?, fleet.path(), None);
+
+    let mut fleet = fresh(setup);
+    study(&fleet).unwrap().finish(|_, _| {}).unwrap();
+    fs::remove_dir_all(fleet.path().join(checkpoint::FOLDER)).unwrap();
+    assert!(fleet.serve().unwrap_err().to_string().contains("follows the seed"));
+
+    let mut fleet = fresh(setup);
+    fleet.serve().unwrap();
+    fs::remove_dir_all(fleet.path().join(checkpoint::FOLDER)).unwrap();
+    assert!(study(&fleet).unwrap_err().to_string().contains("a private fleet's"));
+}
+
+#[test]
 fn a_finished_run_needs_no_secret_and_takes_no_new_one() {
     let mut fleet = fresh(private_setup(&["rounds=1"]));
     let digest = fleet.serve().unwrap().digest;
