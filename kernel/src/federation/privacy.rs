@@ -228,7 +228,9 @@ mod tests {
     #[test]
     fn under_noise_an_update_that_is_not_finite_looks_like_none() {
         let model = [1.0, -2.0, 3.0];
-        let hidden = |mut weights: [f32; 3], noise| {
+        // By reference: Rust 1.95's optimiser lets a closure that changes an array argument spoil an equal call's.
+        let hidden = |weights: &[f32; 3], noise| {
+            let mut weights = *weights;
             let random = &mut |words: &mut [u32]| {
                 words.fill(0x1234_5678);
                 Ok(())
@@ -236,10 +238,10 @@ mod tests {
             hide_update(Simd::best(), 1.0, noise, &model, &mut weights, random).unwrap();
             weights
         };
-        assert_ne!(hidden(model, 0.5), model);
+        assert_ne!(hidden(&model, 0.5), model);
         for bad in [f32::NAN, f32::INFINITY, 1e30] {
-            assert_eq!(hidden([bad, 0.0, 0.0], 0.5), hidden(model, 0.5));
-            assert_eq!(hidden([bad, 0.0, 0.0], 0.0).map(f32::to_bits), [bad, 0.0, 0.0].map(f32::to_bits));
+            assert_eq!(hidden(&[bad, 0.0, 0.0], 0.5), hidden(&model, 0.5));
+            assert_eq!(hidden(&[bad, 0.0, 0.0], 0.0).map(f32::to_bits), [bad, 0.0, 0.0].map(f32::to_bits));
         }
     }
 }
