@@ -145,7 +145,9 @@ fn rounds_without_clients_go_through_every_output_and_a_repeat() {
             desk.notes(&[&["run", "--resume", "--out", out], &QUICK[..], &keys].concat())
         };
         let notes = run("whole", "rounds=7");
-        assert_eq!(notes.lines().count(), 2, "only the start and the study are noted: {notes}");
+        assert_eq!(notes.contains("no update counted"), all_are_empty, "{notes}");
+        let others = notes.lines().count() - usize::from(all_are_empty);
+        assert_eq!(others, 2, "else only the start and the study are noted: {notes}");
         let empty = desk.column("whole/metrics.csv", "accepted").iter().filter(|cell| *cell == "0").count();
         assert!(empty > 0 && (empty == 7) == all_are_empty, "{empty}");
         assert!(desk.column("whole/metrics.csv", "test_loss").windows(2).all(|pair| pair[0] != pair[1]));

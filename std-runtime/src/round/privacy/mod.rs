@@ -143,7 +143,7 @@ impl Mechanism {
         let noise = privacy.noise_at(rate, rounds)?;
         if noise * f64::from(clip) > MAX_DEVIATION {
             let reason = format!(
-                "its noise times its clip must be at most {MAX_DEVIATION}, not {noise:e} times {clip:e}"
+                "the noise times `privacy.clip` must be at most {MAX_DEVIATION}, not {noise:e} times {clip:e}"
             );
             return Err(Error::setting("privacy", reason));
         }
