@@ -1,5 +1,7 @@
 //! A learner of the user's own, which can spoil its updates.
 
+use std::sync::Arc;
+
 use fedkern::{LossSum, Simd, Training, Turn};
 use fedkern_runtime::learner::{Learner, LocalUpdate, NetworkLearner, Worker};
 use fedkern_runtime::simulation::SimulationBuilder;
@@ -8,8 +10,11 @@ use fedkern_runtime::{Result, Setup, Simulation};
 /// Changes the outcome of a local update.
 pub type Fault = fn(Turn, &mut [f32], &mut [f32]);
 
+/// A [`Fault`] that may hold values of its own.
+type AnyFault = Arc<dyn Fn(Turn, &mut [f32], &mut [f32]) + Send + Sync>;
+
 /// A learner, or one of its workers, whose weights and kept state go through a fault.
-struct Faulty<T>(T, Fault);
+struct Faulty<T>(T, AnyFault);
 
 impl Learner for Faulty<NetworkLearner> {
     fn training(&self) -> &Training {
@@ -18,6 +23,10 @@ impl Learner for Faulty<NetworkLearner> {
 
     fn parameters(&self) -> usize {
         self.0.parameters()
+    }
+
+    fn personal_parameters(&self) -> usize {
+        self.0.personal_parameters()
     }
 
     fn outputs(&self) -> usize {
@@ -30,7 +39,7 @@ impl Learner for Faulty<NetworkLearner> {
         corrected: bool,
         memory: &'a mut Vec<f32>,
     ) -> Result<Box<dyn Worker + 'a>> {
-        Ok(Box::new(Faulty(self.0.worker(simd, corrected, memory)?, self.1)))
+        Ok(Box::new(Faulty(self.0.worker(simd, corrected, memory)?, self.1.clone())))
     }
 
     fn predict(
@@ -54,9 +63,12 @@ impl Worker for Faulty<Box<dyn Worker + '_>> {
 }
 
 /// A simulation of the setup's network and clients, and none of its other settings.
-pub fn faulty(setup: &Setup, fault: Fault) -> SimulationBuilder {
+pub fn faulty(
+    setup: &Setup,
+    fault: impl Fn(Turn, &mut [f32], &mut [f32]) + Send + Sync + 'static,
+) -> SimulationBuilder {
     let (network, training) = (setup.network(), setup.experiment().training().unwrap());
-    let learner = Faulty(NetworkLearner::new(network.clone(), training).unwrap(), fault);
+    let learner = Faulty(NetworkLearner::new(network.clone(), training).unwrap(), Arc::new(fault));
     Simulation::builder(learner, network.weights(), setup.data().train.clone(), setup.clients().clone())
 }
 

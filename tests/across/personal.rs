@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fedkern::{Loss, LossSum, Model, Optimizer, Simd, Trainer, Training, Turn, Vector};
+use fedkern::{Loss, Model, Optimizer, Simd, Trainer, Training, Turn, Vector};
 use fedkern_runtime::experiment::LayerSpec;
-use fedkern_runtime::learner::{Learner, LocalUpdate, NetworkLearner, Rows, Worker};
+use fedkern_runtime::learner::Rows;
 use fedkern_runtime::simulation::Verdict;
-use fedkern_runtime::{Network, Options, Result, Setup, Simulation, Size};
+use fedkern_runtime::{Network, Options, Setup, Simulation, Size};
 
+use crate::faulty::faulty;
 use crate::{digits, simulate};
 
 const HEAD: &str = "model.layers = [{ type = 'flatten' }, { type = 'linear', out = 6 }, { type = 'tanh' }, \
@@ -180,67 +181,13 @@ fn central_training_takes_no_notice_of_the_marks() {
     assert_eq!(digest(SCATTERED, &["pipeline.ranks=2"]), plain);
 }
 
-/// A learner of the user's own, which leaves one client's last weight at some value.
-struct Wrapper<T> {
-    inner: T,
-    fault: Option<(u32, f32)>,
-}
-
-impl Learner for Wrapper<NetworkLearner> {
-    fn training(&self) -> &Training {
-        self.inner.training()
-    }
-
-    fn parameters(&self) -> usize {
-        self.inner.parameters()
-    }
-
-    fn personal_parameters(&self) -> usize {
-        self.inner.personal_parameters()
-    }
-
-    fn outputs(&self) -> usize {
-        self.inner.outputs()
-    }
-
-    fn worker<'a>(
-        &'a self,
-        simd: Simd,
-        corrected: bool,
-        memory: &'a mut Vec<f32>,
-    ) -> Result<Box<dyn Worker + 'a>> {
-        Ok(Box::new(Wrapper { inner: self.inner.worker(simd, corrected, memory)?, fault: self.fault }))
-    }
-
-    fn predict(
-        &self,
-        simd: Simd,
-        weights: &[f32],
-        x: &[f32],
-        y: &mut [f32],
-        memory: &mut Vec<f32>,
-    ) -> Result<()> {
-        self.inner.predict(simd, weights, x, y, memory)
-    }
-}
-
-impl Worker for Wrapper<Box<dyn Worker + '_>> {
-    fn train(&mut self, mut update: LocalUpdate) -> Result<LossSum> {
-        let losses = self.inner.train(update.reborrow())?;
-        if let Some((_, value)) = self.fault.filter(|&(client, _)| client == update.turn.client) {
-            *update.weights.last_mut().unwrap() = value;
-        }
-        Ok(losses)
-    }
-}
-
-/// FedDyn with kept momentum, on that wrapper and every client.
+/// FedDyn on every client, with a learner of the user's own that may leave one client's last weight at some value.
 fn wrapped(setup: &Setup, fault: Option<(u32, f32)>) -> Simulation {
-    let network = setup.network();
-    let inner = NetworkLearner::new(network.clone(), setup.experiment().training().unwrap()).unwrap();
-    let data = setup.data().train.clone();
-    let builder =
-        Simulation::builder(Wrapper { inner, fault }, network.weights(), data, setup.clients().clone());
+    let builder = faulty(setup, move |turn, weights, _| {
+        if let Some((_, value)) = fault.filter(|&(client, _)| client == turn.client) {
+            *weights.last_mut().unwrap() = value;
+        }
+    });
     builder.algorithm(fedkern::FedDyn::new(0.05).unwrap()).build().unwrap()
 }
 
